@@ -1,0 +1,1 @@
+"""Run multi-rank test suites across a matrix of pinned stacks."""

@@ -1,0 +1,1 @@
+"""Compose files and harness.toml in, frozen records out."""

@@ -1,0 +1,76 @@
+"""A cell: one Compose service, that is, one pinned stack."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Location:
+    file: Path
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+@dataclass(frozen=True)
+class Build:
+    """Where a cell's image comes from. Both paths are absolute."""
+
+    context: Path
+    dockerfile: Path
+    target: str | None = None
+    network: str | None = None
+
+
+@dataclass(frozen=True)
+class Ulimit:
+    name: str
+    soft: int
+    hard: int
+
+
+@dataclass(frozen=True)
+class Container:
+    """The service's settings that only a container can honour."""
+
+    privileged: bool = False
+    network_mode: str | None = None
+    ipc: str | None = None
+    user: str | None = None
+    runtime: str | None = None
+    entrypoint: tuple[str, ...] | None = None
+    shm_size: int | None = None
+    mem_limit: int | None = None
+    ulimits: tuple[Ulimit, ...] = ()
+    cap_add: tuple[str, ...] = ()
+    cap_drop: tuple[str, ...] = ()
+    security_opt: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class UnhonouredKey:
+    """A Compose key that would change the run, but that the harness does not apply."""
+
+    key: str
+    location: Location
+    advice: str
+
+
+@dataclass(frozen=True)
+class Cell:
+    name: str
+    location: Location
+    args: Mapping[str, str] = field(default_factory=dict)
+    environment: Mapping[str, str] = field(default_factory=dict)
+    labels: Mapping[str, str] = field(default_factory=dict)
+    # Where each build arg and environment variable was written, through any `extends` or anchor.
+    arg_locations: Mapping[str, Location] = field(default_factory=dict)
+    environment_locations: Mapping[str, Location] = field(default_factory=dict)
+    profiles: tuple[str, ...] = ()
+    gpu: bool = False
+    build: Build | None = None
+    image: str | None = None
+    container: Container = Container()
+    unhonoured: tuple[UnhonouredKey, ...] = ()

@@ -1,0 +1,58 @@
+"""Read text files as people save them, and make foreign text safe to show."""
+
+import codecs
+import re
+from pathlib import Path
+
+from harness.errors import ConfigError
+
+MAX_CONFIG_BYTES = 8 * 1024 * 1024
+
+# UTF-32 comes first because its little-endian mark starts with UTF-16's.
+_BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)")
+_UNPRINTABLE = re.compile(
+    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
+
+
+def detect_encoding(head: bytes) -> str:
+    """Name the codec of a file that starts with these bytes."""
+    for mark, encoding in _BYTE_ORDER_MARKS:
+        if head.startswith(mark):
+            return encoding
+    # With no mark, UTF-16 shows as a zero in every other byte of ASCII text.
+    even, odd = head[0:16:2], head[1:16:2]
+    if odd and all(even) and not any(odd):
+        return "utf-16-le"
+    if odd and all(odd) and not any(even):
+        return "utf-16-be"
+    return "utf-8-sig"
+
+
+def read_config_text(path: Path) -> str:
+    """Return a configuration file's text with plain newlines."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_CONFIG_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}. Check the path.") from error
+    if len(content) > MAX_CONFIG_BYTES:
+        raise ConfigError(f"{path}: larger than {MAX_CONFIG_BYTES >> 20} MiB. Split the file.")
+    try:
+        text = content.decode(detect_encoding(content))
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise ConfigError(f"{path}:{line}: not UTF-8 or UTF-16 text. Save it as UTF-8.") from error
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def printable(text: str) -> str:
+    """Drop colour codes and spell out whatever a terminal would obey or XML would reject."""
+    plain = _ESCAPE_SEQUENCE.sub("", text).replace("\r\n", "\n")
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], plain)
