@@ -1,0 +1,153 @@
+"""YAML text to nodes: anchors, merge keys, tags and the limits on them.
+
+This works from the parser's events because PyYAML's own composer has no depth limit (in C it
+overflows the stack) and rejects an anchor that is defined twice, which Compose allows.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import yaml
+
+from harness.config.cell import Location
+from harness.config.compose.node import Kind, Node, Spelling, list_node, map_node
+from harness.config.compose.problems import MAX_NESTING, MAX_VALUES, error_at, quoted
+from harness.config.compose.scalars import resolve_plain
+from harness.text import read_config_text
+
+_LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+_TYPED_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", "null")}
+_TEXT_TAGS = {
+    "!",
+    "!reset",
+    "!override",
+    *(f"tag:yaml.org,2002:{n}" for n in ("str", "map", "seq")),
+}
+
+
+def load_document(path: Path) -> Node:
+    text = read_config_text(path)
+    if unprintable := yaml.reader.Reader.NON_PRINTABLE.search(text):
+        location = Location(path, text.count("\n", 0, unprintable.start()) + 1)
+        raise error_at(
+            location, f"YAML does not allow the character {unprintable[0]!a}. Remove it."
+        )
+    try:
+        return _Composer(path, yaml.parse(text, _LOADER)).document()
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line if error.problem_mark else 0
+        indent_has_tab = "\n".join(text.split("\n")[line:]).lstrip(" ").startswith("\t")
+        fix = "Indent with spaces, not tabs" if indent_has_tab else "Check indentation and quotes"
+        start = error.context_mark
+        context = f" {error.context} that starts on line {start.line + 1}" if start else ""
+        message = f"not valid YAML: {error.problem}{context}. {fix}."
+        raise error_at(Location(path, line + 1), message) from error
+
+
+class _Composer:
+    def __init__(self, path: Path, events: Iterator[yaml.Event]) -> None:
+        self._path = path
+        self._events = events
+        self._anchors: dict[str, Node] = {}
+        self._values = 0
+
+    def document(self) -> Node:
+        root = Node(Kind.NULL, Location(self._path, 1))
+        for event in self._events:
+            if isinstance(event, yaml.DocumentStartEvent):
+                node = self._node(next(self._events), self._locate(event), 0)
+                if Kind.NULL not in (root.kind, node.kind):
+                    message = "a second YAML document is not supported. Merge it into the first."
+                    raise error_at(node.location, message)
+                root = root if node.kind is Kind.NULL else node
+        return root
+
+    def _locate(self, event: yaml.Event) -> Location:
+        return Location(self._path, event.start_mark.line + 1 if event.start_mark else 1)
+
+    def _node(self, event: yaml.Event, location: Location, depth: int) -> Node:
+        if isinstance(event, yaml.AliasEvent):
+            node = self._alias(str(event.anchor), location)
+            self._check_limits(node.size, depth + node.depth, location)
+            return node
+        assert isinstance(event, yaml.ScalarEvent | yaml.CollectionStartEvent)
+        self._check_limits(1, depth, location)
+        if event.tag and event.tag not in _TYPED_TAGS and event.tag not in _TEXT_TAGS:
+            message = (
+                f"the tag {quoted(event.tag)} is not supported. Use !reset, !override or none."
+            )
+            raise error_at(location, message)
+        if isinstance(event, yaml.ScalarEvent):
+            node = _scalar(event, location)
+        elif isinstance(event, yaml.SequenceStartEvent):
+            node = self._list(location, depth + 1)
+        else:
+            node = self._map(location, depth + 1)
+        if event.tag:
+            node = node._replace(tag=event.tag)
+        if event.anchor:
+            self._anchors[event.anchor] = node
+        return node
+
+    def _alias(self, name: str, location: Location) -> Node:
+        if name not in self._anchors:
+            message = f"*{name} has no anchor. Define &{name} on a value that ends above this line."
+            raise error_at(location, message)
+        return self._anchors[name]._replace(location=location)
+
+    def _check_limits(self, values: int, depth: int, location: Location) -> None:
+        self._values += values
+        if self._values > MAX_VALUES:
+            message = f"more than {MAX_VALUES:,} values once aliases are expanded. Use fewer."
+            raise error_at(location, message)
+        if depth > MAX_NESTING:
+            raise error_at(location, f"nested more than {MAX_NESTING} levels deep. Flatten it.")
+
+    def _list(self, location: Location, depth: int) -> Node:
+        items = []
+        while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
+            item = self._node(event, self._locate(event), depth)
+            if item.tag != "!reset":
+                items.append(item)
+        return list_node(items, location)
+
+    def _map(self, location: Location, depth: int) -> Node:
+        written: dict[str, Node] = {}
+        while not isinstance(event := next(self._events), yaml.MappingEndEvent):
+            key = self._node(event, self._locate(event), depth)
+            if key.kind is not Kind.STRING:
+                message = f"a key must be a string, and this one is {key.kind.value}. Quote it."
+                raise error_at(key.location, message)
+            if first := written.get(key.text):
+                raise error_at(
+                    key.location,
+                    f"duplicate {quoted(key.text)}, first defined on line {first.location.line}. "
+                    "Rename or remove one.",
+                )
+            written[key.text] = self._node(next(self._events), key.location, depth)
+        return _apply_merge_key(written, location)
+
+
+def _scalar(event: yaml.ScalarEvent, location: Location) -> Node:
+    written = event.value
+    if "\0" in written:
+        raise error_at(location, "no path or variable can hold a NUL character. Remove it.")
+    typed = event.tag in _TYPED_TAGS if event.tag else not event.style
+    kind, text = resolve_plain(written) if typed else (Kind.STRING, written)
+    changed = text != written and kind is not Kind.NULL
+    return Node(kind, location, text, spelling=Spelling(written, location) if changed else None)
+
+
+def _apply_merge_key(written: dict[str, Node], location: Location) -> Node:
+    entries: dict[str, Node] = {}
+    cleared = {key for key, value in written.items() if value.tag in ("!reset", "!override")}
+    if merge := written.pop("<<", None):
+        for source in reversed(merge.items) if merge.kind is Kind.LIST else (merge,):
+            if source.kind is not Kind.MAP:
+                message = f"'<<' takes maps, and this is {source.kind.value}. Write `<<: *anchor`."
+                raise error_at(source.location, message)
+            entries.update(source.entries)
+            cleared |= source.cleared
+    entries.update((key, value) for key, value in written.items() if value.tag != "!reset")
+    node = map_node(entries, location)
+    return node._replace(cleared=frozenset(cleared)) if cleared else node

@@ -1,0 +1,152 @@
+"""Every Compose key: its shape where the harness reads it, or else what becomes of it."""
+
+from harness.config.compose.node import Kind
+from harness.config.compose.validation import Keys, ListOf, MapOf, Shape
+
+
+def _advise(advice: str, keys: str) -> dict[str, str]:
+    return dict.fromkeys(keys.split(), advice)
+
+
+_CORES = "The harness shares out the cores itself; remove it and use --jobs."
+_MEMORY = "Only mem_limit and shm_size are applied; remove it."
+
+# Keys that would change the run but that a Cell cannot carry, with advice. By parent key.
+UNHONOURED: dict[tuple[str, ...], dict[str, str]] = {
+    (): {
+        **_advise(
+            "Nothing is mounted into a cell; put the files in the image or in a suite's paths.",
+            "volumes volumes_from tmpfs configs secrets use_api_socket",
+        ),
+        **_advise(
+            "A cell runs alone; start what it needs from the tests.",
+            "depends_on links external_links models provider pre_start post_start pre_stop",
+        ),
+        **_advise(
+            "Only network_mode is applied; remove it.",
+            "networks ports dns dns_opt dns_search domainname extra_hosts hostname mac_address",
+        ),
+        **_advise(
+            _CORES,
+            "cpus cpuset cpu_count cpu_percent cpu_period cpu_quota cpu_rt_period cpu_rt_runtime "
+            "cpu_shares",
+        ),
+        **_advise(
+            _MEMORY, "mem_reservation mem_swappiness memswap_limit oom_kill_disable oom_score_adj"
+        ),
+        **_advise("Cells run on the engine's own platform; remove it.", "platform"),
+        **_advise(
+            "The harness does not pass it to the engine; remove it.",
+            "annotations blkio_config cgroup cgroup_parent credential_spec device_cgroup_rules "
+            "group_add isolation pid pids_limit read_only storage_opt sysctls userns_mode uts",
+        ),
+    },
+    ("build",): {
+        **_advise("Move the text to a file and name it in `dockerfile`.", "dockerfile_inline"),
+        **_advise("Put the files in the build context.", "ssh additional_contexts"),
+        **_advise("Images are cached by content; change a pin.", "no_cache no_cache_filter pull"),
+        **_advise(
+            "The harness does not pass it to the builder; remove it.",
+            "entitlements extra_hosts isolation platforms privileged shm_size ulimits",
+        ),
+    },
+    ("deploy", "resources", "limits"): {
+        "cpus": _CORES,
+        "pids": "The harness does not pass it to the engine; remove it.",
+    },
+    ("deploy", "resources", "reservations"): {
+        "cpus": _CORES,
+        "memory": _MEMORY,
+        "generic_resources": "Ask for a GPU under `devices`.",
+    },
+}
+
+_ANY: Shape = dict.fromkeys(Kind)
+_STRING: Shape = {Kind.STRING: None}
+_FLAG: Shape = {Kind.BOOLEAN: None, Kind.STRING: None}
+_NUMBER: Shape = {Kind.INTEGER: None, Kind.STRING: None}
+_STRINGS: Shape = {Kind.LIST: ListOf(_STRING)}
+_SCALAR: Shape = {kind: None for kind in Kind if kind not in (Kind.LIST, Kind.MAP)}
+_COMMAND: Shape = {**_STRING, **_STRINGS, Kind.NULL: None}
+NAMED_VALUES: Shape = {Kind.MAP: MapOf(_SCALAR), **_STRINGS}
+
+
+def _keys(
+    read: dict[str, Shape],
+    *,
+    required: str = "",
+    ignored: str = "",
+    at: tuple[str, ...] | None = None,
+) -> Shape:
+    """`ignored` keys change nothing in a test run, or the harness replaces them by design."""
+    others = [*ignored.split(), *(() if at is None else UNHONOURED[at])]
+    return {Kind.MAP: Keys({**dict.fromkeys(others, _ANY), **read}, tuple(required.split()))}
+
+
+def _strings_or(long_form: Shape) -> Shape:
+    return {Kind.LIST: ListOf({**_STRING, **long_form})}
+
+
+_DEVICE_REQUEST = {
+    "capabilities": _STRINGS,
+    "count": _NUMBER,
+    "device_ids": _STRINGS,
+    "driver": _STRING,
+    "options": NAMED_VALUES,
+}
+_RESERVED_DEVICES: Shape = {Kind.LIST: ListOf(_keys(_DEVICE_REQUEST, required="capabilities"))}
+_RESOURCES = {
+    "limits": _keys({"memory": _STRING}, at=("deploy", "resources", "limits")),
+    "reservations": _keys(
+        {"devices": _RESERVED_DEVICES}, at=("deploy", "resources", "reservations")
+    ),
+}
+_DEPLOY = _keys(
+    {"resources": _keys(_RESOURCES), "replicas": _NUMBER},
+    ignored="endpoint_mode labels mode placement restart_policy rollback_config update_config",
+)
+_SECRET = _keys({"source": _STRING, "target": _STRING}, ignored="uid gid mode")
+_BUILD = _keys(
+    {
+        **dict.fromkeys(("context", "dockerfile", "target", "network"), _STRING),
+        "args": NAMED_VALUES,
+        "secrets": _strings_or(_SECRET),
+    },
+    ignored="cache_from cache_to labels provenance sbom tags",
+    at=("build",),
+)
+_DEVICE = _keys({"source": _STRING}, required="source", ignored="target permissions")
+_ENV_FILE = _keys({"path": _STRING, "format": _STRING, "required": _FLAG}, required="path")
+_ULIMIT = _keys({"soft": _NUMBER, "hard": _NUMBER}, required="soft hard")
+
+EXTENDS: Shape = {**_STRING, **_keys({"service": _STRING, "file": _STRING}, required="service")}
+SERVICE = _keys(
+    {
+        **dict.fromkeys(("image", "ipc", "network_mode", "runtime", "user"), _STRING),
+        **dict.fromkeys(("cap_add", "cap_drop", "profiles", "security_opt"), _STRINGS),
+        **dict.fromkeys(("environment", "labels"), NAMED_VALUES),
+        **dict.fromkeys(("mem_limit", "shm_size", "scale"), _NUMBER),
+        **dict.fromkeys(("init", "privileged"), _FLAG),
+        **dict.fromkeys(("command", "entrypoint"), _COMMAND),
+        "build": {**_STRING, **_BUILD},
+        "deploy": {**_DEPLOY, Kind.NULL: None},
+        "devices": _strings_or(_DEVICE),
+        "env_file": {**_STRING, **_strings_or(_ENV_FILE)},
+        "extends": EXTENDS,
+        "gpus": {**_STRING, Kind.LIST: ListOf(_keys(_DEVICE_REQUEST))},
+        "label_file": {**_STRING, **_STRINGS},
+        "ulimits": {Kind.MAP: MapOf({**_NUMBER, **_ULIMIT})},
+    },
+    ignored="attach container_name develop expose healthcheck logging pull_policy "
+    "pull_refresh_after restart stdin_open stop_grace_period stop_signal tty working_dir",
+    at=(),
+)
+# Services are checked later, once `extends` has completed them.
+FILE = _keys(
+    {
+        "name": _STRING,
+        "include": {Kind.LIST: None},
+        "services": {Kind.MAP: MapOf({Kind.MAP: None})},
+    },
+    ignored="configs models networks secrets version volumes",
+)

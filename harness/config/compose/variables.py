@@ -1,0 +1,72 @@
+"""A service's build args, environment and labels."""
+
+import os
+from collections.abc import Mapping
+
+from harness.config.compose.dotenv import Variable
+from harness.config.compose.merging import long_form
+from harness.config.compose.node import Kind, Node, named_values
+from harness.config.compose.problems import error_at, quoted
+from harness.config.compose.project import Project, existing_file, path_of
+from harness.config.compose.values import flag
+
+
+def build_args(service: Node, project: Project) -> dict[str, Variable]:
+    return _passed_through(_written(service.get("build", "args"), project), project)
+
+
+def environment(service: Node, project: Project) -> dict[str, Variable]:
+    written = _written(service.get("environment"), project)
+    own = _passed_through(written, project)
+    from_files = _from_files(service, "env_file", own, project)
+    # A bare name hides the file's value even when there is nothing to pass through.
+    return {name: value for name, value in from_files.items() if name not in written} | own
+
+
+def labels(service: Node, project: Project) -> dict[str, str]:
+    own = {name: node.text for name, node in _written(service.get("labels"), project).items()}
+    return values_of(_from_files(service, "label_file", {}, project)) | own
+
+
+def values_of(variables: Mapping[str, Variable]) -> dict[str, str]:
+    return {name: variable.value for name, variable in variables.items()}
+
+
+def _written(block: Node | None, project: Project) -> Mapping[str, Node]:
+    entries = named_values(block)
+    for name, node in entries.items():
+        if not name or name != name.strip() or "=" in name:
+            message = f"{quoted(name)} is not a name. Write `NAME: value` or `- NAME=value`."
+            raise error_at(node.location, message)
+        if node.spelling:
+            written = node.spelling.text
+            project.warnings.add(
+                node.spelling.location,
+                f'Compose reads the unquoted {written} as {node.text}. Write {name}: "{written}".',
+            )
+    return entries
+
+
+def _passed_through(entries: Mapping[str, Node], project: Project) -> dict[str, Variable]:
+    variables = {}
+    for name, node in entries.items():
+        value = project.variables.get(name) if node.kind is Kind.NULL else node.text
+        if value is not None:
+            variables[name] = Variable(value, node.location)
+    return variables
+
+
+def _from_files(
+    service: Node, key: str, own: Mapping[str, Variable], project: Project
+) -> dict[str, Variable]:
+    variables: dict[str, Variable] = {}
+    files = service.get(key)
+    for file in long_form(files, key).items if files else ():
+        path = file.get("path") or file
+        if not flag(file.get("required"), default=True) and not os.path.exists(path_of(path)):
+            continue
+        if file.text_at("format") not in (None, "raw"):
+            raise error_at(file.location, "unknown format. Write `format: raw`, or leave it out.")
+        outer = values_of(variables) | values_of(own) | project.variables
+        variables |= project.env_file(existing_file(path), outer, bool(file.text_at("format")))
+    return variables
