@@ -1,0 +1,140 @@
+# The matrix. Every service is a cell, except those whose name ends in -base.
+# docs/matrix.md describes the build args. Quote versions: YAML reads 3.10 as 3.1.
+
+x-container: &container
+  network_mode: none
+  init: true
+  security_opt: ["no-new-privileges:true"]
+  shm_size: 2gb
+  ulimits:
+    memlock: -1
+
+services:
+  cpu-base:
+    <<: *container
+    build:
+      context: ./docker
+      dockerfile: Dockerfile.cpu
+      args:
+        BASE_IMAGE: ${HARNESS_CPU_BASE:-debian:bookworm-slim}
+        PYTHON_VERSION: "3.11"
+        MPI_KIND: OpenMPI
+        HOROVOD_PACKAGE: horovod==0.28.1
+        HOROVOD_BUILD_FLAGS: HOROVOD_WITHOUT_GLOO=1
+        TFRA_PACKAGE: None
+
+  gpu-base:
+    <<: *container
+    shm_size: 8gb
+    build:
+      context: ./docker
+      dockerfile: Dockerfile.gpu
+      args:
+        # Empty means nvidia/cuda, at the tag in CUDA_DOCKER_VERSION.
+        BASE_IMAGE: ${HARNESS_GPU_BASE:-}
+        PYTHON_VERSION: "3.10"
+        MPI_KIND: OpenMPI
+        HOROVOD_PACKAGE: horovod==0.28.1
+        HOROVOD_BUILD_FLAGS: HOROVOD_GPU_OPERATIONS=NCCL HOROVOD_WITHOUT_GLOO=1 HOROVOD_BUILD_CUDA_CC_LIST=70,75,80,86,89,90
+        TFRA_PACKAGE: None
+    deploy:
+      resources:
+        reservations:
+          devices:
+            - driver: nvidia
+              count: all
+              capabilities: [gpu]
+
+  cpu-tf2.15:
+    extends: cpu-base
+    build:
+      args:
+        TENSORFLOW_PACKAGE: tensorflow==2.15.1
+        TFRA_PACKAGE: tensorflow-recommenders-addons==0.7.2
+
+  cpu-tf2.16-keras2:
+    extends: cpu-base
+    build:
+      args:
+        # TFRA 0.8 needs the full wheel, not tensorflow-cpu.
+        TENSORFLOW_PACKAGE: tensorflow==2.16.2
+        KERAS_PACKAGE: keras==3.8.0
+        TF_KERAS_PACKAGE: tf-keras==2.16.0
+        TFRA_PACKAGE: tensorflow-recommenders-addons==0.8.1
+    environment:
+      TF_USE_LEGACY_KERAS: "1"
+
+  cpu-tf2.16-keras3:
+    extends: cpu-base
+    build:
+      args:
+        TENSORFLOW_PACKAGE: tensorflow==2.16.2
+        KERAS_PACKAGE: keras==3.8.0
+        TF_KERAS_PACKAGE: None
+        TFRA_PACKAGE: tensorflow-recommenders-addons==0.8.1
+
+  cpu-tf2.15-gloo:
+    extends: cpu-tf2.15
+    profiles: [nightly]
+    build:
+      args:
+        MPI_KIND: None
+        HOROVOD_BUILD_FLAGS: HOROVOD_WITH_GLOO=1
+
+  # No TFRA wheel fits a TensorFlow for CUDA 11.8.
+  gpu-cuda11.8-cudnn8.6-tf2.13:
+    extends: gpu-base
+    build:
+      args:
+        CUDA_DOCKER_VERSION: 11.8.0-devel-ubuntu22.04
+        CUDNN_VERSION: 8.6.0.163-1+cuda11.8
+        NCCL_VERSION_OVERRIDE: 2.15.5-1+cuda11.8
+        TENSORFLOW_PACKAGE: tensorflow==2.13.1
+
+  # The pins of Horovod's own CI.
+  gpu-cuda11.8-cudnn8.6-tf2.12:
+    extends: gpu-base
+    build:
+      args:
+        CUDA_DOCKER_VERSION: 11.8.0-devel-ubuntu20.04
+        CUDNN_VERSION: 8.6.0.163-1+cuda11.8
+        NCCL_VERSION_OVERRIDE: 2.16.5-1+cuda11.8
+        PYTHON_VERSION: "3.8"
+        TENSORFLOW_PACKAGE: tensorflow==2.12.0
+
+  gpu-cuda11.8-cudnn8.9-tf2.14:
+    extends: gpu-base
+    build:
+      args:
+        CUDA_DOCKER_VERSION: 11.8.0-devel-ubuntu22.04
+        CUDNN_VERSION: 8.9.6.50-1+cuda11.8
+        NCCL_VERSION_OVERRIDE: 2.15.5-1+cuda11.8
+        TENSORFLOW_PACKAGE: tensorflow==2.14.1
+        # TensorFlow 2.14 predates NumPy 2, and does not cap it.
+        NUMPY_PACKAGE: numpy==1.26.4
+        HOROVOD_BUILD_FLAGS: HOROVOD_GPU_OPERATIONS=NCCL HOROVOD_NCCL_LINK=SHARED HOROVOD_WITHOUT_GLOO=1 HOROVOD_BUILD_CUDA_CC_LIST=70,75,80,86,89,90
+
+  # NVIDIA's cuDNN 8.9 for CUDA 12.3 carries the suffix +cuda12.2.
+  gpu-cuda12.3-cudnn8.9-tf2.15:
+    extends: gpu-base
+    build:
+      args:
+        CUDA_DOCKER_VERSION: 12.3.2-devel-ubuntu22.04
+        CUDNN_VERSION: 8.9.6.50-1+cuda12.2
+        NCCL_VERSION_OVERRIDE: 2.19.3-1+cuda12.3
+        TENSORFLOW_PACKAGE: tensorflow==2.15.1
+        TFRA_PACKAGE: tensorflow-recommenders-addons-gpu==0.7.2
+
+  gpu-cuda12.3-cudnn8.9-tf2.16:
+    extends: gpu-base
+    build:
+      args:
+        CUDA_DOCKER_VERSION: 12.3.2-devel-ubuntu22.04
+        CUDNN_VERSION: 8.9.6.50-1+cuda12.2
+        NCCL_VERSION_OVERRIDE: 2.20.3-1+cuda12.3
+        TENSORFLOW_PACKAGE: tensorflow==2.16.2
+        KERAS_PACKAGE: keras==3.8.0
+        TF_KERAS_PACKAGE: tf-keras==2.16.0
+        TFRA_PACKAGE: tensorflow-recommenders-addons==0.8.1
+    environment:
+      TF_USE_LEGACY_KERAS: "1"

@@ -1,0 +1,18 @@
+# A CMake toolchain file for Horovod's build.
+
+# The default flags of Horovod's build type, less -g: debug information costs much of the compile.
+set(CMAKE_CXX_FLAGS_RELWITHDEBINFO "-O2 -DNDEBUG" CACHE STRING "")
+set(CMAKE_CUDA_FLAGS_RELWITHDEBINFO "-O2 -DNDEBUG" CACHE STRING "")
+
+# The wheel is reused, so it must load the MPI and TensorFlow of the virtualenv that it is
+# installed in, not of the one that built it. $ORIGIN is site-packages/horovod/tensorflow.
+set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
+set(CMAKE_INSTALL_RPATH
+    "$ORIGIN/../../../.." "$ORIGIN/../../tensorflow" "$ORIGIN/../../tensorflow/python")
+
+# A CPU build must not depend on whether its host happens to have a CUDA toolkit.
+if(NOT "$ENV{HOROVOD_BUILD_FLAGS}" MATCHES "HOROVOD_GPU")
+  set(CMAKE_CUDA_COMPILER NOTFOUND CACHE FILEPATH "")
+  set(CMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit ON)
+  set(CMAKE_DISABLE_FIND_PACKAGE_NVTX ON)
+endif()

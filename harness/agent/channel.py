@@ -1,0 +1,54 @@
+"""A test process's line to the supervisor."""
+
+from __future__ import annotations
+
+import os
+import socket
+from json import dumps
+from time import monotonic
+
+from .layout import SOCKET_VARIABLE
+
+MESSAGE_LIMIT = 8_000
+DETAILS_LIMIT = 48_000
+
+
+def shorten(text: str, limit: int) -> str:
+    if len(text) <= limit:
+        return text
+    half = limit // 2
+    return f"{text[:half]}\n[{len(text) - 2 * half} characters left out]\n{text[-half:]}"
+
+
+class Channel:
+    def __init__(self, slot: int) -> None:
+        self._slot = slot
+        self._owner = os.getpid()
+        self._socket = socket.socket(socket.AF_UNIX)
+        self._socket.settimeout(None)
+        self._socket.connect("\0" + os.environ[SOCKET_VARIABLE])
+
+    def send(self, kind: str, **fields: object) -> None:
+        # A test's forked child inherits the socket, but does not speak for the rank.
+        if os.getpid() == self._owner:
+            line = dumps({"kind": kind, "slot": self._slot, **fields}) + "\n"
+            self._socket.sendall(line.encode())
+
+    def ask(self, kind: str, **fields: object) -> None:
+        """Send an event and wait for leave to go on."""
+        self.send(kind, **fields)
+        if os.getpid() != self._owner or not self._socket.recv(1):
+            os._exit(1)
+
+    def send_failure(
+        self, test: str | None, phase: str, message: str, details: str, place: str
+    ) -> None:
+        self.send(
+            "failure",
+            test=test,
+            phase=phase,
+            message=shorten(message, MESSAGE_LIMIT),
+            details=shorten(details, DETAILS_LIMIT),
+            place=place,
+            at=monotonic(),
+        )

@@ -1,0 +1,33 @@
+"""Exceptions as text."""
+
+from __future__ import annotations
+
+import traceback
+
+_MAX_CAUSES = 5
+
+
+def describe(error: BaseException) -> str:
+    """Return an exception's type and message, then those of the exceptions behind it."""
+    lines = [_headline(error)]
+    for _ in range(_MAX_CAUSES):
+        cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+        if cause is None:
+            break
+        lines.append(f"Caused by {_headline(cause)}")
+        error = cause
+    return "\n".join(lines)
+
+
+def place_of(error: BaseException) -> str:
+    """Identify what was raised and along which path. Ranks in step give the same answer."""
+    lines = tuple(line for _, line in traceback.walk_tb(error.__traceback__))
+    return f"{type(error).__name__} {hash(lines)}"
+
+
+def _headline(error: BaseException) -> str:
+    try:
+        text = str(error).strip()
+    except Exception:
+        text = "(its message cannot be printed)"
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__

@@ -1,0 +1,37 @@
+"""Where things are in the folder that the harness copies into a cell."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+AGENT_FOLDER = "agent/harness_agent"
+SPEC_FILE = "attempt.json"
+TESTS_FOLDER = "work"
+SCRATCH_FOLDER = "scratch"
+
+# Marks the supervisor's events among whatever an image's entrypoint prints.
+EVENT_PREFIX = "@harness "
+SOCKET_VARIABLE = "HARNESS_AGENT_SOCKET"
+SLOT_VARIABLE = "HARNESS_AGENT_SLOT"
+
+_HERE = os.path.dirname(os.path.abspath(__file__))
+
+
+def in_root(*parts: str) -> str:
+    return os.path.join(os.path.dirname(os.path.dirname(_HERE)), *parts)
+
+
+def output_pipe(slot: int) -> str:
+    return in_root(SCRATCH_FOLDER, f"output-{slot}")
+
+
+def agent_command(role: str, *arguments: str) -> list[str]:
+    return [sys.executable, os.path.join(_HERE, "__main__.py"), role, *arguments]
+
+
+def keeper_command(slot: int | None, command: list[str]) -> list[str]:
+    """Run a command under a keeper. With no slot, the launcher's rank is the slot."""
+    # The keeper needs no site-packages, and starts faster without them.
+    python, *rest = agent_command("keeper", "rank" if slot is None else str(slot), *command)
+    return [python, "-I", "-S", *rest]

@@ -1,0 +1,60 @@
+"""The pytest plugin: sets pytest up for its part in the attempt."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import sys
+from typing import TYPE_CHECKING, Generator
+
+import pytest
+
+from .channel import Channel
+from .keeper import worker_command
+from .layout import SLOT_VARIABLE, keeper_command
+from .reporter import Reporter
+from .spec import AttemptSpec
+from .stacks import offer_stack
+
+if TYPE_CHECKING:
+    from pytest import Config, TestReport
+
+_SPEC = AttemptSpec.load()
+_SLOT = int(os.environ[SLOT_VARIABLE])
+_IS_CONTROLLER = _SLOT == _SPEC.workers
+
+if _SPEC.workers and not _IS_CONTROLLER:
+    # This runs before any conftest.py can hang. xdist has pointed our stdout at /dev/null.
+    offer_stack(_SLOT)
+    os.dup2(2, 1)
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_cmdline_main(config: Config) -> Generator[None, object, None]:
+    # The suite decides how tests are spread and that all of them run, whatever `addopts` says.
+    config.option.maxfail = 0
+    if _IS_CONTROLLER:
+        config.option.numprocesses = None
+        config.option.maxworkerrestart = "0"
+        config.option.tx = [_worker_spec(slot) for slot in range(_SPEC.test_processes)]
+        if config.option.dist in ("no", "each"):
+            config.option.dist = "load"
+    elif hasattr(config.option, "numprocesses"):
+        config.option.numprocesses, config.option.dist, config.option.tx = None, "no", []
+    yield
+
+
+def _worker_spec(slot: int) -> str:
+    return "popen//python=" + shlex.join(keeper_command(slot, worker_command(sys.executable)))
+
+
+def pytest_configure(config: Config) -> None:
+    if not _IS_CONTROLLER:
+        config.pluginmanager.register(Reporter(Channel(_SLOT), _SPEC.only), "harness-reporter")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_report_teststatus(report: TestReport) -> tuple[str, str, str]:
+    """Count the report but print no progress letter, which would land in the test's output."""
+    counts = report.when == "call" or not report.passed
+    return report.outcome if counts else "", "", ""

@@ -1,0 +1,48 @@
+"""What the harness asks of one attempt."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Iterable
+
+from .layout import SPEC_FILE, in_root
+
+
+@dataclass(frozen=True)
+class AttemptSpec:
+    timeout: float
+    startup_timeout: float
+    grace: float
+    ranks: int | None = None
+    launcher: str = "mpi"
+    workers: int | None = None
+    wrapper: list[str] = field(default_factory=list)
+    services: list[tuple[list[str], int]] = field(default_factory=list)
+    # A script is one test, named `script_name`. Without a script, pytest runs.
+    script: list[str] | None = None
+    script_name: str | None = None
+    pytest_args: list[str] = field(default_factory=list)
+    only: list[str] | None = None
+
+    @property
+    def test_processes(self) -> int:
+        return self.ranks or self.workers or 1
+
+    def dumps(self) -> str:
+        return json.dumps(asdict(self))
+
+    @classmethod
+    def load(cls) -> AttemptSpec:
+        with open(in_root(SPEC_FILE), encoding="utf-8") as file:
+            return cls(**json.load(file))
+
+
+def enclosing_ids(test: str) -> list[str]:
+    """Return every id that selects a test: its file, its classes, its function and itself."""
+    parts = test.partition("[")[0].split("::")
+    return [test, *("::".join(parts[: index + 1]) for index in range(len(parts)))]
+
+
+def is_selected(test: str, only: Iterable[str] | None) -> bool:
+    return only is None or any(name in only for name in enclosing_ids(test))

@@ -1,0 +1,175 @@
+"""Runs one attempt, and streams what happens in it to the harness as events on stdout."""
+
+from __future__ import annotations
+
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+from functools import partial
+from time import monotonic
+from typing import Any
+
+from . import layout
+from .launchers import launch_command, launch_environment
+from .memory import oom_kills
+from .output import BoundedOutput
+from .processes import adopt_orphans, kill_descendants
+from .services import StartError, start_process, start_service
+from .spec import AttemptSpec
+from .stacks import take_stacks
+from .switchboard import Caller, Switchboard
+from .watchdog import EXITED, Halt, Watchdog
+from .workspace import unshadow_installed_packages
+
+_POLL_SECONDS = 0.02
+# Keepers that the launcher stopped on its way out may still have something to say.
+_LAUNCHER_AFTERMATH_SECONDS = 0.3
+
+
+def emit(kind: str, **fields: object) -> None:
+    sys.stdout.write(f"{layout.EVENT_PREFIX}{json.dumps({'kind': kind, **fields})}\n")
+
+
+class Supervisor:
+    def __init__(self, spec: AttemptSpec) -> None:
+        self._spec = spec
+        self._watchdog = Watchdog(spec, monotonic())
+        self._board = Switchboard(self._on_event, self._on_hang_up)
+        self._waiting: dict[int, Caller] = {}
+        self._oom_kills = {slot.number: oom_kills() for slot in self._watchdog.slots}
+        self._outputs: dict[int | None, BoundedOutput] = {}
+        for slot in self._watchdog.slots:
+            os.mkfifo(layout.output_pipe(slot.number))
+            # Opened for writing too, so that it never reads as ended.
+            self._capture(slot.number, os.open(layout.output_pipe(slot.number), os.O_RDWR))
+        readable, self._launcher_output = os.pipe()
+        self._capture(None, readable)
+
+    def run(self) -> None:
+        environment = {**launch_environment(self._spec), layout.SOCKET_VARIABLE: self._board.address}
+        try:
+            for command, port in self._spec.services:
+                start_service(command, port, environment, self._launcher_output, self._pause)
+            launcher = start_process(launch_command(self._spec), environment, self._launcher_output)
+        except StartError as error:
+            self._close_sections()
+            emit("halt", cause="launcher", slots=[], detail=str(error))
+        else:
+            self._watch(launcher)
+        self._close_sections()
+        emit("end")
+
+    def _watch(self, launcher: subprocess.Popen[bytes]) -> None:
+        watchdog = self._watchdog
+        for slot in watchdog.slots:
+            slot.since = monotonic()
+        while not watchdog.gave_up:
+            self._pause()
+            self._release()
+            if halt := watchdog.check(monotonic()):
+                self._halt(halt)
+            elif launcher.poll() is not None:
+                self._after_launcher(launcher.returncode)
+                return
+
+    def _after_launcher(self, status: int) -> None:
+        slots = self._watchdog.slots
+        deadline = monotonic() + _LAUNCHER_AFTERMATH_SECONDS
+        while monotonic() < deadline and any(slot.phase != EXITED for slot in slots):
+            self._pause()
+        if any(slot.died_at is not None for slot in slots):
+            self._halt(Halt("crash", slots))
+        elif status or any(slot.phase != EXITED for slot in slots):
+            name = os.path.basename(launch_command(self._spec)[0])
+            self._halt(Halt("launcher", slots), detail=f"{name} exited with code {status}")
+
+    def _pause(self) -> None:
+        sys.stdout.flush()
+        self._board.poll(_POLL_SECONDS)
+        if _harness_is_gone():
+            raise SystemExit(1)
+
+    def _release(self) -> None:
+        released = self._watchdog.release(monotonic())
+        kills = oom_kills() if released else 0
+        for slot in released:
+            self._outputs[slot.number].close_section()
+            self._oom_kills[slot.number] = kills
+            emit("start", slot=slot.number, test=slot.next_test)
+            self._waiting.pop(slot.number).let_go()
+
+    def _halt(self, halt: Halt, detail: str = "") -> None:
+        stuck = [slot.number for slot in halt.slots if slot.phase != EXITED]
+        stacks = {} if halt.cause in ("diverged", "mismatch") else take_stacks(stuck)
+        self._close_sections()
+        slots = [
+            {"slot": slot.number, "phase": slot.phase, "stack": stacks.get(slot.number, "")}
+            for slot in halt.slots
+        ]
+        emit("halt", cause=halt.cause, slots=slots, seconds=halt.seconds, detail=detail)
+        self._watchdog.abandon(halt, monotonic())
+
+    def _on_event(self, caller: Caller, event: dict[str, Any]) -> None:
+        number, kind = event["slot"], event["kind"]
+        if self._watchdog.slots[number].phase == EXITED:
+            return
+        self._outputs[number].drain()
+        if kind == "exit":
+            event["clean"] = self._watchdog.is_clean_exit(event)
+            killed = event["status"] in (-signal.SIGKILL, 128 + signal.SIGKILL, None)
+            event["out_of_memory"] = killed and oom_kills() > self._oom_kills[number]
+            if event["clean"]:
+                caller.let_go()
+        self._watchdog.observe(event, monotonic())
+        if kind == "ready":
+            self._waiting[number] = caller
+        elif kind == "launched" and self._spec.script:
+            emit("start", slot=number, test=self._spec.script_name)
+        else:
+            emit(**event)
+
+    def _on_hang_up(self, caller: Caller) -> None:
+        if caller.slot is None:
+            return
+        if caller.is_keeper:
+            lost = {"kind": "exit", "slot": caller.slot, "status": None, "by_launcher": False}
+            self._on_event(caller, lost)
+        else:
+            self._watchdog.forgive(caller.slot)
+
+    def _capture(self, slot: int | None, descriptor: int) -> None:
+        self._outputs[slot] = BoundedOutput(descriptor, partial(_emit_output, slot))
+        self._board.watch(self._outputs[slot])
+
+    def _close_sections(self) -> None:
+        for output in self._outputs.values():
+            output.close_section()
+
+
+def _emit_output(slot: int | None, text: str) -> None:
+    emit("output", slot=slot, text=text)
+
+
+def _harness_is_gone() -> bool:
+    """A pipe with no reader polls as an error, so a killed harness leaves no ranks behind."""
+    poller = select.poll()
+    poller.register(sys.stdout, 0)
+    return bool(poller.poll(0))
+
+
+def main(_arguments: list[str]) -> int:
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    adopt_orphans()
+    os.makedirs(layout.in_root(layout.SCRATCH_FOLDER), exist_ok=True)
+    os.makedirs(layout.in_root(layout.TESTS_FOLDER), exist_ok=True)
+    os.chdir(layout.in_root(layout.TESTS_FOLDER))
+    unshadow_installed_packages()
+    try:
+        Supervisor(AttemptSpec.load()).run()
+        sys.stdout.flush()
+    finally:
+        kill_descendants()
+    return 0

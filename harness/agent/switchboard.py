@@ -1,0 +1,76 @@
+"""The supervisor's end of every channel and output pipe."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import selectors
+import socket
+import struct
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Callable
+
+from .output import BoundedOutput
+
+
+@dataclass
+class Caller:
+    connection: socket.socket
+    slot: int | None = None
+    is_keeper: bool = False
+    unread: bytearray = field(default_factory=bytearray)
+
+    def let_go(self) -> None:
+        with contextlib.suppress(OSError):
+            self.connection.send(b"!")
+
+
+class Switchboard:
+    def __init__(
+        self,
+        on_event: Callable[[Caller, dict[str, Any]], None],
+        on_hang_up: Callable[[Caller], None],
+    ) -> None:
+        self._on_event, self._on_hang_up = on_event, on_hang_up
+        self._selector = selectors.DefaultSelector()
+        # An abstract address leaves no file and has no path length to exceed.
+        self.address = f"harness-{os.urandom(12).hex()}"
+        self._listener = socket.socket(socket.AF_UNIX)
+        self._listener.bind("\0" + self.address)
+        self._listener.listen(socket.SOMAXCONN)
+        self._selector.register(self._listener, selectors.EVENT_READ, self._accept)
+
+    def watch(self, output: BoundedOutput) -> None:
+        self._selector.register(output.descriptor, selectors.EVENT_READ, output.drain)
+
+    def poll(self, seconds: float) -> None:
+        for key, _ in self._selector.select(seconds):
+            key.data()
+
+    def _accept(self) -> None:
+        connection, _ = self._listener.accept()
+        credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+        if struct.unpack("3I", credentials)[1] != os.geteuid():
+            connection.close()
+            return
+        receive = partial(self._receive, Caller(connection))
+        self._selector.register(connection, selectors.EVENT_READ, receive)
+
+    def _receive(self, caller: Caller) -> None:
+        try:
+            data = caller.connection.recv(1 << 20)
+        except ConnectionError:
+            data = b""
+        if not data:
+            self._selector.unregister(caller.connection)
+            caller.connection.close()
+            self._on_hang_up(caller)
+            return
+        *lines, caller.unread = (caller.unread + data).split(b"\n")
+        for line in lines:
+            event = json.loads(line)
+            caller.slot = event["slot"]
+            caller.is_keeper |= event["kind"] == "launched"
+            self._on_event(caller, event)
