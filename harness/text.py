@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 from harness.errors import ConfigError
@@ -16,6 +17,7 @@ _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 _ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)")
+_URL_CREDENTIALS = re.compile(r"://(?!git@)[^/\s]+@")
 _UNPRINTABLE = re.compile(
     r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
@@ -56,3 +58,42 @@ def printable(text: str) -> str:
     """Drop colour codes and spell out whatever a terminal would obey or XML would reject."""
     plain = _ESCAPE_SEQUENCE.sub("", text).replace("\r\n", "\n")
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], plain)
+
+
+def hide_credentials(text: str) -> str:
+    return _URL_CREDENTIALS.sub("://****@", text)
+
+
+def first_line(text: str, limit: int = 300) -> str:
+    line = text.strip().partition("\n")[0]
+    return line if len(line) <= limit else f"{line[: limit - 3]}..."
+
+
+def count_of(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+class LineSplitter:
+    """Cuts a stream of bytes into lines, and a line that never ends into pieces."""
+
+    def __init__(self, on_line: Callable[[str], None], max_line: int) -> None:
+        self._on_line, self._max_line = on_line, max_line
+        self._pending = bytearray()
+
+    def feed(self, chunk: bytes) -> None:
+        *ends, rest = chunk.split(b"\n")
+        for end in ends:
+            self._pending += end
+            self._emit()
+        self._pending += rest
+        if len(self._pending) > self._max_line:
+            self._emit()
+
+    def close(self) -> None:
+        if self._pending:
+            self._emit()
+
+    def _emit(self) -> None:
+        line = self._pending.decode(errors="backslashreplace")
+        self._pending.clear()
+        self._on_line(line)

@@ -1,0 +1,53 @@
+"""The folder that lasts between runs, and the content hashes that name what is in it."""
+
+import hashlib
+import json
+import os
+import stat
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from harness.cancel import POLL_SECONDS, Cancel
+
+
+def cache_root(environ: Mapping[str, str]) -> Path:
+    if chosen := environ.get("HARNESS_CACHE"):
+        return Path(chosen).absolute()
+    return Path(environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "harness"
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]
+
+
+def digest_files(files: Mapping[str, Path]) -> str:
+    """Hash names, content and the executable bit, but no time or owner."""
+    return digest({name: _digest_file(path) for name, path in files.items()})
+
+
+def _digest_file(path: Path) -> tuple[str, bool]:
+    hasher = hashlib.sha256()
+    with path.open("rb") as file:
+        while chunk := file.read(1 << 20):
+            hasher.update(chunk)
+    return hasher.hexdigest(), bool(path.stat().st_mode & stat.S_IXUSR)
+
+
+@contextmanager
+def locked(entry: Path, cancel: Cancel) -> Iterator[None]:
+    """Be the only thread or process at work on a cache entry."""
+    from filelock import FileLock, Timeout
+
+    os.makedirs(entry.parent, exist_ok=True)
+    lock = FileLock(entry.with_name(f"{entry.name}.lock"))
+    while not lock.is_locked:
+        cancel.check()
+        try:
+            lock.acquire(timeout=POLL_SECONDS)
+        except Timeout:
+            continue
+    try:
+        yield
+    finally:
+        lock.release()

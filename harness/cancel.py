@@ -1,0 +1,35 @@
+"""Stopping work that is under way."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+POLL_SECONDS = 0.05
+
+
+class Cancelled(Exception):
+    pass
+
+
+class Cancel:
+    """A flag that a signal handler may set, and that everything which waits looks at."""
+
+    def __init__(self) -> None:
+        self.requested = False
+
+    def request(self) -> None:
+        self.requested = True
+
+    def check(self) -> None:
+        if self.requested:
+            raise Cancelled
+
+    @contextmanager
+    def holding(self, semaphore: threading.Semaphore) -> Iterator[None]:
+        while not semaphore.acquire(timeout=POLL_SECONDS):
+            self.check()
+        try:
+            self.check()
+            yield
+        finally:
+            semaphore.release()

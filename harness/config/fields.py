@@ -1,0 +1,63 @@
+"""The value types of harness.toml, and the base of its tables."""
+
+import re
+import shlex
+from pathlib import PurePosixPath
+from typing import Annotated, TypeVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+from harness.config.conditions import check_condition
+
+_Item = TypeVar("_Item")
+_SIZE = re.compile(r"(\d+(?:\.\d+)?) ?([kmgt])i?b?", re.IGNORECASE)
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, defer_build=True)
+
+
+def _as_list(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+def _as_words(value: object) -> object:
+    return shlex.split(value) if isinstance(value, str) else value
+
+
+def _as_bytes(value: object) -> int:
+    if not (isinstance(value, str) and (size := _SIZE.fullmatch(value))):
+        raise ValueError('write a size with its unit, such as "512MB" or "2GB"')
+    return int(float(size[1]) * (1024 << 10 * "kmgt".index(size[2].lower())))
+
+
+def _inside(pattern: str) -> str:
+    path = PurePosixPath(pattern)
+    if path.is_absolute() or ".." in path.parts:
+        raise ValueError(
+            f"{pattern!r} leaves the suite's folder. For tests elsewhere, add a "
+            "[sources.NAME] table with their `path`"
+        )
+    if any("**" in part and part != "**" for part in path.parts):
+        raise ValueError(f"in {pattern!r}, ** must stand alone between slashes")
+    return str(path)
+
+
+def _name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w.+-]{0,99}", name):
+        raise ValueError("a name is up to 100 letters, digits and the signs . _ + -")
+    return name
+
+
+Text = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
+Word = Annotated[str, Field(pattern=r"^[^\x00]*$")]
+Name = Annotated[str, AfterValidator(_name)]
+Variable = Annotated[str, Field(pattern=r"^[^=\x00]+$")]
+OneOrMore = Annotated[list[_Item], BeforeValidator(_as_list)]
+Words = Annotated[list[Word], BeforeValidator(_as_words)]
+Size = Annotated[int, BeforeValidator(_as_bytes)]
+Seconds = Annotated[float, Field(gt=0, le=7 * 24 * 3600)]
+Count = Annotated[int, Field(ge=0)]
+Processes = Annotated[int, Field(ge=1, le=1024)]
+PathPattern = Annotated[Text, AfterValidator(_inside)]
+Condition = Annotated[str, AfterValidator(check_condition)]

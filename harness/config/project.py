@@ -1,0 +1,75 @@
+"""A project: harness.toml and the cells of the Compose file that it names."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from harness.config.cell import Cell, UnhonouredKey
+from harness.config.compose import read_compose
+from harness.config.conditions import packages_in
+from harness.config.pins import find_pin, package_args
+from harness.config.settings import Settings
+from harness.config.toml_file import place_of, read_table
+from harness.errors import ConfigError, suggest
+from harness.globs import matches
+
+DEFAULT_CONFIG = Path("harness.toml")
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+    settings: Settings
+    cells: tuple[Cell, ...]
+    warnings: tuple[str, ...]
+
+    def unhonoured(self, cell: Cell) -> list[UnhonouredKey]:
+        ignored = self.settings.ignore_compose_keys
+        return [found for found in cell.unhonoured if found.key not in ignored]
+
+
+def load_project(config: Path, environ: Mapping[str, str]) -> Project:
+    if not config.exists():
+        raise ConfigError(
+            f"{config}: no such file. Go to the folder that holds harness.toml, "
+            "or pass --config FILE."
+        )
+    settings = read_table(config, Settings)
+    for name, suite in settings.suites.items():
+        if suite.source and suite.source not in settings.sources:
+            raise ConfigError(
+                f"{place_of(config, 'suites', name, 'source')}: no [sources.{suite.source}] "
+                f"table. {suggest(suite.source, settings.sources)}"
+            )
+    compose = read_compose(config.parent / settings.compose, environ)
+    warnings = (*compose.warnings, *_likely_typos(config, settings, compose.cells))
+    return Project(config.parent.absolute(), settings, compose.cells, warnings)
+
+
+def load_bare_compose(path: Path, environ: Mapping[str, str]) -> Project:
+    compose = read_compose(path, environ)
+    return Project(path.parent.absolute(), Settings(), compose.cells, compose.warnings)
+
+
+def _likely_typos(config: Path, settings: Settings, cells: tuple[Cell, ...]) -> Iterator[str]:
+    """Names that match nothing. They are no error, as one config may serve several matrices."""
+    packages = {name for cell in cells for name in package_args(cell)}
+    for name, suite in settings.suites.items():
+        for package in (found for need in suite.needs for found in packages_in(need.condition)):
+            if canonicalize_name(package) in packages or any(find_pin(c, package) for c in cells):
+                continue
+            yield (
+                f"{place_of(config, 'suites', name, 'needs')}: no cell pins '{package}'. "
+                f"{suggest(package, [*packages, 'cpu', 'gpu', 'mpi'])}"
+            )
+    names = {"cell": [cell.name for cell in cells], "suite": list(settings.suites)}
+    for index, expectation in enumerate(settings.expect):
+        for key, patterns in (("cell", expectation.cell), ("suite", [expectation.suite])):
+            for pattern in patterns:
+                if pattern != "*" and not any(matches(name, pattern) for name in names[key]):
+                    yield (
+                        f"{place_of(config, 'expect', index, key)}: '{pattern}' matches no "
+                        f"{key}. {suggest(pattern, names[key])}"
+                    )

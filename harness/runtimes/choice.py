@@ -1,0 +1,30 @@
+"""Choose a runtime."""
+
+from collections.abc import Mapping
+
+from harness.cancel import Cancel
+from harness.config.project import Project
+from harness.errors import InfrastructureError
+from harness.runtimes.protocol import Runtime, Unavailable
+from harness.runtimes.venv import VenvRuntime
+
+
+def choose_runtime(
+    wanted: str, project: Project, environ: Mapping[str, str], cancel: Cancel
+) -> tuple[Runtime, str]:
+    """Return the runtime and why it was taken."""
+    if wanted == "venv":
+        return VenvRuntime(project, environ, cancel), "as asked"
+
+    from harness.runtimes.docker.runtime import DockerRuntime
+
+    try:
+        runtime = DockerRuntime(environ, cancel)
+    except Unavailable as reason:
+        if wanted == "docker":
+            raise InfrastructureError(
+                f"Cannot use Docker: {reason}. Start an engine, set DOCKER_HOST, "
+                "or pass --runtime venv."
+            ) from reason
+        return VenvRuntime(project, environ, cancel), f"since {reason}"
+    return runtime, "as asked" if wanted == "docker" else "since an engine answers"

@@ -1,0 +1,1 @@
+"""Cells as containers. BuildKit builds them through the CLI, and the SDK runs them."""

@@ -1,0 +1,138 @@
+"""Build a cell's image, unless the engine has one made from the same content."""
+
+import contextlib
+import json
+import shlex
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from docker import DockerClient
+from docker.errors import APIError
+from docker.models.images import Image
+
+from harness.cache import cache_root, locked
+from harness.cancel import Cancel
+from harness.config.cell import Build, Cell
+from harness.runtimes.docker.recipe import base_images, image_key
+from harness.runtimes.network import ca_bundle, index_settings, proxy_variables
+from harness.runtimes.owner import scratch_folder
+from harness.runtimes.packages import INSTALL_SCRIPT
+from harness.runtimes.processes import stream_process
+from harness.runtimes.protocol import BuildError, BuildRequest, OnOutput, Prepared
+from harness.trees import write_tree
+
+REPOSITORY = "harness-cell"
+_BASES_LABEL = "harness.bases"
+_PACKAGE_MOUNTS = (
+    "--mount=type=bind,target=/harness-package,rw "
+    "--mount=type=cache,target=/var/cache/harness "
+    "--mount=type=secret,id=ca-bundle,mode=0444 --mount=type=secret,id=package-indexes"
+)
+
+
+class Images:
+    def __init__(self, client: DockerClient, environ: Mapping[str, str], cancel: Cancel) -> None:
+        self._client, self._environ, self._cancel = client, environ, cancel
+
+    def prepare(self, request: BuildRequest) -> Prepared:
+        cell = request.cell
+        prepared = self._built(request, cell.build) if cell.build else self._pulled(request)
+        return self._with_packages(request, prepared) if request.packages else prepared
+
+    def _pulled(self, request: BuildRequest) -> Prepared:
+        cell = request.cell
+        assert cell.image
+        cached = self._find(cell.image) is not None
+        if not cached:
+            with request.turn() as log:
+                self._docker(["pull", "--", cell.image], log)
+        return Prepared(cell, image_key(cell), cell.image, cached)
+
+    def _built(self, request: BuildRequest, build: Build) -> Prepared:
+        return self._ensure(request, image_key(request.cell), build, base_images(request.cell))
+
+    def _with_packages(self, request: BuildRequest, base: Prepared) -> Prepared:
+        with scratch_folder() as context:
+            image = self._find(base.location)
+            user = image.attrs["Config"].get("User") if image else None
+            (context / "Dockerfile").write_text(_overlay(request, base.location, user))
+            for index, package in enumerate(request.packages):
+                write_tree(package.files, context / str(index))
+            network = request.cell.build.network if request.cell.build else None
+            build = Build(context, context / "Dockerfile", network=network)
+            key = image_key(request.cell, request.packages)
+            return self._ensure(request, key, build, [base.location])
+
+    def _ensure(
+        self, request: BuildRequest, key: str, build: Build, bases: Sequence[str]
+    ) -> Prepared:
+        tag = f"{REPOSITORY}:{key}"
+        with locked(cache_root(self._environ) / "images" / key, self._cancel):
+            # A base keeps its name when it is replaced, so its id is checked too.
+            base_ids = [str(image.id) for image in map(self._find, bases) if image]
+            image = self._find(tag)
+            built_on = image.labels.get(_BASES_LABEL, "").split() if image else []
+            cached = image is not None and (not built_on or set(base_ids) <= set(built_on))
+            if not cached:
+                with request.turn() as log:
+                    self._build(request.cell, build, tag, base_ids, log)
+        return Prepared(request.cell, key, tag, cached)
+
+    def _build(
+        self, cell: Cell, build: Build, tag: str, base_ids: Sequence[str], log: OnOutput
+    ) -> None:
+        options = [
+            "--progress=plain",
+            f"--file={build.dockerfile}",
+            f"--tag={tag}",
+            f"--label={_BASES_LABEL}={' '.join(base_ids)}",
+            *(f"--build-arg={name}={value}" for name, value in cell.args.items()),
+            # Docker keeps these out of the image's history, and takes their values from us.
+            *(f"--build-arg={name}" for name in proxy_variables(self._environ)),
+        ]
+        if build.target:
+            options.append(f"--target={build.target}")
+        if network := build.network or self._default_network():
+            options.append(f"--network={network}")
+        with scratch_folder() as secrets:
+            options += self._secret_options(secrets)
+            self._docker(["build", *options, str(build.context)], log)
+
+    def _secret_options(self, folder: Path) -> list[str]:
+        bundle = ca_bundle(self._environ)
+        exports = (
+            f"export {name}={shlex.quote(value)}\n"
+            for name, value in index_settings(self._environ).items()
+        )
+        secrets: dict[str, Path | bytes] = {
+            "package-indexes": "".join(exports).encode(),
+            "ca-bundle": bundle or b"",
+        }
+        write_tree(secrets, folder)
+        return [f"--secret=id={name},src={folder / name}" for name in secrets]
+
+    def _default_network(self) -> str | None:
+        """On an engine with no bridge, only the host's network reaches a package index."""
+        names = [network["Name"] for network in self._client.api.networks()]
+        return None if "bridge" in names else "host"
+
+    def _docker(self, arguments: list[str], log: OnOutput) -> None:
+        environment = {**self._environ, "DOCKER_BUILDKIT": "1"}
+        if status := stream_process(["docker", *arguments], environment, log, self._cancel):
+            # When the engine is gone, that is the error, and not the build.
+            self._client.ping()
+            raise BuildError(f"docker {arguments[0]} exited with code {status}")
+
+    def _find(self, name: str) -> Image | None:
+        with contextlib.suppress(APIError):
+            return self._client.images.get(name) if name else None
+        return None
+
+
+def _overlay(request: BuildRequest, base: str, user: str | None) -> str:
+    lines = [f"FROM {base}", "USER root", *(f"ARG {name}" for name in request.cell.args)]
+    for index, package in enumerate(request.packages):
+        argv = ["env", f"HARNESS_PACKAGE_DIGEST={package.digest}", "sh", "-c", INSTALL_SCRIPT]
+        argv += ["sh", package.name, f"/harness-package/{index}/{package.entry}"]
+        lines.append(f"RUN {_PACKAGE_MOUNTS} {json.dumps(argv)}")
+    return "\n".join([*lines, f"USER {user or 'root'}", ""])

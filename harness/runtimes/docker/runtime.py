@@ -1,0 +1,85 @@
+"""The Docker runtime."""
+
+import subprocess
+import sys
+from collections.abc import Mapping
+
+from docker.errors import APIError
+
+from harness.cancel import Cancel
+from harness.config.cell import Cell
+from harness.errors import InfrastructureError
+from harness.runtimes.docker.containers import OWNER_LABEL, created, remove
+from harness.runtimes.docker.engine import connect, engine_errors
+from harness.runtimes.docker.images import Images
+from harness.runtimes.docker.streams import attached, relay
+from harness.runtimes.owner import clear_host_leftovers, is_abandoned
+from harness.runtimes.protocol import BuildRequest, Command, Exit, OnOutput, Prepared, Unavailable
+
+_REFUSALS = {
+    "could not select device driver": "the Docker engine lacks the NVIDIA Container Toolkit",
+    "unsatisfied condition: cuda>=": "the NVIDIA driver is too old for the cell's CUDA",
+}
+
+
+class DockerRuntime:
+    name = "docker"
+
+    def __init__(self, environ: Mapping[str, str], cancel: Cancel) -> None:
+        self._client = connect(environ)
+        self._environ, self._cancel = environ, cancel
+        self._images = Images(self._client, environ, cancel)
+
+    def obstacle(self, cell: Cell, isolated: bool) -> str | None:
+        return None if cell.build or cell.image else "the service has no `build` and no `image`"
+
+    def clear_leftovers(self) -> int:
+        with engine_errors():
+            ours = self._client.api.containers(all=True, filters={"label": OWNER_LABEL})
+        abandoned = [one["Id"] for one in ours if is_abandoned(one["Labels"][OWNER_LABEL])]
+        for container in abandoned:
+            remove(self._client, container)
+        return len(abandoned) + clear_host_leftovers()
+
+    def prepare(self, request: BuildRequest) -> Prepared:
+        with engine_errors():
+            return self._images.prepare(request)
+
+    def run(self, prepared: Prepared, command: Command, on_output: OnOutput) -> Exit:
+        self._cancel.check()
+        with (
+            engine_errors(),
+            created(self._client, prepared, command) as container,
+            attached(self._client, container) as connection,
+        ):
+            self._start(container)
+            relay(connection, on_output, self._cancel, command.max_silence)
+            status = self._client.api.wait(container, timeout=30)["StatusCode"]
+            state = self._client.api.inspect_container(container)["State"]
+            if status:
+                self._require_engine()
+        return Exit(status, state["OOMKilled"])
+
+    def interact(self, prepared: Prepared, command: Command) -> int:
+        tty = sys.stdin.isatty() and sys.stdout.isatty()
+        with engine_errors(), created(self._client, prepared, command, tty) as container:
+            argv = ["docker", "start", "--attach", "--interactive", container]
+            return subprocess.call(argv, env=self._environ)
+
+    def _start(self, container: str) -> None:
+        try:
+            self._client.api.start(container)
+        except APIError as error:
+            for words, reason in _REFUSALS.items():
+                if words in str(error):
+                    raise Unavailable(reason) from error
+            raise
+
+    def _require_engine(self) -> None:
+        """An engine that shuts down stops its containers first, and takes no new connection."""
+        try:
+            connect(self._environ).close()
+        except Unavailable as error:
+            raise InfrastructureError(
+                "Lost the Docker engine. Check that it runs, then retry."
+            ) from error

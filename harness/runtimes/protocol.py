@@ -1,0 +1,78 @@
+"""What a runtime does: prepare a cell, and run one command in it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from harness.config.cell import Cell
+from harness.runtimes.packages import Package
+
+OnOutput = Callable[[bytes], None]
+
+
+class BuildError(Exception):
+    """A cell's build failed. Its log has the cause."""
+
+
+class Unavailable(Exception):
+    """This machine cannot do it, for the reason given."""
+
+
+class Silent(Exception):
+    """A command printed nothing for longer than it may."""
+
+
+@dataclass(frozen=True)
+class Prepared:
+    cell: Cell
+    # A hash of all that went into it.
+    key: str
+    # The image's tag, or the virtualenv's folder.
+    location: str
+    cached: bool
+
+
+@dataclass(frozen=True)
+class BuildRequest:
+    cell: Cell
+    packages: Sequence[Package]
+    # Entered only when there is something to build. It waits for a turn, and gives the log.
+    turn: Callable[[], AbstractContextManager[OnOutput]]
+
+
+@dataclass(frozen=True)
+class Command:
+    """Runs in a new folder that holds `files`. Its stdin closes if the harness dies."""
+
+    argv: Sequence[str]
+    files: Mapping[str, Path | bytes] = field(default_factory=dict)
+    environment: Mapping[str, str] = field(default_factory=dict)
+    gpus: Sequence[str] = ()
+    isolated: bool = False
+    max_silence: float | None = None
+
+
+@dataclass(frozen=True)
+class Exit:
+    status: int
+    out_of_memory: bool = False
+
+
+class Runtime(Protocol):
+    name: str
+
+    def obstacle(self, cell: Cell, isolated: bool) -> str | None:
+        """Say why this runtime cannot run the cell, if that is known without trying."""
+
+    def prepare(self, request: BuildRequest) -> Prepared: ...
+
+    def run(self, prepared: Prepared, command: Command, on_output: OnOutput) -> Exit:
+        """Stream stdout and stderr together, and leave nothing behind."""
+
+    def interact(self, prepared: Prepared, command: Command) -> int:
+        """Run with the user's own stdin and stdout."""
+
+    def clear_leftovers(self) -> int:
+        """Remove what killed harnesses left, and count it."""

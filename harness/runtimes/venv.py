@@ -1,0 +1,169 @@
+"""Cells as virtualenvs on the host: no engine needed, and no GPU libraries pinned."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from harness.cache import cache_root, digest, digest_files, locked
+from harness.cancel import Cancel
+from harness.config.cell import Cell
+from harness.config.pins import arg_value
+from harness.config.project import Project
+from harness.errors import ConfigError
+from harness.runtimes.network import ca_bundle, index_settings
+from harness.runtimes.owner import clear_host_leftovers, scratch_folder
+from harness.runtimes.packages import INSTALL_SCRIPT, Package
+from harness.runtimes.processes import stream_process
+from harness.runtimes.protocol import (
+    BuildError,
+    BuildRequest,
+    Command,
+    Exit,
+    OnOutput,
+    Prepared,
+    Unavailable,
+)
+from harness.trees import expand, files_under, write_tree
+
+# Written last, so that an interrupted build never looks complete.
+_COMPLETE = ".complete"
+# A container would not inherit these, and each can change what a cell builds or does.
+_NOT_INHERITED = re.compile(
+    r"(PYTHON|PYTEST_|TF_|TFRA_|KERAS_|HOROVOD_|OMPI_|OPAL_|PMIX_|NCCL_|CONDA_).*"
+    r"|.*_PACKAGE|MPI_KIND|EXTRA_REQUIREMENTS|UV_PYTHON|UV_SYSTEM_PYTHON"
+)
+
+
+class VenvRuntime:
+    name = "venv"
+
+    def __init__(self, project: Project, environ: Mapping[str, str], cancel: Cancel) -> None:
+        self._project, self._cancel = project, cancel
+        self._cache = cache_root(environ)
+        self._environ = {k: v for k, v in environ.items() if not _NOT_INHERITED.fullmatch(k)}
+
+    def obstacle(self, cell: Cell, isolated: bool) -> str | None:
+        if cell.gpu:
+            return "a GPU cell needs Docker"
+        if isolated:
+            return "the suite must run without a network, which needs Docker"
+        if self._project.settings.venv is None:
+            return "harness.toml has no [venv] install script, so the cell needs Docker"
+        return None
+
+    def clear_leftovers(self) -> int:
+        return clear_host_leftovers()
+
+    def prepare(self, request: BuildRequest) -> Prepared:
+        cell = request.cell
+        script, inputs = self._recipe()
+        packages = [(package.name, package.digest) for package in request.packages]
+        key = digest("venv", dict(cell.args), digest_files(inputs), packages)
+        home = self._cache / "venvs" / key
+        with locked(home, self._cancel):
+            cached = (home / _COMPLETE).exists() and (home / "bin/python").exists()
+            if not cached:
+                with request.turn() as log:
+                    self._build(request, script, home, log)
+            (home / _COMPLETE).touch()
+        return Prepared(cell, key, str(home), cached)
+
+    def run(self, prepared: Prepared, command: Command, on_output: OnOutput) -> Exit:
+        with scratch_folder() as folder:
+            write_tree(command.files, folder)
+            status = stream_process(
+                command.argv,
+                self._inside(Path(prepared.location), command.environment),
+                on_output,
+                self._cancel,
+                cwd=folder,
+                max_silence=command.max_silence,
+                lifeline=True,
+            )
+        return Exit(status)
+
+    def interact(self, prepared: Prepared, command: Command) -> int:
+        environment = self._inside(Path(prepared.location), command.environment)
+        with scratch_folder() as folder:
+            write_tree(command.files, folder)
+            return subprocess.call(command.argv, env=environment, cwd=folder)
+
+    def _recipe(self) -> tuple[Path, dict[str, Path]]:
+        root, venv = self._project.root, self._project.settings.venv
+        assert venv
+        script = root / venv.install
+        if not script.is_file():
+            raise ConfigError(f"{script}: no such file. Correct `install` under [venv].")
+        inputs = files_under(root, (path for one in venv.inputs for path in expand(root, one)))
+        return script, {"": script, **inputs}
+
+    def _build(self, request: BuildRequest, script: Path, home: Path, log: OnOutput) -> None:
+        from uv import find_uv_bin
+
+        # Built in place, because a virtualenv's scripts hold its path.
+        shutil.rmtree(home, ignore_errors=True)
+        uv = find_uv_bin()
+        environment = self._build_environment(request.cell, home)
+        try:
+            self._create(uv, arg_value(request.cell, "PYTHON_VERSION"), home, environment, log)
+            with scratch_folder() as tools:
+                (tools / "uv").symlink_to(uv)
+                environment["PATH"] = f"{tools}:{environment['PATH']}"
+                argv = [str(script)] if os.access(script, os.X_OK) else ["bash", str(script)]
+                self._step(script.name, argv, environment, log)
+                for package in request.packages:
+                    self._install(package, environment, log)
+        except (BuildError, Unavailable):
+            shutil.rmtree(home, ignore_errors=True)
+            raise
+
+    def _create(
+        self, uv: str, python: str | None, home: Path, environment: Mapping[str, str], log: OnOutput
+    ) -> None:
+        argv = [uv, "venv", "--no-project", f"--python={python or sys.executable}", str(home)]
+        said = bytearray()
+        status = stream_process(argv, environment, said.extend, self._cancel)
+        log(bytes(said))
+        if status and python and re.search(rb"No interpreter|No download|Failed to download", said):
+            raise Unavailable(f"Python {python} is not on PATH, and uv could not download it")
+        if status:
+            raise BuildError(f"uv venv exited with code {status}")
+
+    def _install(self, package: Package, environment: Mapping[str, str], log: OnOutput) -> None:
+        with scratch_folder() as copy:
+            write_tree(package.files, copy)
+            argv = ["sh", "-c", INSTALL_SCRIPT, "sh", package.name, str(copy / package.entry)]
+            with_digest = {**environment, "HARNESS_PACKAGE_DIGEST": package.digest}
+            self._step(f"Installing --package {package.name}", argv, with_digest, log)
+
+    def _step(
+        self, title: str, argv: Sequence[str], environment: Mapping[str, str], log: OnOutput
+    ) -> None:
+        try:
+            status = stream_process(argv, environment, log, self._cancel, cwd=self._project.root)
+        except OSError as error:
+            if error.filename != argv[0]:
+                raise
+            raise ConfigError(
+                f"{argv[0]}: cannot be run ({error.strerror}). Start it with a #! line, "
+                "and save it with Unix line ends."
+            ) from error
+        if status:
+            raise BuildError(f"{title} exited with code {status}")
+
+    def _build_environment(self, cell: Cell, home: Path) -> dict[str, str]:
+        lasting = self._cache / "stack"
+        lasting.mkdir(parents=True, exist_ok=True)
+        settings = {**index_settings(self._environ), **cell.args, "HARNESS_CACHE": str(lasting)}
+        if bundle := ca_bundle(self._environ):
+            settings["SSL_CERT_FILE"] = str(bundle)
+        return self._inside(home, settings)
+
+    def _inside(self, home: Path, variables: Mapping[str, str]) -> dict[str, str]:
+        environment = {**self._environ, **variables, "VIRTUAL_ENV": str(home)}
+        environment["PATH"] = f"{home / 'bin'}:{environment.get('PATH', os.defpath)}"
+        return environment

@@ -1,0 +1,1 @@
+"""Share the machine's cores, memory and GPUs among jobs."""

@@ -1,0 +1,81 @@
+"""Hands out the machine's resources to the jobs that wait for them."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from harness.cancel import Cancel
+from harness.schedule.demand import SLOTS_PER_CORE, Demand
+from harness.schedule.gpu_locks import GpuLocks
+from harness.schedule.machine import Machine
+
+# Nothing tells us when another harness frees a GPU.
+_RECHECK_SECONDS = 0.2
+
+
+@dataclass(eq=False)
+class _Ticket:
+    demand: Demand
+    priority: float
+    gpus: list[str] = field(default_factory=list)
+    granted: threading.Event = field(default_factory=threading.Event)
+
+    @property
+    def amounts(self) -> dict[str, int]:
+        return {"jobs": 1, "slots": self.demand.slots, "memory": self.demand.memory}
+
+
+class Pool:
+    def __init__(self, machine: Machine, locks: GpuLocks, max_jobs: int | None) -> None:
+        slots = machine.cores * SLOTS_PER_CORE
+        self._free = {"jobs": max_jobs or slots, "slots": slots, "memory": machine.memory}
+        self._locks = locks
+        self._waiting: list[_Ticket] = []
+        self._mutex = threading.Lock()
+
+    @contextmanager
+    def lease(self, demand: Demand, priority: float, cancel: Cancel) -> Iterator[list[str]]:
+        """Wait for a turn, lowest priority number first, and give the leased GPUs."""
+        ticket = _Ticket(demand, priority)
+        try:
+            with self._mutex:
+                self._waiting.append(ticket)
+                self._waiting.sort(key=lambda waiting: waiting.priority)
+                self._grant()
+            while not ticket.granted.wait(_RECHECK_SECONDS):
+                cancel.check()
+                with self._mutex:
+                    if self._waiting and self._waiting[0] is ticket:
+                        self._grant()
+            cancel.check()
+            yield ticket.gpus
+        finally:
+            self._release(ticket)
+
+    def _release(self, ticket: _Ticket) -> None:
+        with self._mutex:
+            if ticket.granted.is_set():
+                self._locks.give_back(ticket.gpus)
+                for kind, amount in ticket.amounts.items():
+                    self._free[kind] += amount
+            else:
+                self._waiting.remove(ticket)
+            self._grant()
+
+    def _grant(self) -> None:
+        """A job may overtake another, but never for a resource that the other is short of."""
+        contested: set[str] = set()
+        for ticket in list(self._waiting):
+            wanted = {*ticket.amounts, *(["gpus"] if ticket.demand.gpus else [])}
+            short = {kind for kind, amount in ticket.amounts.items() if amount > self._free[kind]}
+            if short or wanted & contested:
+                contested |= short
+            elif (gpus := self._locks.take(ticket.demand.gpus)) is None:
+                contested.add("gpus")
+            else:
+                for kind, amount in ticket.amounts.items():
+                    self._free[kind] -= amount
+                self._waiting.remove(ticket)
+                ticket.gpus = gpus
+                ticket.granted.set()

@@ -1,0 +1,48 @@
+"""List the files of a folder that are worth copying into a cell."""
+
+import os
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+RUN_FOLDER_MARKER = ".harness-run"
+
+_JUNK = {".git", ".hg", ".svn", ".tox", ".nox", ".eggs", "__pycache__", "node_modules"}
+_MARKERS_OF_JUNK = ("pyvenv.cfg", "CACHEDIR.TAG", RUN_FOLDER_MARKER)
+
+
+def files_under(root: Path, paths: Iterable[Path]) -> dict[str, Path]:
+    """Map names relative to `root` to the given files, and to those in the given folders."""
+    found = (file for path in paths for file in _walk(path, frozenset()))
+    return {file.relative_to(root).as_posix(): file for file in found}
+
+
+def expand(root: Path, pattern: str) -> list[Path]:
+    literal = root / pattern
+    return [literal] if literal.exists() else sorted(root.glob(pattern))
+
+
+def write_tree(files: Mapping[str, Path | bytes], folder: Path) -> None:
+    for name, content in files.items():
+        target = folder / name
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, bytes):
+            target.write_bytes(content)
+        else:
+            shutil.copyfile(content, target)
+            target.chmod(0o755 if os.access(content, os.X_OK) else 0o644)
+
+
+def _walk(path: Path, parents: frozenset[Path]) -> Iterator[Path]:
+    """Follow links, except those that lead back to a folder we are in."""
+    if path.is_file():
+        yield path
+    elif path.is_dir() and not any(one.is_relative_to(path.resolve()) for one in parents):
+        inside = parents | {path.resolve()}
+        for child in sorted(path.iterdir()):
+            if not _is_junk(child):
+                yield from _walk(child, inside)
+
+
+def _is_junk(path: Path) -> bool:
+    return path.name in _JUNK or any(os.path.exists(path / name) for name in _MARKERS_OF_JUNK)
