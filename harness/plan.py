@@ -11,6 +11,7 @@ from harness.config.settings import Expectation
 from harness.config.suite import Suite
 from harness.errors import ConfigError, suggest
 from harness.globs import matches
+from harness.keywords import keyword_matches
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,7 @@ class Plan:
 
 
 def make_plan(project: Project, selection: Selection) -> Plan:
+    keyword_matches(selection.keyword or "", "")
     suites = project.settings.suites
     cell_profiles = {cell.name: cell.profiles for cell in project.cells}
     suite_profiles = {name: suite.profiles for name, suite in suites.items()}

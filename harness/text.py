@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from harness.errors import ConfigError
@@ -70,7 +70,15 @@ def first_line(text: str, limit: int = 300) -> str:
 
 
 def count_of(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
+    plural = "es" if noun.endswith(("ch", "s")) else "s"
+    return f"{number} {noun}{'' if number == 1 else plural}"
+
+
+def name_ranks(ranks: Iterable[int]) -> str:
+    numbers = sorted(set(ranks))
+    if len(numbers) > 3 and numbers[-1] - numbers[0] == len(numbers) - 1:
+        return f"ranks {numbers[0]}-{numbers[-1]}"
+    return f"rank{'s' if len(numbers) > 1 else ''} {', '.join(map(str, numbers))}"
 
 
 class LineSplitter:

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from pathlib import Path
 
 RUN_FOLDER_MARKER = ".harness-run"
@@ -11,9 +11,9 @@ _JUNK = {".git", ".hg", ".svn", ".tox", ".nox", ".eggs", "__pycache__", "node_mo
 _MARKERS_OF_JUNK = ("pyvenv.cfg", "CACHEDIR.TAG", RUN_FOLDER_MARKER)
 
 
-def files_under(root: Path, paths: Iterable[Path]) -> dict[str, Path]:
+def files_under(root: Path, paths: Iterable[Path], skipping: Container[Path] = ()) -> dict[str, Path]:
     """Map names relative to `root` to the given files, and to those in the given folders."""
-    found = (file for path in paths for file in _walk(path, frozenset()))
+    found = (file for path in paths for file in _walk(path, frozenset(), skipping))
     return {file.relative_to(root).as_posix(): file for file in found}
 
 
@@ -33,15 +33,15 @@ def write_tree(files: Mapping[str, Path | bytes], folder: Path) -> None:
             target.chmod(0o755 if os.access(content, os.X_OK) else 0o644)
 
 
-def _walk(path: Path, parents: frozenset[Path]) -> Iterator[Path]:
+def _walk(path: Path, parents: frozenset[Path], skipping: Container[Path]) -> Iterator[Path]:
     """Follow links, except those that lead back to a folder we are in."""
     if path.is_file():
         yield path
     elif path.is_dir() and not any(one.is_relative_to(path.resolve()) for one in parents):
         inside = parents | {path.resolve()}
         for child in sorted(path.iterdir()):
-            if not _is_junk(child):
-                yield from _walk(child, inside)
+            if child not in skipping and not _is_junk(child):
+                yield from _walk(child, inside, skipping)
 
 
 def _is_junk(path: Path) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shlex
 import sys
-from typing import TYPE_CHECKING, Generator
+from typing import Generator
 
 import pytest
 
@@ -16,12 +16,9 @@ from .reporter import Reporter
 from .spec import AttemptSpec
 from .stacks import offer_stack
 
-if TYPE_CHECKING:
-    from pytest import Config, TestReport
-
 _SPEC = AttemptSpec.load()
 _SLOT = int(os.environ[SLOT_VARIABLE])
-_IS_CONTROLLER = _SLOT == _SPEC.workers
+_IS_CONTROLLER = _SPEC.workers == _SLOT
 
 if _SPEC.workers and not _IS_CONTROLLER:
     # This runs before any conftest.py can hang. xdist has pointed our stdout at /dev/null.
@@ -30,7 +27,7 @@ if _SPEC.workers and not _IS_CONTROLLER:
 
 
 @pytest.hookimpl(hookwrapper=True)
-def pytest_cmdline_main(config: Config) -> Generator[None, object, None]:
+def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, None]:
     # The suite decides how tests are spread and that all of them run, whatever `addopts` says.
     config.option.maxfail = 0
     if _IS_CONTROLLER:
@@ -48,13 +45,13 @@ def _worker_spec(slot: int) -> str:
     return "popen//python=" + shlex.join(keeper_command(slot, worker_command(sys.executable)))
 
 
-def pytest_configure(config: Config) -> None:
+def pytest_configure(config: pytest.Config) -> None:
     if not _IS_CONTROLLER:
-        config.pluginmanager.register(Reporter(Channel(_SLOT), _SPEC.only), "harness-reporter")
+        config.pluginmanager.register(Reporter(Channel(_SLOT), _SPEC), "harness-reporter")
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_report_teststatus(report: TestReport) -> tuple[str, str, str]:
+def pytest_report_teststatus(report: pytest.TestReport) -> tuple[str, str, str]:
     """Count the report but print no progress letter, which would land in the test's output."""
     counts = report.when == "call" or not report.passed
     return report.outcome if counts else "", "", ""

@@ -8,31 +8,30 @@ import sys
 import traceback
 import unittest
 from time import monotonic
-from typing import TYPE_CHECKING, Any, Generator
+from typing import Any, Generator
 
 import pytest
 
 from .channel import Channel
 from .exceptions import describe, place_of
-from .spec import enclosing_ids, is_selected
-
-if TYPE_CHECKING:
-    from pytest import CallInfo, Collector, CollectReport, Config, Item, Session, TestReport
+from .probe import Probe
+from .spec import AttemptSpec, enclosing_ids, is_selected
 
 
 class Reporter:
-    def __init__(self, channel: Channel, only: list[str] | None) -> None:
+    def __init__(self, channel: Channel, spec: AttemptSpec) -> None:
         self._channel = channel
-        self._only = None if only is None else set(only)
+        self._probe = Probe(spec, channel.send)
+        self._only = None if spec.only is None else set(spec.only)
         self._deselected = 0
         self._outcome, self._reason = "", ""
         self._error: BaseException | None = None
 
-    def pytest_collectstart(self, collector: Collector) -> None:
+    def pytest_collectstart(self, collector: pytest.Collector) -> None:
         if isinstance(collector, pytest.File):
             self._channel.send("collecting", test=collector.nodeid)
 
-    def pytest_collectreport(self, report: CollectReport) -> None:
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.passed or not self._holds_selected_tests(report.nodeid):
             return
         if report.skipped:
@@ -42,23 +41,24 @@ class Reporter:
             self._channel.send_failure(report.nodeid, "collect", message, report.longreprtext, "")
 
     @pytest.hookimpl(trylast=True)
-    def pytest_collection_modifyitems(self, config: Config, items: list[Item]) -> None:
+    def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
         if unwanted := [item for item in items if not is_selected(item.nodeid, self._only)]:
             config.hook.pytest_deselected(items=unwanted)
             items[:] = [item for item in items if is_selected(item.nodeid, self._only)]
 
-    def pytest_deselected(self, items: list[Item]) -> None:
+    def pytest_deselected(self, items: list[pytest.Item]) -> None:
         self._deselected += len(items)
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_collection_finish(self, session: Session) -> None:
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
         # pytest also comes here on its way out with an error, such as a bad -k expression.
         if sys.exc_info()[0] is None:
+            self._probe.glance(urgent=True)
             tests = [item.nodeid for item in session.items]
             self._channel.send("collected", tests=tests, deselected=self._deselected)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_runtest_protocol(self, item: Item) -> Generator[None, Any, None]:
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, None]:
         # The barrier comes before setup, or a rank whose setup fails would run ahead.
         self._channel.ask("ready", test=item.nodeid)
         self._outcome, self._reason, self._error = "", "", None
@@ -68,25 +68,27 @@ class Reporter:
             self._send_exception(item, result.excinfo[1])
             self._outcome = "failed"
             item.session.testsfailed += 1
+        duration = monotonic() - began
+        self._probe.glance(urgent=self._outcome == "failed")
         self._channel.send(
             "finish",
             test=item.nodeid,
             outcome=self._outcome or "skipped",
             reason=self._reason if self._outcome else "pytest never called the test",
-            duration=monotonic() - began,
+            duration=duration,
         )
 
     @pytest.hookimpl(hookwrapper=True)
-    def pytest_runtest_call(self, item: Item) -> Generator[None, Any, None]:
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, Any, None]:
         self._report_before_teardown(item)
         yield
 
     @pytest.hookimpl(hookwrapper=True)
-    def pytest_runtest_makereport(self, call: CallInfo[None]) -> Generator[None, Any, None]:
+    def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
         yield
         self._error = call.excinfo.value if call.excinfo else None
 
-    def pytest_runtest_logreport(self, report: TestReport) -> None:
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         error, self._error = self._error, None
         is_subtest = hasattr(report, "context")
         if report.failed:
@@ -107,6 +109,7 @@ class Reporter:
     def pytest_sessionfinish(self) -> Generator[None, Any, None]:
         # The last barrier: a rank that left first would get the others killed mid-test.
         self._channel.ask("ready", test=None)
+        self._probe.conclude()
         yield
 
     def _holds_selected_tests(self, collector: str) -> bool:
@@ -139,13 +142,13 @@ class Reporter:
 
         item.obj = reporting
 
-    def _send_exception(self, item: Item, error: BaseException, phase: str = "call") -> None:
+    def _send_exception(self, item: pytest.Item, error: BaseException, phase: str = "call") -> None:
         frames = error.__traceback__ and error.__traceback__.tb_next
         details = "".join(traceback.format_exception(type(error), error, frames))
         self._channel.send_failure(item.nodeid, phase, describe(error), details, place_of(error))
 
 
-def _skip_reason(report: TestReport | CollectReport) -> str:
+def _skip_reason(report: pytest.TestReport | pytest.CollectReport) -> str:
     if hasattr(report, "wasxfail"):
         return f"xfail: {report.wasxfail}"
     reason = str(report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longrepr)

@@ -13,6 +13,8 @@ from typing import Any, NoReturn
 from .channel import Channel
 from .exceptions import describe, place_of
 from .layout import SLOT_VARIABLE
+from .probe import Probe
+from .spec import AttemptSpec
 from .stacks import offer_stack
 
 
@@ -42,7 +44,8 @@ def install_hooks() -> None:
     def on_exit() -> None:
         if exit_codes[-1]:
             channel.send_failure(None, "script", f"SystemExit: {exit_codes[-1]}", "", "")
+        Probe(AttemptSpec.load(), channel.send).conclude()
 
     sys.excepthook = on_exception
-    sys.exit = on_exit_call  # type: ignore[assignment]
+    sys.exit = on_exit_call
     atexit.register(on_exit)

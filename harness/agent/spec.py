@@ -24,6 +24,8 @@ class AttemptSpec:
     script_name: str | None = None
     pytest_args: list[str] = field(default_factory=list)
     only: list[str] | None = None
+    # Set in a GPU cell: the file name of each pinned library, to look for if no test loads it.
+    gpu_libraries: dict[str, str] | None = None
 
     @property
     def test_processes(self) -> int:

@@ -57,7 +57,7 @@ def _readable(path: str) -> str:
     """Put the main thread first, add source lines, and drop the test runner's own frames."""
     with open(path, encoding="utf-8", errors="replace") as file:
         threads = file.read().strip().split("\n\n")
-    blocks = []
+    blocks: list[str] = []
     for thread in reversed(threads):
         frames = [_frame(*found) for found in _FRAME.findall(thread)]
         if any(frames):

@@ -49,14 +49,15 @@ class Supervisor:
         self._capture(None, readable)
 
     def run(self) -> None:
-        environment = {**launch_environment(self._spec), layout.SOCKET_VARIABLE: self._board.address}
+        environment = launch_environment(self._spec)
+        environment[layout.SOCKET_VARIABLE] = self._board.address
         try:
             for command, port in self._spec.services:
                 start_service(command, port, environment, self._launcher_output, self._pause)
             launcher = start_process(launch_command(self._spec), environment, self._launcher_output)
         except StartError as error:
             self._close_sections()
-            emit("halt", cause="launcher", slots=[], detail=str(error))
+            emit("halt", cause="launcher", slots=[], seconds=0, detail=str(error))
         else:
             self._watch(launcher)
         self._close_sections()
@@ -154,9 +155,9 @@ def _emit_output(slot: int | None, text: str) -> None:
 
 
 def _harness_is_gone() -> bool:
-    """A pipe with no reader polls as an error, so a killed harness leaves no ranks behind."""
+    """Our stdin hangs up when the harness dies, so a killed harness leaves no ranks behind."""
     poller = select.poll()
-    poller.register(sys.stdout, 0)
+    poller.register(sys.stdin, 0)
     return bool(poller.poll(0))
 
 

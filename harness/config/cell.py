@@ -74,3 +74,7 @@ class Cell:
     image: str | None = None
     container: Container = Container()
     unhonoured: tuple[UnhonouredKey, ...] = ()
+
+    @property
+    def experimental(self) -> bool:
+        return self.labels.get("harness.experimental", "").lower() in ("true", "yes", "1")

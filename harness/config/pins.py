@@ -4,11 +4,18 @@ import re
 from dataclasses import dataclass
 
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
 from harness.config.cell import Cell
 
+SYSTEM_ARGS = {
+    "python": "PYTHON_VERSION",
+    "cuda": "CUDA_DOCKER_VERSION",
+    "cudnn": "CUDNN_VERSION",
+    "nccl": "NCCL_VERSION_OVERRIDE",
+}
 _SUFFIX = "_PACKAGE"
 
 
@@ -17,8 +24,13 @@ class Pin:
     name: str
     arg: str
     distribution: str | None
-    # None unless the pin allows one version only.
-    version: Version | None
+    specifier: SpecifierSet
+
+    @property
+    def version(self) -> Version | None:
+        """None unless the pin allows one version only."""
+        exact = [one.version for one in self.specifier if one.operator in ("==", "===")]
+        return parse_version(exact[0]) if exact else None
 
 
 def arg_value(cell: Cell, arg: str) -> str | None:
@@ -54,15 +66,21 @@ def find_pin(cell: Cell, name: str) -> Pin | None:
     return next((pin for pin in pins_of(cell) if wanted in (pin.name, pin.distribution)), None)
 
 
-def parse_requirement(text: str) -> tuple[str | None, Version | None]:
+def parse_requirement(text: str) -> tuple[str | None, SpecifierSet]:
     try:
         if text.endswith(".whl"):
-            return parse_wheel_filename(re.split(r"[/\s]", text)[-1])[:2]
+            name, version, *_ = parse_wheel_filename(re.split(r"[/\s]", text)[-1])
+            return name, SpecifierSet(f"=={version}")
         requirement = Requirement(text)
     except (InvalidRequirement, InvalidWheelFilename, InvalidVersion):
-        return None, None
-    exact = [one.version for one in requirement.specifier if one.operator in ("==", "===")]
-    return canonicalize_name(requirement.name), parse_version(exact[0]) if exact else None
+        return None, SpecifierSet()
+    return canonicalize_name(requirement.name), requirement.specifier
+
+
+def system_version(cell: Cell, name: str) -> Version | None:
+    """Read Python's, CUDA's, cuDNN's or NCCL's version from the start of its build arg."""
+    found = re.match(r"\d+(\.\d+)+", arg_value(cell, SYSTEM_ARGS[name]) or "")
+    return Version(found[0]) if found else None
 
 
 def parse_version(text: str) -> Version | None:

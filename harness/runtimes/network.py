@@ -53,6 +53,9 @@ class Redactor:
             text = text.replace(secret, "****")
         return hide_credentials(text)
 
+    def value_of(self, name: str, value: str) -> str:
+        return "****" if _SECRET_NAME.search(name) else self(value)
+
 
 def _pip_config(environ: Mapping[str, str]) -> Mapping[str, str]:
     home = Path(environ.get("HOME", "/"))

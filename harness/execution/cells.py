@@ -1,0 +1,136 @@
+"""Prepare each cell once, a few at a time, with its build logged."""
+
+import re
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from harness.agent.spec import AttemptSpec
+from harness.cancel import Cancel
+from harness.config.cell import Cell
+from harness.execution.agent import Site, run_agent
+from harness.execution.folder import build_log
+from harness.execution.once import Once
+from harness.results.diagnosis import cause_of, diagnose_log
+from harness.results.journal import Event
+from harness.results.loaded import LoadedRecord
+from harness.results.model import Cause, CellResult
+from harness.runtimes.network import Redactor
+from harness.runtimes.packages import Package, packages_for
+from harness.runtimes.protocol import BuildError, BuildRequest, OnOutput, Prepared, Runtime
+from harness.text import LineSplitter, printable
+
+_STEP_OUTPUT = re.compile(r"#\d+ \d+\.\d+ (.*\S)")
+_MAX_LOG_LINE = 1 << 20
+_LOG_TAIL_BYTES = 1 << 20
+
+
+class FailedBuild(Exception):
+    def __init__(self, cause: Cause, log: Path, log_tail: str) -> None:
+        super().__init__(cause.error)
+        self.cause, self.log, self.log_tail = cause, log, log_tail
+
+
+class Cells:
+    def __init__(
+        self,
+        runtime: Runtime,
+        all_cells: Sequence[Cell],
+        packages: Sequence[Package],
+        out: Path,
+        max_builds: int,
+        environ: Mapping[str, str],
+        cancel: Cancel,
+        announce: Callable[[str], None],
+    ) -> None:
+        self.runtime = runtime
+        self._all_cells, self._packages, self._out = all_cells, packages, out
+        self._cancel, self._announce, self._redact = cancel, announce, Redactor(environ)
+        self._turns = threading.Semaphore(max_builds)
+        self._prepared: Once[Prepared] = Once()
+        self._installed: Once[Mapping[str, str]] = Once()
+        self._results: dict[str, CellResult] = {}
+
+    def prepared(self, cell: Cell) -> Prepared:
+        return self._prepared.get(cell.name, lambda: self._prepare(cell))
+
+    def installed(self, cell: Cell) -> Mapping[str, str]:
+        return self._installed.get(cell.name, lambda: self._list_packages(cell))
+
+    def packages_of(self, cell: Cell) -> list[Package]:
+        return packages_for(cell, self._packages, self._all_cells)
+
+    def result_of(self, cell: Cell) -> CellResult:
+        return self._results.get(cell.name) or CellResult(
+            cell.name,
+            cell.gpu,
+            cell.experimental,
+            {name: self._redact.value_of(name, value) for name, value in cell.args.items()},
+            {name: self._redact.value_of(name, value) for name, value in cell.environment.items()},
+            {package.name: package.digest for package in self.packages_of(cell)},
+        )
+
+    def _prepare(self, cell: Cell) -> Prepared:
+        request = BuildRequest(cell, self.packages_of(cell), lambda: self._turn(cell))
+        try:
+            prepared = self.runtime.prepare(request)
+        except BuildError as error:
+            raise self._explain(cell, error) from error
+        result = replace(self.result_of(cell), key=prepared.key, cached=prepared.cached)
+        self._results[cell.name] = result
+        if not prepared.cached:
+            self._announce(f"built {cell.name} in {result.build_seconds:.0f} s")
+        return prepared
+
+    @contextmanager
+    def _turn(self, cell: Cell) -> Iterator[OnOutput]:
+        path = self._out / build_log(cell.name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with self._cancel.holding(self._turns), path.open("a", encoding="utf-8") as log:
+            self._announce(f"building {cell.name}; log: {path}")
+            began = time.monotonic()
+            lines = LineSplitter(
+                lambda line: print(printable(self._redact(line.rstrip())), file=log, flush=True),
+                _MAX_LOG_LINE,
+            )
+            try:
+                yield lines.feed
+            finally:
+                lines.close()
+                result = self.result_of(cell)
+                seconds = round(result.build_seconds + time.monotonic() - began, 1)
+                self._results[cell.name] = replace(result, build_seconds=seconds)
+
+    def _explain(self, cell: Cell, error: BuildError) -> FailedBuild:
+        path = self._out / build_log(cell.name)
+        with path.open("rb") as log:
+            cause = diagnose_log(log)
+            log.seek(max(0, path.stat().st_size - _LOG_TAIL_BYTES))
+            tail = log.read().decode(errors="replace")
+        if cause.category == "none" or (cause.follow_on and cause.category != "user-code"):
+            cause = cause_of("build", _last_words(tail) or str(error))
+        elif cause.category == "user-code":
+            cause = cause_of("build", cause.error or str(error))
+        return FailedBuild(cause, build_log(cell.name), f"{tail}\n{error}")
+
+    def _list_packages(self, cell: Cell) -> Mapping[str, str]:
+        record = LoadedRecord(cell)
+
+        def on_event(event: Event) -> None:
+            if event["kind"] == "probe":
+                record.add(event)
+
+        run_agent(Site(self.runtime, self.prepared(cell)), "probe", AttemptSpec(0, 0, 0), on_event)
+        return record.loaded.packages
+
+
+def _last_words(log: str) -> str | None:
+    """Find the last line that the build itself printed, and not BuildKit about it."""
+    lines = [line for line in log.splitlines() if line.strip()]
+    if any(line.startswith("#1 ") for line in lines):
+        printed = [found[1] for line in lines if (found := _STEP_OUTPUT.match(line))]
+        lines = printed or lines
+    return lines[-1] if lines else None

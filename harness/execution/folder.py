@@ -1,0 +1,48 @@
+"""The --out folder of a run."""
+
+import contextlib
+import fcntl
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from harness.errors import ConfigError
+from harness.trees import RUN_FOLDER_MARKER
+
+_REPORTS = ("results.json", "junit.xml", "summary.md", "report.html")
+_JOBS, _BUILDS = "jobs", "builds"
+
+
+def job_folder(cell: str, suite: str) -> Path:
+    return Path(_JOBS, _safe(cell), suite)
+
+
+def build_log(cell: str) -> Path:
+    return Path(_BUILDS, f"{_safe(cell)}.log")
+
+
+@contextlib.contextmanager
+def claimed(out: Path) -> Iterator[None]:
+    """Clear an earlier run's files, and only those, and keep other runs out meanwhile."""
+    marker = out / RUN_FOLDER_MARKER
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        if not marker.exists() and (theirs := [n for n in (_JOBS, _BUILDS) if (out / n).exists()]):
+            raise ConfigError(f"{out / theirs[0]}: no run made this. Choose another --out.")
+        lock = marker.open("a")
+    except (FileExistsError, NotADirectoryError, PermissionError) as error:
+        raise ConfigError(f"{out}: {error.strerror}. Give --out a folder to write in.") from error
+    with lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise ConfigError(f"{out}: another run is writing here. Choose another --out.") from None
+        for name in _REPORTS:
+            (out / name).unlink(missing_ok=True)
+        for name in (_JOBS, _BUILDS):
+            shutil.rmtree(out / name, ignore_errors=True)
+        yield
+
+
+def _safe(name: str) -> str:
+    return name if name.strip(".") else f"_{name}"

@@ -1,0 +1,84 @@
+"""A job's files: one log of all ranks, and each rank's events."""
+
+import json
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TextIO
+
+from harness.results.journal import Event
+from harness.text import printable
+
+JOB_LOG = "job.log"
+_MAX_UNFINISHED_LINE = 1 << 16
+
+
+class JobLogs(ExitStack):
+    def __init__(self, folder: Path, ranked: bool) -> None:
+        super().__init__()
+        folder.mkdir(parents=True, exist_ok=True)
+        self._folder, self._ranked = folder, ranked
+        self._log = self._open(JOB_LOG)
+        self._journals: dict[int, TextIO] = {}
+        self._unfinished: dict[int | None, str] = {}
+        self._attempt = 0
+        self.callback(self._finish_lines)
+
+    def begin_attempt(self, number: int, title: str) -> None:
+        self._finish_lines()
+        self._attempt = number
+        self._log.write(f"harness: attempt {number}, {printable(title)}\n")
+
+    def write(self, event: Event) -> None:
+        kind, slot = event["kind"], event.get("slot")
+        if kind == "output":
+            self._print(slot, event["text"])
+        elif kind == "halt":
+            for stuck in event["slots"]:
+                self._say(stuck["slot"], f"harness: halted by {event['cause']}\n{stuck['stack']}")
+                self._journal(stuck["slot"], {"kind": kind, "cause": event["cause"], **stuck})
+        elif slot is not None:
+            self._journal(slot, event)
+            if account := _account(event):
+                self._say(slot, account)
+        self._log.flush()
+
+    def _journal(self, slot: int, event: Event) -> None:
+        if slot not in self._journals:
+            name = f"{'rank' if self._ranked else 'process'}-{slot}.jsonl"
+            self._journals[slot] = self._open(name)
+        print(json.dumps({"attempt": self._attempt, **event}), file=self._journals[slot], flush=True)
+
+    def _say(self, slot: int, text: str) -> None:
+        self._print(slot, ("\n" if self._unfinished.get(slot) else "") + text.rstrip("\n") + "\n")
+
+    def _print(self, slot: int | None, text: str) -> None:
+        """Tag lines as horovodrun does, so that `harness diagnose` and habits both work."""
+        *lines, rest = (self._unfinished.pop(slot, "") + text).split("\n")
+        if len(rest) > _MAX_UNFINISHED_LINE:
+            lines.append(rest)
+        else:
+            self._unfinished[slot] = rest
+        if lines:
+            tag = "" if slot is None else f"[{slot}]<stdout>:"
+            self._log.write(printable(tag + f"\n{tag}".join(lines) + "\n"))
+
+    def _finish_lines(self) -> None:
+        for slot in [slot for slot, rest in self._unfinished.items() if rest]:
+            self._print(slot, "\n")
+
+    def _open(self, name: str) -> TextIO:
+        return self.enter_context((self._folder / name).open("w", encoding="utf-8"))
+
+
+def _account(event: Event) -> str | None:
+    kind = event["kind"]
+    if kind == "start" and event["test"]:
+        return f"harness: start {event['test']}"
+    if kind == "finish":
+        return f"harness: {event['outcome']} {event['test']}"
+    # A script prints its own traceback.
+    if kind == "failure" and event["phase"] != "script":
+        return str(event["details"])
+    if kind == "exit" and not event["clean"]:
+        return f"harness: ended with status {event['status']}"
+    return None

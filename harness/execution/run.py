@@ -1,0 +1,185 @@
+"""Run a plan's jobs side by side, and tell an observer as they start and end."""
+
+import contextlib
+import queue
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Protocol
+
+from harness.cancel import POLL_SECONDS, Cancel
+from harness.execution.cells import Cells
+from harness.execution.git import GitCache
+from harness.execution.jobs import JobRun, Shared
+from harness.execution.obstacles import obstacle_to
+from harness.execution.sources import Sources
+from harness.globs import matches
+from harness.plan import Job, Plan
+from harness.results.model import JobResult, Results
+from harness.runtimes.packages import Package
+from harness.runtimes.protocol import Runtime
+from harness.schedule.demand import Demand, demands_of
+from harness.schedule.gpu_locks import GpuLocks, lease_folder
+from harness.schedule.machine import Machine
+from harness.schedule.pool import Pool
+
+# Reports still have to be written, and Buildkite kills a cancelled job after 9 s.
+_WIND_DOWN_SECONDS = 3
+_CORES_PER_BUILD = 4
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    out: Path
+    checkouts: Mapping[str, Path] = field(default_factory=dict)
+    packages: Sequence[Package] = ()
+    max_jobs: int | None = None
+    strict: bool = False
+    without_gpus: bool = False
+    # The command that repeats this run, before any selection.
+    rerun: tuple[str, ...] = ()
+
+
+class Observer(Protocol):
+    def note(self, text: str) -> None: ...
+
+    def job_ended(self, job: JobResult) -> None: ...
+
+    def tick(self, activities: Mapping[str, str]) -> None:
+        """Show what each unfinished job is doing."""
+
+
+class Execution:
+    """Jobs run in threads. The observer and `save` are only ever called from the caller's."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        options: RunOptions,
+        runtime: Runtime,
+        machine: Machine,
+        environ: Mapping[str, str],
+        cancel: Cancel,
+        observer: Observer,
+    ) -> None:
+        self._plan, self._options, self._runtime, self._machine = plan, options, runtime, machine
+        self._cancel, self._observer = cancel, observer
+        self._calls: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._started = time.time()
+        self._results: dict[str, JobResult] = {}
+        self._running: dict[str, JobRun] = {}
+        self._is_saved = False
+        max_builds = min(max(2, machine.cores // _CORES_PER_BUILD), options.max_jobs or 1 << 30)
+        cells = Cells(
+            runtime,
+            plan.project.cells,
+            options.packages,
+            options.out,
+            max_builds,
+            environ,
+            cancel,
+            self._note,
+        )
+        self._shared = Shared(
+            cells,
+            Sources(plan.project, options.checkouts, GitCache(environ, cancel)),
+            Pool(machine, GpuLocks(machine.gpus, lease_folder(environ)), options.max_jobs),
+            options.out,
+            machine.inventory.driver,
+            cancel,
+        )
+
+    def run(
+        self, save: Callable[[Results], None], decided: Mapping[str, JobResult] | None = None
+    ) -> Results:
+        """`decided` holds the results of jobs that are not to be launched."""
+        runnable = [job for job in self._plan.grid if self._admit(job, decided or {})]
+        save(self._snapshot())
+        demands = demands_of(runnable, self._machine)
+        for order, job in enumerate(runnable):
+            demand = demands[job.name]
+            self._start(job, replace(demand, gpus=0) if self._options.without_gpus else demand, order)
+        try:
+            while self._running and not self._cancel.requested:
+                self._serve()
+                if not self._is_saved and self._running:
+                    save(self._snapshot())
+                    self._is_saved = True
+        finally:
+            self._wind_down()
+        return replace(self._snapshot(), unserved=self._unserved())
+
+    def _admit(self, job: Job, decided: Mapping[str, JobResult]) -> bool:
+        rerun = (*self._options.rerun, "--cell", job.cell.name, "--suite", job.suite_name)
+        result = JobResult(job.cell.name, job.suite_name, "unfinished", "the run ended before it")
+        if job.inapplicable:
+            result = replace(result, status="not-applicable", reason=job.inapplicable)
+        elif job.name in decided:
+            result = decided[job.name]
+        elif why := obstacle_to(job, self._runtime, self._machine, self._options.without_gpus):
+            result = replace(result, status="not-run", reason=why)
+        self._results[job.name] = replace(result, ranks=job.suite.ranks, rerun=rerun)
+        return result.status == "unfinished"
+
+    def _start(self, job: Job, demand: Demand, priority: float) -> None:
+        job_run = self._running[job.name] = JobRun(job, self._results[job.name], self._shared)
+
+        def work() -> None:
+            try:
+                job_run.run(demand, priority, partial(self._note, f"running {job.name}"))
+            except Exception as error:
+                self._calls.put(partial(self._fail, job.name, error))
+            else:
+                self._calls.put(partial(self._finish, job.name))
+
+        threading.Thread(target=work, name=job.name, daemon=True).start()
+
+    def _serve(self) -> None:
+        with contextlib.suppress(queue.Empty):
+            self._calls.get(timeout=POLL_SECONDS)()
+            while True:
+                self._calls.get_nowait()()
+        self._observer.tick({name: job_run.activity for name, job_run in self._running.items()})
+
+    def _wind_down(self) -> None:
+        if self._running:
+            self._cancel.request()
+        deadline = time.monotonic() + _WIND_DOWN_SECONDS
+        while self._running and time.monotonic() < deadline:
+            self._serve()
+
+    def _note(self, text: str) -> None:
+        self._calls.put(partial(self._observer.note, text))
+
+    def _finish(self, name: str) -> None:
+        self._results[name] = self._running.pop(name).result
+        self._is_saved = False
+        self._observer.job_ended(self._results[name])
+
+    def _fail(self, name: str, error: Exception) -> None:
+        del self._running[name]
+        if not self._cancel.requested:
+            raise error
+
+    def _snapshot(self) -> Results:
+        return Results(
+            self._started,
+            round(time.time() - self._started, 3),
+            self._runtime.name,
+            self._options.strict,
+            cells=tuple(map(self._shared.cells.result_of, self._plan.cells)),
+            jobs=tuple(self._results.values()),
+        )
+
+    def _unserved(self) -> tuple[str, ...]:
+        served = [job for job in self._results.values() if job.ran or job.status == "deselected"]
+        asked = {"cell": self._plan.selection.cells, "suite": self._plan.selection.suites}
+        return tuple(
+            f"--{kind} {pattern}"
+            for kind, patterns in asked.items()
+            for pattern in patterns
+            if not any(matches(getattr(job, kind), pattern) for job in served)
+        )

@@ -1,0 +1,125 @@
+"""Why an attempt was ended early, told as a fault of each process that it concerns."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from harness.results.diagnosis import cause_of, diagnose_exit
+from harness.results.process import Fault, Process
+from harness.results.stacks import position, ranks_elsewhere
+from harness.text import name_ranks
+
+# A halt comes after every fault that the processes reported themselves.
+_LAST = math.inf
+_BUSY = ("starting", "testing", "exiting")
+_DOING = {"starting": " while starting", "exiting": " while exiting"}
+_HANG_ADVICE = "It did not finish in time. See where its stack is, or raise the suite's `timeout`."
+
+
+@dataclass(frozen=True)
+class Halt:
+    cause: str
+    processes: Sequence[Process]
+    phases: Mapping[int, str]
+    stacks: Mapping[int, str]
+    seconds: float
+    detail: str
+    launcher_output: str
+
+    @property
+    def busy(self) -> list[Process]:
+        return [process for process in self.processes if self.phases[process.slot] in _BUSY]
+
+    def place(self, process: Process) -> str:
+        found = position(self.stacks[process.slot])
+        return f" at {found}" if found else ""
+
+    def stopped(self, process: Process, message: str) -> Fault:
+        return Fault(message, None, _LAST, self.stacks[process.slot], "stopped")
+
+
+def faults_of(halt: Halt) -> dict[int, Fault]:
+    return _EXPLAINERS[halt.cause](halt) if halt.cause in _EXPLAINERS else {}
+
+
+def _crash(halt: Halt) -> dict[int, Fault]:
+    deaths = sorted(
+        ((process, process.death) for process in halt.processes if process.death),
+        key=lambda pair: (pair[1].by_launcher, pair[1].order),
+    )
+    first, first_death = deaths[0]
+    because = f"after {first.title.lower()} ended"
+    faults = {p.slot: halt.stopped(p, f"Stopped{halt.place(p)} {because}") for p in halt.busy}
+    for process, death in deaths:
+        if death.by_launcher and not first_death.by_launcher:
+            faults[process.slot] = halt.stopped(process, f"Killed by the launcher {because}")
+        else:
+            faults[process.slot] = process.fault_of_death(death)
+    return faults
+
+
+def _blocked(halt: Halt) -> dict[int, Fault]:
+    waited = f"{halt.seconds:g} s after the first failure"
+    return {p.slot: halt.stopped(p, f"Still blocked{halt.place(p)}, {waited}") for p in halt.busy}
+
+
+def _timeout(halt: Halt) -> dict[int, Fault]:
+    timed_out = f"Timed out after {halt.seconds:g} s"
+    # An xdist controller is never busy, and may be the only one with a stack.
+    stuck = [p for p in halt.processes if halt.stacks[p.slot] and not p.finished] or halt.busy
+    if not stuck:
+        message = f"{timed_out}: every test process had ended, but their launcher did not"
+        return {halt.processes[0].slot: Fault(message, cause_of("launcher", message), _LAST)}
+
+    through = [p for p in halt.processes if halt.phases[p.slot] not in _BUSY]
+    elsewhere: list[int] = []
+    if stuck[0].rank is not None:
+        stacks = {p.slot: halt.stacks[p.slot] for p in halt.busy}
+        elsewhere = ranks_elsewhere(stacks, [process.slot for process in through])
+    faults = {}
+    for process in halt.processes:
+        doing = _DOING.get(halt.phases[process.slot], "")
+        if process.slot in elsewhere:
+            message = f"{timed_out}{doing}: {_elsewhere(halt, process, elsewhere)}"
+            cause = cause_of("stall", message)
+        elif elsewhere and process in halt.busy:
+            message = f"{timed_out}{halt.place(process)}, waiting for {name_ranks(elsewhere)}"
+            faults[process.slot] = halt.stopped(process, message)
+            continue
+        elif process in stuck and not elsewhere:
+            message = f"{timed_out}{doing}{halt.place(process)}"
+            cause = cause_of("stall", message, _HANG_ADVICE)
+        else:
+            continue
+        faults[process.slot] = Fault(message, cause, _LAST, halt.stacks[process.slot])
+    return faults
+
+
+def _elsewhere(halt: Halt, process: Process, elsewhere: list[int]) -> str:
+    where = halt.place(process) if process in halt.busy else " as it had already finished"
+    sentence = f"rank {process.rank} was elsewhere,{where or ' with no Python stack'}"
+    others = [other for other in halt.busy if other.slot not in elsewhere]
+    if not others:
+        return f"{sentence}, while the others had finished"
+    alike = [other.slot for other in others if halt.place(other) == halt.place(others[0])]
+    return f"{sentence}, while {name_ranks(alike)} waited{halt.place(others[0])}"
+
+
+def _launcher(halt: Halt) -> dict[int, Fault]:
+    missing = [process for process in halt.processes if not process.launched]
+    message = halt.detail
+    if missing and len(missing) < len(halt.processes):
+        message = f"{missing[0].title} never started, and {message}"
+    cause = diagnose_exit(message, halt.launcher_output, "launcher")
+    if cause.category == "user-code":
+        cause = replace(cause_of("launcher", message), error=cause.error)
+    concerned = missing or halt.busy or halt.processes
+    return {p.slot: Fault(message, cause, _LAST, halt.launcher_output, "error") for p in concerned}
+
+
+_EXPLAINERS: dict[str, Callable[[Halt], dict[int, Fault]]] = {
+    "crash": _crash,
+    "blocked": _blocked,
+    "timeout": _timeout,
+    "launcher": _launcher,
+}

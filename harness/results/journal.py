@@ -1,0 +1,167 @@
+"""Folds the events of one attempt into runs."""
+
+import itertools
+import time
+from dataclasses import replace
+from typing import Any
+
+from harness.agent.spec import AttemptSpec
+from harness.results import names
+from harness.results.diagnosis import cause_of, diagnose_exit
+from harness.results.excerpt import Excerpt
+from harness.results.halts import Halt, faults_of
+from harness.results.model import Outcome
+from harness.results.process import Death, Fault, Process
+from harness.results.runs import AttemptRuns
+from harness.text import count_of, printable
+
+Event = dict[str, Any]
+
+_MAX_FAULTS = 20
+_MISMATCH_ADVICE = "Make collection the same everywhere: no rank, clock or random test parameters."
+
+
+class Journal:
+    def __init__(self, number: int, spec: AttemptSpec, file: str | None) -> None:
+        """`file` is the one test file of the attempt, if it has only one."""
+        self.runs = AttemptRuns(number)
+        self.collected: dict[int, list[str]] = {}
+        self.deselected = 0
+        self.halted_by: str | None = None
+        self.ended = False
+        self._spec, self._exit = spec, names.exit_of(file)
+        self._start_up = spec.script_name or file or names.START_UP
+        slots = range(spec.test_processes + bool(spec.workers))
+        self._processes = [self._process(slot) for slot in slots]
+        self._launcher_output = Excerpt()
+        self._order = itertools.count()
+
+    def feed(self, event: Event) -> None:
+        if handler := getattr(self, f"_on_{event['kind']}", None):
+            handler(event)
+
+    def lose_agent(self, how: str, out_of_memory: bool) -> None:
+        """The supervisor itself is gone, so nobody can tell which process was at fault."""
+        message, output = f"The cell's processes were lost: {how}", str(self._launcher_output)
+        started = [process for process in self._processes if process.launched]
+        if out_of_memory:
+            cause = cause_of("out-of-memory", f"{message}, killed for lack of memory")
+        else:
+            cause = diagnose_exit(message, output, "crash" if started else "launcher")
+        self.halted_by = "crash"
+        for process in [one for one in started if not one.finished] or self._processes[:1]:
+            self._charge(process, Fault(message, cause, next(self._order), output, "error"))
+
+    def _process(self, slot: int) -> Process:
+        if self._spec.ranks:
+            return Process(slot, slot, f"Rank {slot}", self._start_up)
+        role = "xdist controller" if slot == self._spec.workers else "xdist worker"
+        return Process(slot, None, f"The {role if self._spec.workers else 'process'}", self._start_up)
+
+    def _on_output(self, event: Event) -> None:
+        slot = event["slot"]
+        (self._launcher_output if slot is None else self._processes[slot].output).add(event["text"])
+
+    def _on_launched(self, event: Event) -> None:
+        self._processes[event["slot"]].launched = True
+
+    def _on_collecting(self, event: Event) -> None:
+        self._processes[event["slot"]].subject = event["test"]
+
+    def _on_skipped_file(self, event: Event) -> None:
+        self.runs.add_clean(event["test"], self._processes[event["slot"]], "skipped", event["reason"])
+
+    def _on_collected(self, event: Event) -> None:
+        self.collected[event["slot"]] = event["tests"]
+        self.deselected = event["deselected"]
+        self._processes[event["slot"]].subject = self._start_up
+
+    def _on_start(self, event: Event) -> None:
+        process = self._processes[event["slot"]]
+        self.runs.settle(process.subject)
+        process.launched = True
+        process.begin(event["test"] or self._exit)
+        if self._spec.workers:
+            self._processes[-1].subject = self._exit
+
+    def _on_failure(self, event: Event) -> None:
+        process, phase = self._processes[event["slot"]], event["phase"]
+        message, details = printable(event["message"]), event["details"]
+        outcome: Outcome = "error" if phase in ("collect", "setup") else "failed"
+        cause = process.diagnose(message, details)
+        fault = Fault(message, cause, next(self._order), details, outcome, phase == "early")
+        if phase == "collect":
+            self.runs.add_failed(event["test"] or self._start_up, process, [fault], 0)
+        elif phase == "call" and process.faults and process.faults[-1].provisional:
+            process.faults[-1] = replace(fault, order=process.faults[-1].order)
+        elif len(process.faults) < _MAX_FAULTS:
+            process.faults.append(fault)
+
+    def _on_finish(self, event: Event) -> None:
+        process = self._processes[event["slot"]]
+        process.finished = True
+        if event["outcome"] == "failed":
+            self.runs.add_failed(event["test"], process, process.faults, event["duration"])
+        else:
+            process.faults = []
+            outcome, reason, seconds = event["outcome"], event["reason"], event["duration"]
+            self.runs.add_clean(event["test"], process, outcome, reason, seconds)
+
+    def _on_exit(self, event: Event) -> None:
+        process = self._processes[event["slot"]]
+        if not event["clean"]:
+            facts = event["status"], event["by_launcher"], event["out_of_memory"]
+            process.death = Death(*facts, next(self._order))
+        elif self._spec.script:
+            process.finished, process.faults = True, []
+            seconds = time.monotonic() - process.since
+            self.runs.add_clean(process.subject, process, "passed", "", seconds)
+
+    def _on_halt(self, event: Event) -> None:
+        self.halted_by = self.halted_by or event["cause"]
+        if event["cause"] == "mismatch":
+            self._explain_mismatch()
+            return
+        slots = event["slots"] or [{"slot": 0, "phase": "starting", "stack": ""}]
+        halt = Halt(
+            event["cause"],
+            [self._processes[one["slot"]] for one in slots],
+            {one["slot"]: one["phase"] for one in slots},
+            {one["slot"]: one["stack"] for one in slots},
+            event["seconds"],
+            event["detail"],
+            str(self._launcher_output),
+        )
+        for slot, fault in faults_of(halt).items():
+            self._charge(self._processes[slot], fault)
+
+    def _on_end(self, _event: Event) -> None:
+        self.ended = True
+        for process in self._processes:
+            self.runs.settle(process.subject)
+
+    def _charge(self, process: Process, fault: Fault) -> None:
+        if not self.runs.has_failed(process.subject, process.slot) or process.faults:
+            seconds = time.monotonic() - process.since
+            self.runs.add_failed(process.subject, process, [*process.faults, fault], seconds)
+
+    def _explain_mismatch(self) -> None:
+        """A file that one rank could not import explains it. Otherwise, show the difference."""
+        if any(run.is_failure for runs in self.runs.by_test().values() for run in runs):
+            return
+        first = self.collected[0]
+        slot, tests = next((s, tests) for s, tests in self.collected.items() if tests != first)
+        kind = "rank" if self._spec.ranks else "worker"
+        differences = [
+            f"only {kind} {owner} has {_some(only)}"
+            for owner, own, other in ((0, first, set(tests)), (slot, tests, set(first)))
+            if (only := [test for test in own if test not in other])
+        ]
+        difference = "; ".join(differences) or f"{kind} {slot} has them in another order"
+        message = f"The {kind}s collected different tests: {difference}"
+        fault = Fault(message, cause_of("user-code", message, _MISMATCH_ADVICE), 0, "", "error")
+        self.runs.add_failed(self._start_up, self._processes[slot], [fault], 0)
+
+
+def _some(tests: list[str]) -> str:
+    return tests[0] + (f" and {count_of(len(tests) - 1, 'other')}" if tests[1:] else "")

@@ -1,0 +1,154 @@
+"""The records in results.json. docs/results.md describes them."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal
+
+SCHEMA = 1
+
+# A stopped run was ended because of what happened on another rank.
+Outcome = Literal["passed", "skipped", "failed", "error", "stopped"]
+Verdict = Literal["passed", "flaky", "known", "skipped", "failed", "error"]
+Status = Literal[
+    "passed",
+    "known",
+    "failed",
+    "not-run",
+    "not-applicable",
+    "deselected",
+    "infrastructure",
+    "unfinished",
+]
+VERDICTS: tuple[Verdict, ...] = ("passed", "flaky", "known", "skipped", "failed", "error")
+
+
+@dataclass(frozen=True)
+class Cause:
+    category: str
+    rank: int | None
+    error: str | None
+    advice: str
+    # It only reports that something failed elsewhere.
+    follow_on: bool = False
+    # It comes from versions that do not fit, so a retry cannot help.
+    deterministic: bool = False
+    # It comes from the network or the disk, so a retry may help.
+    transient: bool = False
+
+
+@dataclass(frozen=True)
+class Run:
+    """One test on one rank in one attempt."""
+
+    attempt: int
+    rank: int | None
+    outcome: Outcome
+    seconds: float = 0
+    message: str = ""
+    details: str = ""
+    output: str = ""
+    cause: Cause | None = None
+
+    @property
+    def is_failure(self) -> bool:
+        return self.outcome not in ("passed", "skipped")
+
+
+@dataclass(frozen=True)
+class Test:
+    id: str
+    verdict: Verdict
+    seconds: float = 0
+    # The leading error with its ranks, or the reason for a skip.
+    message: str = ""
+    cause: Cause | None = None
+    known_because: str | None = None
+    # It first ran in a fresh launch, without the tests before it.
+    relaunched: bool = False
+    runs: tuple[Run, ...] = ()
+
+    @property
+    def is_red(self) -> bool:
+        return self.verdict in ("failed", "error")
+
+
+@dataclass(frozen=True)
+class Attempt:
+    number: int
+    kind: Literal["first", "relaunch", "retry"]
+    target: str
+    seconds: float
+    # What ended it early, if anything did.
+    halted_by: str | None = None
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """What a job's test processes really had."""
+
+    facts: dict[str, str] = field(default_factory=dict)
+    packages: dict[str, str] = field(default_factory=dict)
+    modules: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class JobResult:
+    cell: str
+    suite: str
+    status: Status
+    # Why it did not run or finish.
+    reason: str | None = None
+    started: float | None = None
+    seconds: float = 0
+    ranks: int | None = None
+    workers: int | None = None
+    gpus: tuple[str, ...] = ()
+    source: str | None = None
+    log: str | None = None
+    rerun: tuple[str, ...] = ()
+    loaded: Loaded = field(default_factory=Loaded)
+    attempts: tuple[Attempt, ...] = ()
+    tests: tuple[Test, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return f"{self.cell}/{self.suite}"
+
+    @property
+    def ran(self) -> bool:
+        return self.status in ("passed", "known", "failed")
+
+
+@dataclass(frozen=True)
+class CellResult:
+    name: str
+    gpu: bool = False
+    experimental: bool = False
+    args: dict[str, str] = field(default_factory=dict)
+    environment: dict[str, str] = field(default_factory=dict)
+    # Each --package, and the hash of its content.
+    packages: dict[str, str] = field(default_factory=dict)
+    key: str | None = None
+    cached: bool | None = None
+    build_seconds: float = 0
+
+
+@dataclass(frozen=True)
+class Results:
+    started: float
+    seconds: float = 0
+    runtime: str | None = None
+    strict: bool = False
+    # The name of the signal that stopped the run.
+    interrupted: str | None = None
+    # Each --cell or --suite that ran nothing.
+    unserved: tuple[str, ...] = ()
+    cells: tuple[CellResult, ...] = ()
+    jobs: tuple[JobResult, ...] = ()
+    schema: int = SCHEMA
+
+
+def count_verdicts(tests: Iterable[Test]) -> dict[Verdict, int]:
+    counts = Counter(test.verdict for test in tests)
+    return {verdict: counts[verdict] for verdict in VERDICTS if counts[verdict]}

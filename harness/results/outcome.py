@@ -1,0 +1,77 @@
+"""What a whole run comes to: its headline and its exit status."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from harness.errors import ExitStatus
+from harness.results.diagnosis import cause_key
+from harness.results.model import Cause, JobResult, Results, Test, Verdict, count_verdicts
+from harness.text import count_of
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    word: str
+    exit_status: ExitStatus
+
+
+@dataclass(frozen=True)
+class Group:
+    """The failures that share one cause."""
+
+    cause: Cause
+    members: list[tuple[JobResult, Test]]
+
+
+def conclude(results: Results) -> Conclusion:
+    statuses = {job.status for job in results.jobs}
+    if results.interrupted:
+        by_key = results.interrupted == "SIGINT"
+        return Conclusion("INTERRUPTED", ExitStatus.INTERRUPTED if by_key else ExitStatus.TERMINATED)
+    if statuses & {"infrastructure", "unfinished"}:
+        return Conclusion("ERROR", ExitStatus.INFRASTRUCTURE)
+    if "failed" in statuses:
+        return Conclusion("FAILED", ExitStatus.RED)
+    if not any(job.ran for job in results.jobs):
+        only_deselected = "deselected" in statuses and "not-run" not in statuses
+        status = ExitStatus.USAGE if only_deselected else ExitStatus.INFRASTRUCTURE
+        return Conclusion("NOTHING RAN", status)
+    if "not-run" in statuses or results.unserved:
+        is_error = results.strict or results.unserved
+        return Conclusion("PARTIAL", ExitStatus.INFRASTRUCTURE if is_error else ExitStatus.OK)
+    return Conclusion("PASSED", ExitStatus.OK)
+
+
+def headline(results: Results) -> str:
+    statuses = Counter(job.status for job in results.jobs)
+    counts = {
+        "passed": statuses["passed"] + statuses["known"],
+        "failed": statuses["failed"],
+        "NOT RUN": statuses["not-run"],
+        "did not finish": statuses["infrastructure"] + statuses["unfinished"],
+    }
+    jobs = ", ".join(f"{count} {what}" for what, count in counts.items() if count)
+    tests = tally([test for job in results.jobs for test in job.tests])
+    total = count_of(sum(counts.values()), "job")
+    return f"{conclude(results).word}: {total}{jobs and f' ({jobs})'}{tests and f'; tests: {tests}'}"
+
+
+def tally(tests: list[Test] | tuple[Test, ...]) -> str:
+    return ", ".join(
+        count_of(count, verdict) if verdict == "error" else f"{count} {verdict}"
+        for verdict, count in count_verdicts(tests).items()
+    )
+
+
+def tests_with(results: Results, *verdicts: Verdict) -> Iterator[tuple[JobResult, Test]]:
+    return ((job, test) for job in results.jobs for test in job.tests if test.verdict in verdicts)
+
+
+def group_failures(results: Results) -> list[Group]:
+    """Put first what went wrong in a test or a library, and then what the harness made of it."""
+    groups: dict[tuple[str, str], Group] = {}
+    for job, test in tests_with(results, "failed", "error"):
+        cause = test.cause or Cause("user-code", None, test.message, "")
+        groups.setdefault(cause_key(cause), Group(cause, [])).members.append((job, test))
+    return sorted(groups.values(), key=lambda g: (g.cause.category == "harness", -len(g.members)))

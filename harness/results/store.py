@@ -1,0 +1,50 @@
+"""results.json, in and out."""
+
+import json
+import os
+from functools import cache
+from pathlib import Path
+
+from pydantic import TypeAdapter, ValidationError
+
+from harness.errors import ConfigError
+from harness.results.model import SCHEMA, Results
+
+RESULTS_FILE = "results.json"
+
+
+def to_json(results: Results) -> bytes:
+    content = {"schema": results.schema, **vars(results)}
+    return json.dumps(content, default=vars, separators=(",", ":")).encode() + b"\n"
+
+
+def load_results(path: Path) -> Results:
+    """Take the file, or the run folder that holds it."""
+    file = path / RESULTS_FILE if path.is_dir() else path
+    try:
+        content = json.loads(file.read_bytes())
+        schema = content["schema"]
+        if schema > SCHEMA:
+            raise ConfigError(f"{file}: written by a newer harness (schema {schema}). Upgrade.")
+        return _adapter().validate_python(content)
+    except OSError as error:
+        raise ConfigError(f"{file}: {error.strerror}. Give the --out folder of a run.") from error
+    except (ValueError, ValidationError, KeyError, TypeError, RecursionError) as error:
+        raise ConfigError(
+            f"{file}: cut short, or not a harness's results. Give the --out folder of a run."
+        ) from error
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """A reader, a kill or a full disk finds the old file or the new one, never a part."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        partial.write_bytes(content)
+        os.replace(partial, path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@cache
+def _adapter() -> TypeAdapter[Results]:
+    return TypeAdapter(Results)

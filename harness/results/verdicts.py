@@ -1,0 +1,60 @@
+"""One verdict for a test, from its runs on all ranks in all attempts."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from harness.results.diagnosis import cause_key, cause_of
+from harness.results.model import Cause, Run, Test, Verdict
+from harness.text import name_ranks
+
+
+def judge(test: str, runs: Sequence[Run], ranks: int | None, relaunched: bool = False) -> Test:
+    """Within each attempt, `runs` has the leading failure first."""
+    attempts = [[run for run in runs if run.attempt == n] for n in sorted({r.attempt for r in runs})]
+    failures = [attempt for attempt in attempts if attempt[0].is_failure]
+    last = attempts[-1]
+    judged = Test(test, "passed", max(r.seconds for r in last), relaunched=relaunched, runs=(*runs,))
+    missing = set(range(ranks or 0)) - {run.rank for run in last}
+    has_passed = not missing and not last[0].is_failure and any(r.outcome == "passed" for r in last)
+    if failures:
+        lead = failures[-1][0]
+        red: Verdict = "error" if lead.outcome == "error" else "failed"
+        cause = lead.cause or cause_of("stall", lead.message)
+        verdict = "flaky" if has_passed else red
+        return replace(judged, verdict=verdict, message=_message(failures[-1]), cause=cause)
+    if missing:
+        message = f"No result from {name_ranks(missing)}"
+        cause = replace(cause_of("launcher", message), rank=min(missing))
+        return replace(judged, verdict="error", message=message, cause=cause)
+    return judged if has_passed else replace(judged, verdict="skipped", message=last[0].message)
+
+
+def error_test(test: str, message: str, advice: str, category: str = "harness") -> Test:
+    """A red result that the harness itself finds, with no run behind it."""
+    return Test(test, "error", message=message, cause=cause_of(category, message, advice))
+
+
+def turned_red(test: Test, message: str, advice: str) -> Test:
+    return replace(test, verdict="failed", message=message, cause=cause_of("harness", message, advice))
+
+
+def last_failures(test: Test) -> list[Run]:
+    """Return the failures in the last failed attempt that do not follow from another."""
+    failed = [run for run in test.runs if run.is_failure]
+    last = [run for run in failed if run.attempt == failed[-1].attempt]
+    return [run for run in last if run.cause and not run.cause.follow_on] or last[:1]
+
+
+def _message(runs: Sequence[Run]) -> str:
+    lead = runs[0]
+    if lead.rank is None:
+        return lead.message
+    alike = [run.rank or 0 for run in runs if run is lead or _same(run.cause, lead.cause)]
+    own_title = f"Rank {lead.rank} "
+    if lead.message.startswith(own_title):
+        return f"{name_ranks(alike)} {lead.message.removeprefix(own_title)}"
+    return f"{name_ranks(alike)}: {lead.message}"
+
+
+def _same(one: Cause | None, other: Cause | None) -> bool:
+    return one is not None and other is not None and cause_key(one) == cause_key(other)
