@@ -16,8 +16,10 @@ class Cancel:
 
     def __init__(self) -> None:
         self.requested = False
+        self.signal_name: str | None = None
 
-    def request(self) -> None:
+    def request(self, signal_name: str | None = None) -> None:
+        self.signal_name = self.signal_name or signal_name
         self.requested = True
 
     def check(self) -> None:

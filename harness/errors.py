@@ -1,5 +1,6 @@
 """Exit statuses, and the errors that reach users as a message in place of a traceback."""
 
+import errno
 from collections.abc import Iterable
 from difflib import get_close_matches
 from enum import IntEnum
@@ -32,6 +33,13 @@ class InfrastructureError(HarnessError):
     exit_status = ExitStatus.INFRASTRUCTURE
 
 
+class Interruption(HarnessError):
+    def __init__(self, signal_name: str | None) -> None:
+        super().__init__(f"Interrupted by {signal_name}.")
+        by_key = signal_name == "SIGINT"
+        self.exit_status = ExitStatus.INTERRUPTED if by_key else ExitStatus.TERMINATED
+
+
 def suggest(wrong: str, valid: Iterable[str]) -> str:
     """Return a sentence that offers the valid name nearest to a wrong one."""
     names = sorted(valid)
@@ -41,3 +49,9 @@ def suggest(wrong: str, valid: Iterable[str]) -> str:
         return f"Did you mean '{close[0]}'?"
     nearest = get_close_matches(wrong, names, n=12, cutoff=0)
     return f"Choose from: {', '.join(nearest)}{', ...' if len(names) > len(nearest) else '.'}"
+
+
+def describe_os_error(error: OSError) -> str:
+    place = f"{error.filename}: " if error.filename else ""
+    is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+    return f"{place}{error.strerror or error}.{' Free some space, then retry.' if is_full else ''}"

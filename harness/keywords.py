@@ -9,42 +9,47 @@ _WORD = re.compile(r"[\w:+.\[\]\\/-]+")
 
 
 def keyword_matches(expression: str, name: str) -> bool:
-    tokens = _TOKEN.findall(expression)[::-1]
-
-    def take(wanted: str) -> bool:
-        return tokens[-1:] == [wanted] and bool(tokens.pop())
-
-    def either() -> bool:
-        value = both()
-        while take("or"):
-            value |= both()
-        return value
-
-    def both() -> bool:
-        value = single()
-        while take("and"):
-            value &= single()
-        return value
-
-    def single() -> bool:
-        if take("not"):
-            return not single()
-        if take("("):
-            value = either()
-            if take(")"):
-                return value
-        elif tokens and tokens[-1] not in ("and", "or") and _WORD.fullmatch(tokens[-1]):
-            return tokens.pop().lower() in name.lower()
-        raise _invalid(expression)
-
-    value = either() if tokens else True
-    if tokens:
-        raise _invalid(expression)
+    reader = _Reader(expression, name)
+    value = reader.either() if reader.tokens else True
+    if reader.tokens:
+        raise reader.invalid()
     return value
 
 
-def _invalid(expression: str) -> ConfigError:
-    return ConfigError(
-        f"-k {expression!r} is not an expression. Join words with and, or, not and parentheses, "
-        "or give one test's id with --test."
-    )
+class _Reader:
+    def __init__(self, expression: str, name: str) -> None:
+        self.tokens = _TOKEN.findall(expression)[::-1]
+        self._expression, self._name = expression, name.lower()
+
+    def either(self) -> bool:
+        value = self._both()
+        while self._take("or"):
+            value |= self._both()
+        return value
+
+    def invalid(self) -> ConfigError:
+        return ConfigError(
+            f"-k {self._expression!r} is not an expression. Join words with and, or, not and "
+            "parentheses, or give one test's id with --test."
+        )
+
+    def _both(self) -> bool:
+        value = self._single()
+        while self._take("and"):
+            value &= self._single()
+        return value
+
+    def _single(self) -> bool:
+        if self._take("not"):
+            return not self._single()
+        word = self.tokens.pop() if self.tokens else ""
+        if word == "(":
+            value = self.either()
+            if self._take(")"):
+                return value
+        elif word not in ("and", "or") and _WORD.fullmatch(word):
+            return word.lower() in self._name
+        raise self.invalid()
+
+    def _take(self, wanted: str) -> bool:
+        return self.tokens[-1:] == [wanted] and bool(self.tokens.pop())

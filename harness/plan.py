@@ -60,6 +60,16 @@ class Plan:
     def jobs(self) -> list[Job]:
         return [job for job in self.grid if job.inapplicable is None]
 
+    def unhonoured(self) -> list[str]:
+        """Name each Compose key that would change a selected cell's run, but that we ignore."""
+        ignored = self.project.settings.ignore_compose_keys
+        keys = dict.fromkeys(key for cell in self.cells for key in cell.unhonoured)
+        return [
+            f"{found.location}: the harness does not honour `{found.key}`. {found.advice}"
+            for found in keys
+            if found.key not in ignored
+        ]
+
     def narrowed_to(self, tests_by_job: Mapping[str, Sequence[str]]) -> "Plan":
         """Keep the named jobs, each with the given tests or, given none, with all its tests."""
         grid = tuple(

@@ -11,7 +11,9 @@ _JUNK = {".git", ".hg", ".svn", ".tox", ".nox", ".eggs", "__pycache__", "node_mo
 _MARKERS_OF_JUNK = ("pyvenv.cfg", "CACHEDIR.TAG", RUN_FOLDER_MARKER)
 
 
-def files_under(root: Path, paths: Iterable[Path], skipping: Container[Path] = ()) -> dict[str, Path]:
+def files_under(
+    root: Path, paths: Iterable[Path], skipping: Container[Path] = ()
+) -> dict[str, Path]:
     """Map names relative to `root` to the given files, and to those in the given folders."""
     found = (file for path in paths for file in _walk(path, frozenset(), skipping))
     return {file.relative_to(root).as_posix(): file for file in found}

@@ -15,7 +15,9 @@ _MAX_MPI_VERSION_BYTES = 8192
 def loaded_libraries() -> dict[str, str]:
     """Map cuda, cudnn, nccl and mpi to the file that this process has loaded."""
     with open("/proc/self/maps", errors="replace") as file:
-        lines = [line for line in file if "/libcud" in line or "/libnccl" in line or "/libmpi" in line]
+        lines = [
+            line for line in file if "/libcud" in line or "/libnccl" in line or "/libmpi" in line
+        ]
     found = _LIBRARY_PATH.finditer("".join(lines))
     return {one[1].replace("cudart", "cuda"): one[0] for one in found}
 

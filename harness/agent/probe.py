@@ -109,14 +109,11 @@ def _add_horovod(facts: dict[str, str]) -> None:
 
 
 def _links_shared_nccl(horovod: Any) -> bool:
-    import mmap
-
     folder = os.path.dirname(horovod.__file__)
     name = next(name for name in os.listdir(folder) if name.startswith("mpi_lib"))
     with open(os.path.join(folder, name), "rb") as file:
-        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-            # The names of the libraries that it needs are near its start.
-            return content.find(b"\0libnccl.so.", 0, 8 << 20) >= 0
+        # The names of the libraries that it needs are near its start.
+        return b"\0libnccl.so." in file.read(8 << 20)
 
 
 def _add_keras(facts: dict[str, str]) -> None:

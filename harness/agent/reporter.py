@@ -41,7 +41,9 @@ class Reporter:
             self._channel.send_failure(report.nodeid, "collect", message, report.longreprtext, "")
 
     @pytest.hookimpl(trylast=True)
-    def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
+    def pytest_collection_modifyitems(
+        self, config: pytest.Config, items: list[pytest.Item]
+    ) -> None:
         if unwanted := [item for item in items if not is_selected(item.nodeid, self._only)]:
             config.hook.pytest_deselected(items=unwanted)
             items[:] = [item for item in items if is_selected(item.nodeid, self._only)]

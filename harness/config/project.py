@@ -6,7 +6,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from harness.config.cell import Cell, UnhonouredKey
+from harness.config.cell import Cell
 from harness.config.compose import read_compose
 from harness.config.conditions import packages_in
 from harness.config.pins import find_pin, package_args
@@ -24,10 +24,6 @@ class Project:
     settings: Settings
     cells: tuple[Cell, ...]
     warnings: tuple[str, ...]
-
-    def unhonoured(self, cell: Cell) -> list[UnhonouredKey]:
-        ignored = self.settings.ignore_compose_keys
-        return [found for found in cell.unhonoured if found.key not in ignored]
 
 
 def load_project(config: Path, environ: Mapping[str, str]) -> Project:

@@ -57,7 +57,9 @@ class Attempts:
             remaining = [test for test in due if test not in done]
             has_failure = any(its_runs[0].is_failure for its_runs in runs.values())
             # A file that kills its importer is left out, so that the other files still run.
-            killers = [] if journal.collected else self._files_among(list(runs), launch, broken_files)
+            killers = (
+                [] if journal.collected else self._files_among(list(runs), launch, broken_files)
+            )
             if not remaining and not killers:
                 break
             if not (killers or runs.keys() & due.keys()):
@@ -99,7 +101,9 @@ class Attempts:
         try:
             ending = run_agent(self._site, "supervisor", spec, on_event)
             if not journal.ended:
-                journal.lose_agent(f"the agent ended with status {ending.status}", ending.out_of_memory)
+                journal.lose_agent(
+                    f"the agent ended with status {ending.status}", ending.out_of_memory
+                )
         except Silent as silence:
             journal.lose_agent(f"the agent froze, with {silence}", out_of_memory=False)
         finally:

@@ -12,7 +12,7 @@ from harness.agent.spec import AttemptSpec
 from harness.cancel import Cancel
 from harness.config.cell import Cell
 from harness.execution.agent import Site, run_agent
-from harness.execution.folder import build_log
+from harness.execution.folder import build_log, mark_as_ours
 from harness.execution.once import Once
 from harness.results.diagnosis import cause_of, diagnose_log
 from harness.results.journal import Event
@@ -88,8 +88,11 @@ class Cells:
     @contextmanager
     def _turn(self, cell: Cell) -> Iterator[OnOutput]:
         path = self._out / build_log(cell.name)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with self._cancel.holding(self._turns), path.open("a", encoding="utf-8") as log:
+        mark_as_ours(self._out)
+        path.parent.mkdir(exist_ok=True)
+        # A cell may take two turns: its own build, and then its packages.
+        mode = "a" if cell.name in self._results else "w"
+        with self._cancel.holding(self._turns), path.open(mode, encoding="utf-8") as log:
             self._announce(f"building {cell.name}; log: {path}")
             began = time.monotonic()
             lines = LineSplitter(

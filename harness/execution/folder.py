@@ -21,22 +21,28 @@ def build_log(cell: str) -> Path:
     return Path(_BUILDS, f"{_safe(cell)}.log")
 
 
-@contextlib.contextmanager
-def claimed(out: Path) -> Iterator[None]:
-    """Clear an earlier run's files, and only those, and keep other runs out meanwhile."""
+def mark_as_ours(out: Path) -> Path:
     marker = out / RUN_FOLDER_MARKER
     try:
         out.mkdir(parents=True, exist_ok=True)
         if not marker.exists() and (theirs := [n for n in (_JOBS, _BUILDS) if (out / n).exists()]):
             raise ConfigError(f"{out / theirs[0]}: no run made this. Choose another --out.")
-        lock = marker.open("a")
+        marker.touch()
     except (FileExistsError, NotADirectoryError, PermissionError) as error:
         raise ConfigError(f"{out}: {error.strerror}. Give --out a folder to write in.") from error
-    with lock:
+    return marker
+
+
+@contextlib.contextmanager
+def claimed(out: Path) -> Iterator[None]:
+    """Clear an earlier run's files, and only those, and keep other runs out meanwhile."""
+    with mark_as_ours(out).open() as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise ConfigError(f"{out}: another run is writing here. Choose another --out.") from None
+            raise ConfigError(
+                f"{out}: another run is writing here. Choose another --out."
+            ) from None
         for name in _REPORTS:
             (out / name).unlink(missing_ok=True)
         for name in (_JOBS, _BUILDS):

@@ -25,7 +25,7 @@ class GitCache:
         self._environ.update(GIT_TERMINAL_PROMPT="0", LC_ALL="C")
 
     def checkout(self, url: str, ref: str) -> tuple[Path, str]:
-        """Return the tree and its commit. A tag is fetched once; a branch is looked up each time."""
+        """Return the tree and its commit. A tag is looked up once, and a branch every time."""
         tag_record = self._home / f"tag-{digest(url, ref)}"
         with locked(tag_record, self._cancel):
             commit = tag_record.read_text() if tag_record.exists() else ref

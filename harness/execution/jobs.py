@@ -1,13 +1,12 @@
 """One job from start to finish. Whatever happens, it ends with a result."""
 
-import errno
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from harness.cancel import Cancel, Cancelled
-from harness.errors import InfrastructureError
+from harness.errors import InfrastructureError, describe_os_error
 from harness.execution.agent import Site
 from harness.execution.attempts import Attempts
 from harness.execution.cells import Cells, FailedBuild
@@ -86,7 +85,12 @@ class JobRun:
                 )
                 on_start()
                 site = Site(
-                    shared.cells.runtime, prepared, workload.files, job.suite.env, gpus, job.suite.isolated
+                    shared.cells.runtime,
+                    prepared,
+                    workload.files,
+                    job.suite.env,
+                    gpus,
+                    job.suite.isolated,
                 )
                 self._launch(workload, site)
         self._end(*self._ledger.conclude())
@@ -129,9 +133,3 @@ class JobRun:
             attempts=tuple(self._ledger.attempts),
             tests=tuple(tests),
         )
-
-
-def describe_os_error(error: OSError) -> str:
-    place = f"{error.filename}: " if error.filename else ""
-    is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-    return f"{place}{error.strerror or error}.{' Free some space, then retry.' if is_full else ''}"

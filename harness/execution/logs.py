@@ -46,7 +46,9 @@ class JobLogs(ExitStack):
         if slot not in self._journals:
             name = f"{'rank' if self._ranked else 'process'}-{slot}.jsonl"
             self._journals[slot] = self._open(name)
-        print(json.dumps({"attempt": self._attempt, **event}), file=self._journals[slot], flush=True)
+        print(
+            json.dumps({"attempt": self._attempt, **event}), file=self._journals[slot], flush=True
+        )
 
     def _say(self, slot: int, text: str) -> None:
         self._print(slot, ("\n" if self._unfinished.get(slot) else "") + text.rstrip("\n") + "\n")

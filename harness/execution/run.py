@@ -28,7 +28,6 @@ from harness.schedule.pool import Pool
 
 # Reports still have to be written, and Buildkite kills a cancelled job after 9 s.
 _WIND_DOWN_SECONDS = 3
-_CORES_PER_BUILD = 4
 
 
 @dataclass(frozen=True)
@@ -72,13 +71,12 @@ class Execution:
         self._results: dict[str, JobResult] = {}
         self._running: dict[str, JobRun] = {}
         self._is_saved = False
-        max_builds = min(max(2, machine.cores // _CORES_PER_BUILD), options.max_jobs or 1 << 30)
         cells = Cells(
             runtime,
             plan.project.cells,
             options.packages,
             options.out,
-            max_builds,
+            machine.builds_at_once(options.max_jobs),
             environ,
             cancel,
             self._note,
@@ -101,7 +99,9 @@ class Execution:
         demands = demands_of(runnable, self._machine)
         for order, job in enumerate(runnable):
             demand = demands[job.name]
-            self._start(job, replace(demand, gpus=0) if self._options.without_gpus else demand, order)
+            self._start(
+                job, replace(demand, gpus=0) if self._options.without_gpus else demand, order
+            )
         try:
             while self._running and not self._cancel.requested:
                 self._serve()
@@ -110,7 +110,9 @@ class Execution:
                     self._is_saved = True
         finally:
             self._wind_down()
-        return replace(self._snapshot(), unserved=self._unserved())
+        return replace(
+            self._snapshot(), unserved=() if self._cancel.requested else self._unserved()
+        )
 
     def _admit(self, job: Job, decided: Mapping[str, JobResult]) -> bool:
         rerun = (*self._options.rerun, "--cell", job.cell.name, "--suite", job.suite_name)
@@ -170,6 +172,7 @@ class Execution:
             round(time.time() - self._started, 3),
             self._runtime.name,
             self._options.strict,
+            self._cancel.signal_name,
             cells=tuple(map(self._shared.cells.result_of, self._plan.cells)),
             jobs=tuple(self._results.values()),
         )

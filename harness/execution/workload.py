@@ -75,7 +75,9 @@ def _files(job: Job, root: Path, paths: Sequence[Path]) -> dict[str, Path]:
 
 def _whole_tree(root: Path) -> dict[str, Path]:
     """Leave out what git ignores, which is where data sets and build output are."""
-    listing = ask_git(root, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+    listing = ask_git(
+        root, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"
+    )
     ignored = {root / name for name in (listing or "").split("\0") if name} - {root}
     return files_under(root, [root], skipping=ignored)
 

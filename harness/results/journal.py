@@ -56,7 +56,9 @@ class Journal:
         if self._spec.ranks:
             return Process(slot, slot, f"Rank {slot}", self._start_up)
         role = "xdist controller" if slot == self._spec.workers else "xdist worker"
-        return Process(slot, None, f"The {role if self._spec.workers else 'process'}", self._start_up)
+        return Process(
+            slot, None, f"The {role if self._spec.workers else 'process'}", self._start_up
+        )
 
     def _on_output(self, event: Event) -> None:
         slot = event["slot"]
@@ -69,7 +71,9 @@ class Journal:
         self._processes[event["slot"]].subject = event["test"]
 
     def _on_skipped_file(self, event: Event) -> None:
-        self.runs.add_clean(event["test"], self._processes[event["slot"]], "skipped", event["reason"])
+        self.runs.add_clean(
+            event["test"], self._processes[event["slot"]], "skipped", event["reason"]
+        )
 
     def _on_collected(self, event: Event) -> None:
         self.collected[event["slot"]] = event["tests"]

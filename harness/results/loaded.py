@@ -16,7 +16,9 @@ from harness.text import printable
 # How many parts of the version the library itself reports.
 _SYSTEM = {"python": ("Python", 3), "cuda": ("CUDA", 2), "cudnn": ("cuDNN", 3), "nccl": ("NCCL", 3)}
 _PIN_ADVICE = "Something replaces or shadows the pinned version. Look with `harness shell CELL`."
-_GPU_ADVICE = "Run `harness doctor`, and look in the job's log for a CUDA library that did not load."
+_GPU_ADVICE = (
+    "Run `harness doctor`, and look in the job's log for a CUDA library that did not load."
+)
 
 
 class LoadedRecord:
@@ -52,13 +54,17 @@ class LoadedRecord:
             problems.append("this is a GPU cell, but its test processes saw no GPU")
             message = "Ran without a GPU, in a GPU cell"
             judged = [
-                turned_red(test, message, _GPU_ADVICE) if test.verdict in ("passed", "flaky") else test
+                turned_red(test, message, _GPU_ADVICE)
+                if test.verdict in ("passed", "flaky")
+                else test
                 for test in tests
             ]
         if problems:
             advice = _PIN_ADVICE if self.differences else _GPU_ADVICE
             test = error_test(names.ENVIRONMENT, "; ".join(problems), advice)
-            judged.append(replace(test, cause=test.cause and replace(test.cause, deterministic=True)))
+            judged.append(
+                replace(test, cause=test.cause and replace(test.cause, deterministic=True))
+            )
         return judged
 
     def _system_differences(self, facts: dict[str, str]) -> Iterator[str]:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from harness.errors import ExitStatus
+from harness.errors import ExitStatus, Interruption
 from harness.results.diagnosis import cause_key
 from harness.results.model import Cause, JobResult, Results, Test, Verdict, count_verdicts
 from harness.text import count_of
@@ -27,8 +27,7 @@ class Group:
 def conclude(results: Results) -> Conclusion:
     statuses = {job.status for job in results.jobs}
     if results.interrupted:
-        by_key = results.interrupted == "SIGINT"
-        return Conclusion("INTERRUPTED", ExitStatus.INTERRUPTED if by_key else ExitStatus.TERMINATED)
+        return Conclusion("INTERRUPTED", Interruption(results.interrupted).exit_status)
     if statuses & {"infrastructure", "unfinished"}:
         return Conclusion("ERROR", ExitStatus.INFRASTRUCTURE)
     if "failed" in statuses:
@@ -54,7 +53,9 @@ def headline(results: Results) -> str:
     jobs = ", ".join(f"{count} {what}" for what, count in counts.items() if count)
     tests = tally([test for job in results.jobs for test in job.tests])
     total = count_of(sum(counts.values()), "job")
-    return f"{conclude(results).word}: {total}{jobs and f' ({jobs})'}{tests and f'; tests: {tests}'}"
+    return (
+        f"{conclude(results).word}: {total}{jobs and f' ({jobs})'}{tests and f'; tests: {tests}'}"
+    )
 
 
 def tally(tests: list[Test] | tuple[Test, ...]) -> str:

@@ -10,10 +10,14 @@ from harness.text import name_ranks
 
 def judge(test: str, runs: Sequence[Run], ranks: int | None, relaunched: bool = False) -> Test:
     """Within each attempt, `runs` has the leading failure first."""
-    attempts = [[run for run in runs if run.attempt == n] for n in sorted({r.attempt for r in runs})]
+    attempts = [
+        [run for run in runs if run.attempt == n] for n in sorted({r.attempt for r in runs})
+    ]
     failures = [attempt for attempt in attempts if attempt[0].is_failure]
     last = attempts[-1]
-    judged = Test(test, "passed", max(r.seconds for r in last), relaunched=relaunched, runs=(*runs,))
+    judged = Test(
+        test, "passed", max(r.seconds for r in last), relaunched=relaunched, runs=(*runs,)
+    )
     missing = set(range(ranks or 0)) - {run.rank for run in last}
     has_passed = not missing and not last[0].is_failure and any(r.outcome == "passed" for r in last)
     if failures:
@@ -35,7 +39,9 @@ def error_test(test: str, message: str, advice: str, category: str = "harness") 
 
 
 def turned_red(test: Test, message: str, advice: str) -> Test:
-    return replace(test, verdict="failed", message=message, cause=cause_of("harness", message, advice))
+    return replace(
+        test, verdict="failed", message=message, cause=cause_of("harness", message, advice)
+    )
 
 
 def last_failures(test: Test) -> list[Run]:

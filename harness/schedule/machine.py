@@ -11,6 +11,7 @@ import psutil
 
 from harness.schedule.gpus import GpuInventory, find_gpus
 
+_CORES_PER_BUILD = 4
 _CGROUP = Path("/sys/fs/cgroup")
 
 
@@ -23,6 +24,11 @@ class Machine:
     @property
     def gpus(self) -> list[str]:
         return [gpu.uuid for gpu in self.inventory.gpus]
+
+    def builds_at_once(self, max_jobs: int | None) -> int:
+        """At least two, so that one can download while another compiles."""
+        builds = max(2, self.cores // _CORES_PER_BUILD)
+        return min(builds, max_jobs or builds)
 
 
 def inspect_machine(environ: Mapping[str, str]) -> Machine:

@@ -1,19 +1,19 @@
 """Diagnose a whole log, or one process's failure together with its output."""
 
-import io
+from io import BufferedIOBase, BytesIO
 from typing import IO
 
-from harness.results.model import Cause
 from harness.results.diagnosis.findings import Finding, choose_root
 from harness.results.diagnosis.lines import FRAME, exception_finding
 from harness.results.diagnosis.reader import RankReader
 from harness.results.diagnosis.scanner import Scanner
 from harness.results.diagnosis.signatures import advice_for
 from harness.results.diagnosis.skimming import read_blocks, skim
+from harness.results.model import Cause
 from harness.text import first_line
 
 
-def diagnose_log(file: IO[bytes]) -> Cause:
+def diagnose_log(file: BufferedIOBase | IO[bytes]) -> Cause:
     return _scan(file).conclude() or Cause("none", None, None, advice_for("none"))
 
 
@@ -55,10 +55,10 @@ def _explained(symptom: Finding, output: str) -> Cause:
 
 
 def _scan_text(text: str) -> list[Finding]:
-    return _scan(io.BytesIO(text.encode(errors="replace"))).findings
+    return _scan(BytesIO(text.encode(errors="replace"))).findings
 
 
-def _scan(file: IO[bytes]) -> Scanner:
+def _scan(file: BufferedIOBase | IO[bytes]) -> Scanner:
     scanner = Scanner()
     skim(read_blocks(file), scanner)
     return scanner

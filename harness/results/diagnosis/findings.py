@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from harness.results.model import Cause
 from harness.results.diagnosis.signatures import Role, Signature, advice_for
+from harness.results.model import Cause
 from harness.text import first_line, hide_credentials, printable
 
 _MAX_ERROR_LENGTH = 500

@@ -2,7 +2,6 @@
 
 import re
 
-from harness.results.model import Cause
 from harness.results.diagnosis.findings import Finding
 from harness.results.diagnosis.signatures import Signature, match
 
@@ -27,7 +26,9 @@ FILLER = re.compile(
     r"Detected at node|Node: '|\[\[|<stack traces unavailable>|[\^~]+$|\S+\.py:\d+ \S+ *\*{0,2}$"
     r"|Errors may have originated|Original stack trace|Caused by op|\.\.\.$|\[elided"
 )
-SOURCE_CODE = re.compile(r""">\s|\s*(?:raise |assert |with |except\b|self\.assert|print\(|# |\+ )""")
+SOURCE_CODE = re.compile(
+    r""">\s|\s*(?:raise |assert |with |except\b|self\.assert|print\(|# |\+ )"""
+)
 
 _LOG_RECORD = re.compile(
     r"\[?(?:\d{4}-\d\d-\d\d [\d:. ]+?: )?(?P<level>[IWEF]) \S+:\d+\] "

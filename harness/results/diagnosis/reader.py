@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable
 
-from harness.results.model import Cause
 from harness.results.diagnosis.findings import Finding
 from harness.results.diagnosis.lines import (
     ANY_EXCEPTION,

@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 
-from harness.results.model import Cause
 from harness.results.diagnosis.findings import (
     Finding,
     cause_key,
@@ -12,6 +11,7 @@ from harness.results.diagnosis.findings import (
 )
 from harness.results.diagnosis.prefixes import RankSorter
 from harness.results.diagnosis.reader import RankReader
+from harness.results.model import Cause
 
 # Texts without which a line names no rank for the launcher.
 VERDICT_LEADS = ("Process name:", "process rank", "invoked on rank")

@@ -8,7 +8,9 @@ from typing import Literal
 from harness.config.fields import Table
 from harness.config.toml_file import read_table
 
-Role = Literal["cause", "exception", "symptom", "warning", "hint", "follow-on", "harmless", "success"]
+Role = Literal[
+    "cause", "exception", "symptom", "warning", "hint", "follow-on", "harmless", "success"
+]
 
 
 class Signature(Table):

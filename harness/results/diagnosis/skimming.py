@@ -7,6 +7,7 @@ once, and a block that holds only dull shapes costs no Python work per line.
 import codecs
 from collections.abc import Iterable, Iterator
 from functools import cache, partial
+from io import BufferedIOBase
 from typing import IO
 
 from harness.results.diagnosis.lines import LEADS
@@ -25,7 +26,7 @@ _FIRST_LINES = 2000
 _MAX_FOLLOWING_LINES = 100_000
 
 
-def read_blocks(file: IO[bytes]) -> Iterator[bytes]:
+def read_blocks(file: BufferedIOBase | IO[bytes]) -> Iterator[bytes]:
     """Yield whole lines of UTF-8, with a carriage return taken as a line's end."""
     chunks: Iterator[bytes] = iter(partial(file.read, _BLOCK_BYTES), b"")
     head = next(chunks, b"")

@@ -10,11 +10,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from docker import DockerClient
 from docker.errors import DockerException
 from docker.types import DeviceRequest, LogConfig, Ulimit
 from requests import RequestException
 
+from docker import DockerClient
 from harness.runtimes.owner import own_mark
 from harness.runtimes.protocol import Command, Prepared
 

@@ -4,10 +4,10 @@ import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-import docker
 from docker.errors import APIError, DockerException
 from requests import RequestException
 
+import docker
 from harness.errors import InfrastructureError
 from harness.runtimes.protocol import Unavailable
 

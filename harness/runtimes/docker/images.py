@@ -6,10 +6,10 @@ import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from docker import DockerClient
 from docker.errors import APIError
 from docker.models.images import Image
 
+from docker import DockerClient
 from harness.cache import cache_root, locked
 from harness.cancel import Cancel
 from harness.config.cell import Build, Cell

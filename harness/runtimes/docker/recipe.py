@@ -56,7 +56,7 @@ def _copied_files(build: Build) -> dict[str, Path]:
     paths = [path for source in sources for path in expand(build.context, source)]
     ignored = PatternMatcher(_ignore_patterns(build))
     files = files_under(build.context, paths)
-    return {name: path for name, path in files.items() if not ignored.matches(name)}
+    return {name: path for name, path in files.items() if not ignored.matches(Path(name))}
 
 
 def _sources(keyword: str, rest: str) -> Iterator[str]:

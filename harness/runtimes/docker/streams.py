@@ -8,9 +8,9 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from docker import DockerClient
 from docker.utils.socket import SocketError, frames_iter
 
+from docker import DockerClient
 from harness.cancel import POLL_SECONDS, Cancel
 from harness.runtimes.protocol import OnOutput, Silent
 
@@ -47,7 +47,7 @@ def relay(connection: Any, on_output: OnOutput, cancel: Cancel, max_silence: flo
     def read() -> None:
         # A broken stream ends like a finished one. Asking for the exit status tells them apart.
         with contextlib.suppress(OSError, ValueError, AttributeError, SocketError):
-            for _, frame in frames_iter(connection, tty=False):
+            for _, frame in frames_iter(connection, tty=False):  # type: ignore[no-untyped-call]
                 offer(frame)
         offer(None)
 

@@ -1,0 +1,85 @@
+"""The `harness` command."""
+
+import importlib
+import io
+import os
+import sys
+from typing import NoReturn
+
+import click
+
+from harness.errors import ExitStatus, HarnessError, describe_os_error, suggest
+from harness.reports.console import Console
+
+# Each is imported when it is called, so that `list` does not pay for Docker or Jinja.
+_COMMANDS = {
+    "list": "listing",
+    "build": "build",
+    "run": "run",
+    "shell": "shell",
+    "diagnose": "diagnose",
+}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            if ctx.resilient_parsing:
+                return None
+            ctx.fail(f"No such command '{cmd_name}'. {suggest(cmd_name, _COMMANDS)}")
+        command: click.Command = importlib.import_module(
+            f"harness.cli.{_COMMANDS[cmd_name]}"
+        ).command
+        return command
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="harness", message="harness %(version)s")
+@click.option("--config", metavar="FILE", help="The harness.toml to read.")
+def cli(config: str | None) -> None:
+    """Run multi-rank test suites across a matrix of pinned GPU and CPU stacks.
+
+    \b
+    Example:
+      harness run --cell 'cpu-*' --suite horovod-keras
+
+    \b
+    Exit status: 0 all as expected, 1 red, 2 bad usage or configuration,
+    3 the infrastructure failed, 130 or 143 interrupted.
+    """
+
+
+def main() -> NoReturn:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        status = cli.main(prog_name="harness", standalone_mode=False)
+    except click.ClickException as error:
+        error.show()
+        status = ExitStatus.USAGE
+    except (click.Abort, KeyboardInterrupt):
+        status = ExitStatus.INTERRUPTED
+    except HarnessError as error:
+        status = _complain(str(error), error.exit_status)
+    except OSError as error:
+        status = _complain(describe_os_error(error), ExitStatus.INFRASTRUCTURE)
+    _leave(status or ExitStatus.OK)
+
+
+def _complain(message: str, status: ExitStatus) -> ExitStatus:
+    for line in message.splitlines():
+        Console(sys.stderr).line(("error: ", "red"), line)
+    return status
+
+
+def _leave(status: int) -> NoReturn:
+    try:
+        sys.stdout.flush()
+    except OSError:
+        # Python would try again at exit, and put its own status in place of ours.
+        os._exit(status)
+    sys.exit(status)

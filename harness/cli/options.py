@@ -1,0 +1,151 @@
+"""Options that several commands share, so that they mean the same everywhere."""
+
+import functools
+import json
+import os
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import click
+
+from harness.config.project import DEFAULT_CONFIG, Project, load_bare_compose, load_project
+from harness.plan import Selection
+from harness.reports.console import Console
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Where a run's tests and libraries come from, and where it runs."""
+
+    runtime: str = "auto"
+    sources: tuple[tuple[str, Path], ...] = ()
+    packages: tuple[tuple[str, Path], ...] = ()
+
+
+class _NamedPath(click.ParamType[tuple[str, Path]]):
+    name = "NAME=PATH"
+
+    def convert(
+        self, value: str, param: click.Parameter | None, ctx: click.Context | None
+    ) -> tuple[str, Path]:
+        name, _, path = value.partition("=")
+        if not (name and path):
+            self.fail(f"{value!r} is not NAME=PATH, as in horovod=../horovod.", param, ctx)
+        return name, Path(os.path.expanduser(path))
+
+
+def _bundle(keyword: str, record: type[Any], *options: Decorator) -> Decorator:
+    """Add options to a command, and hand it their values as one record."""
+
+    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(command)
+        def call(**values: Any) -> Any:
+            own = {one.name: values.pop(one.name) for one in fields(record) if one.name in values}
+            return command(**values, **{keyword: record(**own)})
+
+        decorated: Callable[..., Any] = call
+        for option in reversed(options):
+            decorated = option(decorated)
+        return decorated
+
+    return decorate
+
+
+def _repeatable(flag: str, name: str, metavar: str, text: str) -> Decorator:
+    return click.option(flag, name, metavar=metavar, multiple=True, help=f"{text} Repeatable.")
+
+
+_SELECTION = (
+    _repeatable("--cell", "cells", "GLOB", "Only these cells."),
+    _repeatable("--suite", "suites", "GLOB", "Only these suites."),
+    _repeatable("--profile", "profiles", "NAME", "Also the cells and suites in this profile."),
+    click.option("-k", "keyword", metavar="EXPR", help="Only tests that match, as in pytest."),
+)
+_NARROWING = (
+    _repeatable("--test", "tests", "ID", "Only this test, class, file or variant."),
+    click.option(
+        "--ranks",
+        type=click.IntRange(1, 1024),
+        metavar="N",
+        help="Use N ranks in every suite that has ranks.",
+    ),
+)
+_RUNTIME = click.option(
+    "--runtime",
+    type=click.Choice(["auto", "docker", "venv"]),
+    default="auto",
+    help="Where cells live. auto takes Docker when an engine answers.",
+)
+_SOURCE = click.option(
+    "--source",
+    "sources",
+    type=_NamedPath(),
+    multiple=True,
+    help="Take a source's tests from a checkout. Repeatable.",
+)
+_PACKAGE = click.option(
+    "--package",
+    "packages",
+    type=_NamedPath(),
+    multiple=True,
+    help="Install a library from a checkout or wheel, in place of its pin. Repeatable.",
+)
+
+selection_options = _bundle("selection", Selection, *_SELECTION)
+test_selection_options = _bundle("selection", Selection, *_SELECTION, *_NARROWING)
+input_options = _bundle("inputs", Inputs, _RUNTIME, _SOURCE, _PACKAGE)
+config_option = click.option(
+    "--config", type=click.Path(path_type=Path), metavar="FILE", help="The harness.toml to read."
+)
+compose_option = click.option(
+    "-f",
+    "--file",
+    "compose",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Read a bare Compose file, and no harness.toml.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+jobs_option = click.option(
+    "--jobs", "-j", type=click.IntRange(1), metavar="N", help="Run at most N jobs at once."
+)
+strict_option = click.option("--strict", is_flag=True, help="Exit 3 if any job is NOT RUN.")
+out_option = click.option(
+    "--out",
+    type=click.Path(path_type=Path),
+    default="harness-results",
+    show_default=True,
+    metavar="DIR",
+    help="The folder for reports and logs.",
+)
+
+
+def config_path(config: Path | None) -> Path:
+    """--config may also stand before the command."""
+    before = click.get_current_context().find_root().params.get("config")
+    return config or Path(before or DEFAULT_CONFIG)
+
+
+def open_project(config: Path | None, compose: Path | None = None) -> Project:
+    if compose and config:
+        raise click.UsageError("Give -f or --config, not both.")
+    if compose:
+        project = load_bare_compose(compose, os.environ)
+    else:
+        project = load_project(config_path(config), os.environ)
+    warn(project.warnings)
+    return project
+
+
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        Console(sys.stderr).line(("warning: ", "yellow"), warning)
+
+
+def print_json(content: object) -> None:
+    click.echo(json.dumps(content, indent=2, default=vars))

@@ -1,0 +1,88 @@
+"""What every command that starts processes does first: check its inputs, and choose a runtime."""
+
+import contextlib
+import os
+import shutil
+import signal
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.cancel import Cancel, Cancelled
+from harness.cli.options import Inputs, config_path
+from harness.config.project import DEFAULT_CONFIG
+from harness.errors import ConfigError, Interruption
+from harness.execution.sources import check_checkouts
+from harness.plan import Plan
+from harness.reports.console import Console
+from harness.runtimes.choice import choose_runtime
+from harness.runtimes.packages import Package, load_package
+from harness.runtimes.protocol import Runtime
+from harness.text import count_of
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+@dataclass
+class Session:
+    runtime: Runtime
+    packages: list[Package]
+    checkouts: dict[str, Path]
+    cancel: Cancel
+    console: Console
+
+
+@contextlib.contextmanager
+def session_for(plan: Plan, inputs: Inputs, console: Console) -> Iterator[Session]:
+    if problems := plan.unhonoured():
+        remedy = "To run without such a key, add it to `ignore_compose_keys` in harness.toml."
+        raise ConfigError("\n".join([*problems, remedy]))
+    check_checkouts(plan.project, dict(inputs.sources))
+    packages = [load_package(name, path, plan.project.cells) for name, path in inputs.packages]
+    cancel = Cancel()
+    with _cancelling_on_signals(cancel):
+        runtime, why = choose_runtime(inputs.runtime, plan.project, os.environ, cancel)
+        console.line((f"runtime: {runtime.name}, {why}", "dim"))
+        if cleared := runtime.clear_leftovers():
+            console.line((f"cleared {count_of(cleared, 'leftover')} of a killed run", "dim"))
+        try:
+            yield Session(runtime, packages, dict(inputs.sources), cancel, console)
+        except Cancelled:
+            raise Interruption(cancel.signal_name) from None
+
+
+def rerun_prefix(config: Path | None, inputs: Inputs, runtime: str, ranks: int | None) -> list[str]:
+    words = [*_own_command(), "run"]
+    if config_path(config) != DEFAULT_CONFIG:
+        words += ["--config", str(config_path(config))]
+    words += ["--runtime", runtime, *(["--ranks", str(ranks)] if ranks else [])]
+    for flag, pairs in (("--source", inputs.sources), ("--package", inputs.packages)):
+        words += [word for name, path in pairs for word in (flag, f"{name}={path}")]
+    return words
+
+
+def _own_command() -> list[str]:
+    """Under make we are not on PATH, and a command to paste has to say where we are."""
+    called, on_path = Path(sys.argv[0]).absolute(), shutil.which("harness")
+    if called.suffix == ".py":
+        return [sys.executable, "-m", "harness"]
+    if on_path and Path(on_path).resolve() == called.resolve():
+        return ["harness"]
+    is_near = called.parent != Path.cwd() and called.is_relative_to(Path.cwd())
+    return [str(called.relative_to(Path.cwd()) if is_near else called)]
+
+
+@contextlib.contextmanager
+def _cancelling_on_signals(cancel: Cancel) -> Iterator[None]:
+    def handle(number: int, _frame: object) -> None:
+        cancel.request(signal.Signals(number).name)
+
+    # Under nohup a hang-up is ignored, and stays so.
+    wanted = [n for n in _SIGNALS if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN]
+    earlier = {number: signal.signal(number, handle) for number in wanted}
+    try:
+        yield
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)

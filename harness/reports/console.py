@@ -1,0 +1,52 @@
+"""Write to a terminal or a CI log. Foreign text can neither steer it nor pass for our own."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Sequence
+from typing import TextIO
+
+from harness.text import printable
+
+Span = str | tuple[str, str]
+
+_STYLES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33}
+
+
+class Console:
+    def __init__(self, stream: TextIO | None = None) -> None:
+        self._stream = stream
+
+    @property
+    def stream(self) -> TextIO:
+        return self._stream or sys.stdout
+
+    @property
+    def is_terminal(self) -> bool:
+        return self.stream.isatty() and os.environ.get("TERM") != "dumb"
+
+    def line(self, *spans: Span, indent: int = 0) -> None:
+        """A span is text, or text and its style."""
+        coloured = self.is_terminal and not os.environ.get("NO_COLOR")
+        # Only our own text starts a line, so nothing can open a group in a Buildkite log.
+        margin = "\n" + " " * indent + "| "
+        parts = [(span, "") if isinstance(span, str) else span for span in spans]
+        texts = [(printable(text).replace("\n", margin), style) for text, style in parts]
+        text = "".join(_paint(text, style) if coloured else text for text, style in texts)
+        # A closed pipe or a full disk under our own output must not lose the run.
+        with contextlib.suppress(OSError):
+            print((" " * indent + text).rstrip(), file=self.stream, flush=True)
+
+    def table(self, rows: Sequence[Sequence[str]], indent: int = 0) -> None:
+        for row in columns([[printable(text) for text in row] for row in rows]):
+            self.line("  ".join(row), indent=indent)
+
+
+def columns(rows: Sequence[Sequence[str]]) -> list[list[str]]:
+    """Pad each cell to its column's width."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [[text.ljust(width) for text, width in zip(row, widths, strict=True)] for row in rows]
+
+
+def _paint(text: str, style: str) -> str:
+    return f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if style else text

@@ -1,0 +1,86 @@
+"""Progress during a run: plain lines, and on a terminal a live table below them."""
+
+import contextlib
+import time
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
+
+from harness.reports.console import Console
+from harness.reports.terminal import STATUS_STYLES
+from harness.reports.wording import STATUS_WORDS, describe_job, duration
+from harness.results.model import JobResult
+from harness.text import first_line, printable
+
+if TYPE_CHECKING:
+    from rich.live import Live
+
+_REDRAW_SECONDS = 0.25
+# CI systems take a long silence for a hang.
+_HEARTBEAT_SECONDS = 60
+
+
+class Progress:
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        self._began = self._last_shown = time.monotonic()
+
+    def note(self, text: str) -> None:
+        self._console.line((text, "dim"))
+        self._last_shown = time.monotonic()
+
+    def job_ended(self, job: JobResult) -> None:
+        word = (STATUS_WORDS[job.status], STATUS_STYLES[job.status])
+        self._console.line(word, f" {job.name}: {describe_job(job)}")
+        self._last_shown = time.monotonic()
+
+    def tick(self, activities: Mapping[str, str]) -> None:
+        if activities and time.monotonic() > self._last_shown + _HEARTBEAT_SECONDS:
+            name, activity = _busiest_first(activities)[0]
+            elapsed = duration(time.monotonic() - self._began)
+            self.note(f"after {elapsed}, {len(activities)} to go; {name}: {first_line(activity)}")
+
+
+class LiveProgress(Progress):
+    def __init__(self, console: Console, live: "Live") -> None:
+        super().__init__(console)
+        self._live = live
+        self._since: dict[str, tuple[str, float]] = {}
+
+    def tick(self, activities: Mapping[str, str]) -> None:
+        from rich.table import Column, Table
+        from rich.text import Text
+
+        now = time.monotonic()
+        if now < self._last_shown + _REDRAW_SECONDS:
+            return
+        self._last_shown = now
+        title = f"{len(activities)} to go, {duration(now - self._began)}"
+        table = Table(
+            Column(title, no_wrap=True),
+            Column("for", justify="right", width=11, no_wrap=True),
+            Column("now", no_wrap=True, ratio=1),
+            box=None,
+            expand=True,
+            pad_edge=False,
+        )
+        for name, activity in _busiest_first(activities)[: max(1, self._live.console.height - 3)]:
+            if self._since.get(name, ("",))[0] != activity:
+                self._since[name] = activity, now
+            cells = name, duration(now - self._since[name][1]), first_line(activity)
+            table.add_row(*(Text(printable(text)) for text in cells))
+        self._live.update(table, refresh=True)
+
+
+@contextlib.contextmanager
+def showing_progress(console: Console) -> Iterator[Progress]:
+    if not console.is_terminal:
+        yield Progress(console)
+        return
+    from rich.live import Live
+
+    with Live(auto_refresh=False, transient=True) as live:
+        yield LiveProgress(console, live)
+
+
+def _busiest_first(activities: Mapping[str, str]) -> list[tuple[str, str]]:
+    return sorted(activities.items(), key=lambda item: item[1].startswith(("waiting", "preparing")))

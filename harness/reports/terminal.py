@@ -1,0 +1,121 @@
+"""The account at the end of a run: failures by cause, the grid, and the headline."""
+
+from collections import Counter
+from pathlib import Path
+
+from harness.errors import ExitStatus
+from harness.reports.console import Console, Span, columns
+from harness.reports.wording import duration, grid_of, rerun_command
+from harness.results.model import JobResult, Results, Status, Test
+from harness.results.outcome import Group, conclude, group_failures, headline, tests_with
+from harness.text import count_of, first_line
+
+STATUS_STYLES: dict[Status, str] = {
+    "passed": "green",
+    "known": "green",
+    "failed": "red",
+    "not-run": "yellow",
+    "not-applicable": "dim",
+    "deselected": "dim",
+    "infrastructure": "red",
+    "unfinished": "red",
+}
+_MAX_GROUPS = 30
+_MAX_MEMBERS = 10
+_MAX_STACK_LINES = 9
+_MAX_RANKS_SHOWN = 8
+
+
+def print_summary(console: Console, results: Results, out: Path | None) -> None:
+    print_failures(console, results, out)
+    _print_asides(console, results)
+    _print_grid(console, results)
+    console.line()
+    for selector in results.unserved:
+        console.line((f"{selector} ran nothing.", "red"))
+    conclusion = conclude(results)
+    style = {"PASSED": "green", "PARTIAL": "yellow"}.get(conclusion.word, "red")
+    console.line((headline(results), style), f"; {duration(results.seconds)}")
+    if conclusion.exit_status == ExitStatus.USAGE:
+        console.line("The selection matches no test. Check -k and --test.")
+    if out:
+        console.line(f"Reports and logs: {out}")
+
+
+def print_failures(console: Console, results: Results, out: Path | None) -> None:
+    groups = group_failures(results)
+    for group in groups[:_MAX_GROUPS]:
+        _print_group(console, group, out)
+    if rest := groups[_MAX_GROUPS:]:
+        console.line()
+        console.line(f"The reports have {count_of(len(rest), 'more cause')}.")
+
+
+def _print_group(console: Console, group: Group, out: Path | None) -> None:
+    cause, members = group.cause, group.members
+    console.line()
+    console.line((f"[{cause.category}] {first_line(cause.error or '')}", "red"))
+    console.line(cause.advice, indent=2)
+    for job, test in members[:_MAX_MEMBERS]:
+        relaunched = " (in a fresh launch)" if test.relaunched else ""
+        console.line((f"{job.name}  {test.id}", "bold"), relaunched, indent=2)
+        console.line(first_line(test.message, 400), indent=4)
+        if "\nIt is expected to fail" in test.message:
+            console.line(test.message.rpartition("\n")[2], indent=4)
+        if test is members[0][1]:
+            _print_ranks(console, test)
+            if job.log and out:
+                console.line((f"log: {out / job.log}", "dim"), indent=4)
+        if command := rerun_command(job, test):
+            console.line((f"rerun: {command}", "dim"), indent=4)
+    if rest := members[_MAX_MEMBERS:]:
+        jobs = count_of(len({job.name for job, _ in rest}), "job")
+        console.line(f"and {count_of(len(rest), 'more test')} in {jobs}", indent=2)
+
+
+def _print_ranks(console: Console, test: Test) -> None:
+    """Show where the leading rank was, and what became of each other rank."""
+    failures = [run for run in test.runs if run.is_failure]
+    last = [run for run in failures if run.attempt == failures[-1].attempt]
+    for run in last[:_MAX_RANKS_SHOWN]:
+        summary = first_line(run.message)
+        is_lead = run is last[0]
+        if not is_lead and summary != first_line(last[0].message):
+            console.line(f"rank {run.rank}: " if run.rank is not None else "", summary, indent=4)
+        lines = run.details.partition("\nThen: ")[0].strip("\n").splitlines()
+        is_stack = run.details.startswith("Stack")
+        if is_lead or is_stack:
+            for line in lines[:_MAX_STACK_LINES] if is_stack else lines[-_MAX_STACK_LINES:]:
+                console.line((f"| {line[:200]}", "dim"), indent=6)
+
+
+def _print_asides(console: Console, results: Results) -> None:
+    if flaky := list(tests_with(results, "flaky")):
+        console.line()
+        console.line(("Flaky: these failed, then passed on a retry", "yellow"))
+        for job, test in flaky[:_MAX_GROUPS]:
+            console.line(f"{job.name}  {test.id}: {first_line(test.message, 200)}", indent=2)
+    known = Counter(test.known_because or "" for _, test in tests_with(results, "known"))
+    if known:
+        console.line()
+        console.line("Known failures")
+        for reason, count in known.most_common():
+            console.line(f"{count:>3}  {reason}", indent=2)
+
+
+def _print_grid(console: Console, results: Results) -> None:
+    grid = grid_of(results)
+    if not grid.rows:
+        return
+    labels = [[cell, *map(grid.label, jobs)] for cell, jobs in grid.rows.items()]
+    header, *rows = columns([["", *grid.suites], *labels])
+    console.line()
+    console.line(("  ".join(header), "bold"))
+    for (cell, *texts), jobs in zip(rows, grid.rows.values(), strict=True):
+        console.line(cell, *(_styled(text, job) for text, job in zip(texts, jobs, strict=True)))
+    for number, note in enumerate(grid.notes, 1):
+        console.line((f"[{number}] {note}", "dim"))
+
+
+def _styled(text: str, job: JobResult | None) -> Span:
+    return f"  {text}", STATUS_STYLES[job.status] if job else ""
