@@ -7,7 +7,7 @@ import socket
 from json import dumps
 from time import monotonic
 
-from .layout import SOCKET_VARIABLE
+from .layout import SOCKET_VARIABLE, TESTS_FOLDER, in_root
 
 MESSAGE_LIMIT = 8_000
 DETAILS_LIMIT = 48_000
@@ -43,6 +43,10 @@ class Channel:
     def send_failure(
         self, test: str | None, phase: str, message: str, details: str, place: str
     ) -> None:
+        # The folder is gone by the time anyone reads this.
+        message, details = (
+            text.replace(in_root(TESTS_FOLDER, ""), "") for text in (message, details)
+        )
         self.send(
             "failure",
             test=test,

@@ -1,5 +1,6 @@
 """The account at the end of a run: failures by cause, the grid, and the headline."""
 
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -20,6 +21,7 @@ STATUS_STYLES: dict[Status, str] = {
     "infrastructure": "red",
     "unfinished": "red",
 }
+_SITE_PACKAGES = re.compile(r"""[^\s"]*/(site|dist)-packages/""")
 _MAX_GROUPS = 30
 _MAX_MEMBERS = 10
 _MAX_STACK_LINES = 9
@@ -86,7 +88,7 @@ def _print_ranks(console: Console, test: Test) -> None:
         is_stack = run.details.startswith("Stack")
         if is_lead or is_stack:
             for line in lines[:_MAX_STACK_LINES] if is_stack else lines[-_MAX_STACK_LINES:]:
-                console.line((f"| {line[:200]}", "dim"), indent=6)
+                console.line((f"| {_SITE_PACKAGES.sub('', line)[:200]}", "dim"), indent=6)
 
 
 def _print_asides(console: Console, results: Results) -> None:

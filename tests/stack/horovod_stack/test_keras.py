@@ -68,7 +68,10 @@ def test_metric_callback_averages_the_loss():
 
 def test_warmup_callback_reaches_the_full_rate():
     model = linear_model(tf.keras.optimizers.SGD(RATE))
-    warmup = hvd.callbacks.LearningRateWarmupCallback(RATE, warmup_epochs=2, steps_per_epoch=1)
+    # Horovod's momentum correction works with legacy optimizers only.
+    warmup = hvd.callbacks.LearningRateWarmupCallback(
+        RATE, warmup_epochs=2, steps_per_epoch=1, momentum_correction=False
+    )
     history = fit(model, warmup, epochs=2)
     assert_close(history.history["lr"], [RATE * (SIZE + 1) / (2 * SIZE), RATE])
 
