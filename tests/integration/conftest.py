@@ -1,0 +1,37 @@
+import os
+from contextlib import suppress
+
+import psutil
+import pytest
+from support.needs import need_docker
+from support.project import Project
+
+
+@pytest.fixture(scope="session")
+def cache(tmp_path_factory):
+    """One for all xdist workers, so that each cell is built once."""
+    base = tmp_path_factory.getbasetemp()
+    return (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache"
+
+
+@pytest.fixture
+def project(tmp_path, cache):
+    """A project in the venv runtime."""
+    project = Project(tmp_path, cache)
+    yield project
+    for process in project.processes():
+        with suppress(psutil.Error):
+            process.kill()
+
+
+@pytest.fixture
+def in_docker(project):
+    need_docker()
+    project.runtime = "docker"
+    return project
+
+
+@pytest.fixture(params=["venv", "docker"])
+def anywhere(request, project):
+    """A project in each runtime in turn."""
+    return request.getfixturevalue("in_docker") if request.param == "docker" else project

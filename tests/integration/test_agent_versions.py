@@ -1,0 +1,67 @@
+"""The agent works from Python 3.8 with pytest 6.2 to the newest of both."""
+
+import pytest
+from support.needs import need_python
+from support.project import MPI
+
+STACKS = {
+    "oldest": ("3.8", "pytest==6.2.5 pytest-xdist==2.5.0"),
+    "newest": ("3.15", "pytest==9.2.0 pytest-xdist==3.9.0"),
+}
+FAULTS = """
+    mine = globals().get("rank", 1) == 1
+    def test_passes(): pass
+    def test_skips(): pytest.skip("why")
+    @pytest.mark.xfail
+    def test_xfails(): assert 0
+    class Case(unittest.TestCase):
+        def tearDown(self):
+            if "blocked" in self.id() and mine:
+                time.sleep(9999)
+        def test_subtest(self):
+            for n in range(3):
+                with self.subTest(n=n):
+                    self.assertFalse(mine and n == 1, "second subtest")
+        def test_teardown_blocked(self):
+            self.assertFalse(mine, "before teardown")
+    def test_hangs():
+        if mine: ctypes.PyDLL(None).sleep(9999)
+    def test_crashes():
+        if mine: ctypes.string_at(0)
+    def test_last(): pass
+"""
+
+
+@pytest.fixture(params=STACKS)
+def stack(request, project):
+    python, tools = STACKS[request.param]
+    need_python(python)
+    project.cell("cell", {"PYTHON_VERSION": python, "REQUIREMENTS": f"{tools} {MPI}"})
+    return python
+
+
+@pytest.mark.parametrize("keys", [{"ranks": 2}, {"workers": 2}], ids=["mpi", "xdist"])
+def test_every_kind_of_fault(project, stack, keys):
+    project.suite(FAULTS, timeout=2, grace=1, **keys)
+    run = project.run()
+
+    assert run.job["loaded"]["facts"]["python"].startswith(f"{stack}.")
+    failures = {
+        "test_subtest": "second subtest",
+        "test_teardown_blocked": "before teardown",
+        "test_hangs": "sleep(9999)",
+        "test_crashes": "SIGSEGV",
+    }
+    assert run.verdicts == {
+        **dict.fromkeys(["test_passes", "test_last"], "passed"),
+        **dict.fromkeys(["test_skips", "test_xfails"], "skipped"),
+        **dict.fromkeys(failures, "failed"),
+    }
+    for name, words in failures.items():
+        assert words in run.tests[name]["message"]
+        assert run.tests[name]["cause"]["rank"] == (1 if "ranks" in keys else None)
+
+
+def test_a_script(project, stack):
+    project.script("assert rank == 0, 'not root'\ncomm.barrier()", ranks=2, grace=1)
+    assert project.run().tests["script"]["message"] == "rank 1: AssertionError: not root"

@@ -1,0 +1,163 @@
+"""A process dies in the middle of a test."""
+
+import pytest
+
+DEATHS = {
+    "segfault": ("ctypes.string_at(0)", "died of SIGSEGV"),
+    "abort": ("os.abort()", "died of SIGABRT"),
+    "exit-3": ("os._exit(3)", "exited with code 3"),
+    "exit-0": ("os._exit(0)", "exited with code 0"),
+    "kill": ("os.kill(os.getpid(), signal.SIGKILL)", "died of SIGKILL"),
+}
+AROUND = {"test_before": "passed", "test_dies": "failed", "test_after": "passed"}
+
+
+def dies_on_rank_one(death):
+    return f"""
+        def test_before(): comm.barrier()
+        def test_dies():
+            if rank == 1:
+                {death}
+            comm.barrier()
+        def test_after(): comm.barrier()
+    """
+
+
+@pytest.mark.parametrize("kind", DEATHS)
+def test_the_rank_that_died_is_named(anywhere, kind):
+    death, words = DEATHS[kind]
+    anywhere.suite(dies_on_rank_one(death), ranks=3)
+    run = anywhere.run()
+
+    assert run.verdicts == AROUND
+    test = run.tests["test_dies"]
+    assert test["message"].startswith(f"rank 1 {words}")
+    assert (test["cause"]["rank"], test["cause"]["category"]) == (1, "crash")
+    assert [one["outcome"] for one in test["runs"]] == ["failed", "stopped", "stopped"]
+    assert run.tests["test_after"]["relaunched"]
+    assert "memory" not in run.stdout
+
+
+def test_mpi_abort_names_the_rank_that_called_it(project):
+    project.suite(dies_on_rank_one("comm.Abort(7)"), ranks=2)
+    run = project.run()
+    assert run.verdicts == AROUND
+    assert run.tests["test_dies"]["cause"]["rank"] == 1
+
+
+def test_a_segfault_shows_the_python_stack(project):
+    project.suite(dies_on_rank_one("ctypes.string_at(0)"), ranks=2)
+    assert "in test_dies" in project.run().tests["test_dies"]["runs"][0]["details"]
+
+
+def test_the_line_before_an_abort_is_the_cause(project):
+    line = "Could not load library libcudnn_ops_infer.so.8. Error: no such file"
+    project.suite(dies_on_rank_one(f"os.write(2, b'{line}\\\\n'[:-2] + bytes([10])); os.abort()"), ranks=2)
+    cause = project.run().tests["test_dies"]["cause"]
+    assert (cause["category"], cause["error"]) == ("cudnn", line)
+
+
+def test_an_out_of_memory_kill_is_called_that(in_docker):
+    in_docker.cell("cell", mem_limit="300m")
+    in_docker.suite(dies_on_rank_one("hoard = [b'x' * (1 << 24) for _ in range(400)]"), ranks=2)
+    run = in_docker.run()
+    assert run.verdicts == AROUND
+    cause = run.tests["test_dies"]["cause"]
+    assert (cause["category"], cause["rank"]) == ("out-of-memory", 1)
+
+
+def test_a_bad_exit_after_a_clean_report_is_red(anywhere):
+    code = "import atexit\ndef test_a():\n    if rank: atexit.register(os._exit, 5)"
+    anywhere.suite(code, ranks=2)
+    run = anywhere.run()
+    assert (run.status, run.verdicts) == (1, {"test_a": "passed", "(exit)": "failed"})
+    assert run.tests["(exit)"]["message"].startswith("rank 1 exited with code 5")
+
+
+def test_a_plugin_that_fails_the_session_is_red(project):
+    project.suite("def test_a(): pass")
+    project.write("conftest.py", "def pytest_sessionfinish(session): session.exitstatus = 1")
+    assert project.run().verdicts == {"test_a": "passed", "(exit)": "failed"}
+
+
+@pytest.mark.parametrize("keys", [{}, {"ranks": 2}, {"workers": 2}], ids=["alone", "mpi", "xdist"])
+def test_pytest_exit_with_status_zero_is_not_green(project, keys):
+    project.suite("def test_a(): pytest.exit('bye', 0)\ndef test_b(): pass", **keys)
+    assert project.run().verdicts == {"test_a": "failed", "test_b": "passed"}
+
+
+@pytest.mark.parametrize("kind", ["segfault", "exit-0"])
+def test_a_dead_xdist_worker_is_reported_with_its_signal(anywhere, kind):
+    death, words = DEATHS[kind]
+    code = f"def test_before(): pass\ndef test_dies(): {death}\ndef test_after(): pass"
+    anywhere.suite(code, workers=2)
+    run = anywhere.run()
+    assert run.verdicts == AROUND
+    assert run.tests["test_dies"]["message"].startswith(f"The xdist worker {words}")
+
+
+@pytest.mark.parametrize("options", ["", "--dist loadfile"])
+def test_more_crashes_than_xdist_would_bear(project, options):
+    code = "@pytest.mark.parametrize('n', range(20))\ndef test_a(n):\n    if n % 2: os._exit(9)"
+    project.suite(code, workers=2, pytest_args=options)
+    run = project.run()
+    assert run.verdicts == {f"test_a[{n}]": "failed" if n % 2 else "passed" for n in range(20)}
+    assert all(len(test["runs"]) == 1 for test in run.job["tests"])
+
+
+def test_a_killed_xdist_controller_is_red_and_its_tests_go_on(project):
+    project.suite(
+        """
+        def test_kills():
+            keeper = open(f"/proc/{os.getppid()}/stat").read().rpartition(")")[2].split()
+            if not os.path.exists(os.environ["FLAG"]):
+                open(os.environ["FLAG"], "w").close()
+                os.kill(int(keeper[1]), signal.SIGKILL)
+        def test_after(): pass
+        """,
+        workers=1,
+        env={"FLAG": str(project.root / "flag")},
+    )
+    run = project.run()
+    assert run.status == 1
+    assert "The xdist controller died of SIGKILL" in run.stdout
+    assert run.verdicts["test_after"] == "passed"
+
+
+def test_a_crash_on_import_costs_only_its_file(project):
+    project.write("t/test_a.py", "import ctypes\nctypes.string_at(0)")
+    project.write("t/test_b.py", "def test_b(): pass")
+    project.add("suites", "suite", paths=["t"], workers=2)
+    assert project.run().verdicts == {"t/test_a.py": "failed", "test_b": "passed"}
+
+
+def test_a_killed_agent_fails_the_running_test_and_the_rest_go_on(anywhere):
+    anywhere.suite(
+        """
+        def test_before(): pass
+        def test_dies():
+            keeper = open(f"/proc/{os.getppid()}/stat").read().rpartition(")")[2].split()
+            os.kill(int(keeper[1]), signal.SIGKILL)
+            time.sleep(9999)
+        def test_after(): pass
+        """
+    )
+    assert anywhere.run().verdicts == {**AROUND, "test_dies": "error"}
+
+
+@pytest.mark.parametrize(
+    ("requirements", "keys", "words"),
+    [
+        ("pytest==7.4.4", {"ranks": 2}, "mpirun: command not found"),
+        ("pytest==7.4.4", {"workers": 2}, "No module named 'xdist'"),
+        ("pytest==7.4.4", {"wrapper": "no-such-tool"}, "no-such-tool: command not found"),
+        ("iniconfig", {}, "No module named 'pytest'"),
+    ],
+)
+def test_a_cell_that_lacks_a_tool_says_which(project, requirements, keys, words):
+    project.cell("cell", {"REQUIREMENTS": requirements})
+    project.environment["PATH"] = "/usr/bin:/bin"
+    project.suite("def test_a(): pass", **keys)
+    run = project.run()
+    assert run.status == 1
+    assert words in run.job["tests"][0]["message"]

@@ -1,0 +1,72 @@
+"""Training scripts as tests."""
+
+import pytest
+
+SERVER = "python -m http.server --bind 127.0.0.1 8123"
+
+
+def test_each_variant_is_a_test_behind_the_wrapper(anywhere):
+    anywhere.script(
+        """
+        assert os.environ["WRAPPED"] == "a b"
+        if sys.argv[1:] == ["--bad", "x y"] and rank == 1:
+            raise ValueError("bad flag")
+        comm.barrier()
+        """,
+        ranks=2,
+        grace=1,
+        wrapper="env 'WRAPPED=a b'",
+        variants={"plain": "", "bad": "--bad 'x y'", "last": ["--fine"]},
+    )
+    run = anywhere.run()
+    assert run.verdicts == {"plain": "passed", "bad": "failed", "last": "passed"}
+    assert run.tests["bad"]["message"] == "rank 1: ValueError: bad flag"
+    assert list(anywhere.run("-k", "not (bad or plain)").verdicts) == ["last"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        ("sys.exit(4)", "SystemExit: 4"),
+        ("ctypes.string_at(0)", "died of SIGSEGV"),
+        ("time.sleep(9999)", "rank 1 was elsewhere"),
+    ],
+)
+def test_a_script_that_ends_badly_on_one_rank(project, fault, words):
+    project.script(f"if rank: {fault}\ncomm.barrier()", ranks=2, grace=1, timeout=6)
+    test = project.run().tests["script"]
+    assert words in test["message"]
+    assert (test["verdict"], test["cause"]["rank"]) == ("failed", 1)
+
+
+def test_a_shell_script_is_diagnosed_from_its_output(project):
+    project.script("", command=["sh", "-c", "echo 'lib.so: undefined symbol: f' >&2; exit 2"])
+    test = project.run().tests["script"]
+    assert test["cause"]["category"] == "abi"
+    assert "exited with code 2" in test["message"]
+
+
+def test_a_service_runs_inside_an_isolated_container(in_docker):
+    in_docker.cell("cell", network_mode="host")
+    in_docker.script(
+        """
+        import socket, urllib.request
+        assert urllib.request.urlopen("http://127.0.0.1:8123").status == 200
+        assert "eth0" not in [name for _, name in socket.if_nameindex()]
+        """,
+        isolated=True,
+        services=[{"command": SERVER, "port": 8123}],
+    )
+    assert in_docker.run().verdicts == {"script": "passed"}
+
+
+def test_an_isolated_suite_never_runs_on_the_host(project):
+    project.script("", isolated=True)
+    run = project.run()
+    assert (run.status, run.job["status"]) == (3, "not-run")
+    assert "needs Docker" in run.job["reason"]
+
+
+def test_a_service_that_does_not_start_is_named(in_docker):
+    in_docker.script("", services=[{"command": "false", "port": 8123}])
+    assert "The service false exited with code 1" in in_docker.run().tests["script"]["message"]
