@@ -27,6 +27,8 @@ class Channel:
         self._socket = socket.socket(socket.AF_UNIX)
         self._socket.settimeout(None)
         self._socket.connect("\0" + os.environ[SOCKET_VARIABLE])
+        # A hang-up has to mean that the process ended, not that Python is shutting down.
+        os.dup(self._socket.fileno())
 
     def send(self, kind: str, **fields: object) -> None:
         # A test's forked child inherits the socket, but does not speak for the rank.

@@ -17,7 +17,7 @@ from .processes import descendants
 _DUMP_SIGNAL = signal.SIGRTMIN + 7
 _DUMP_PATIENCE_SECONDS = 2
 _FRAME = re.compile(r'  File "(.*)", line (\d+) in (.*)')
-_MACHINERY = re.compile(r"/(_pytest|pluggy|xdist|execnet|harness_agent)/|^<frozen |^<string>")
+MACHINERY = re.compile(r"/(_pytest|pluggy|xdist|execnet|harness_agent)/|^<frozen |^<string>")
 
 
 def offer_stack(slot: int) -> None:
@@ -67,7 +67,7 @@ def _readable(path: str) -> str:
 
 
 def _frame(file: str, line: str, function: str) -> str:
-    if _MACHINERY.search(file):
+    if MACHINERY.search(file):
         return ""
     # faulthandler writes whatever is not ASCII as an escape.
     with contextlib.suppress(UnicodeError):

@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from harness.results.diagnosis import cause_of, diagnose_exception, diagnose_exit, diagnose_signal
 from harness.results.excerpt import Excerpt
 from harness.results.model import Cause, Outcome
+from harness.results.stacks import dying_stack
 
+_LAST_LINES = 30
 _SHELL_SIGNAL_OFFSET = 128
 
 
@@ -75,7 +77,11 @@ class Process:
         else:
             message = f"{self.title} exited with code {status}"
             cause = diagnose_exit(message, output, "crash")
-        return Fault(message, cause, death.order)
+        return Fault(message, cause, death.order, dying_stack(output) or _last_lines(output))
+
+
+def _last_lines(output: str) -> str:
+    return "\n".join(output.splitlines()[-_LAST_LINES:])
 
 
 def _signal_name(number: int) -> str:

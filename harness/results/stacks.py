@@ -4,7 +4,11 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 
+from harness.agent.layout import TESTS_FOLDER
+from harness.agent.stacks import MACHINERY
+
 _FRAME = re.compile(r'  File "(.*)", line (\d+) in (.*)\n(?:    (.*)\n)?')
+_JOB_FOLDER = re.compile(rf"^.*?/harness-[^/]*/{TESTS_FOLDER}/")
 _LIBRARY = re.compile(r"/(site|dist)-packages/|/lib/python3")
 _COLLECTIVE = re.compile(
     r"/horovod/|/mpi4py/|\bhvd\.\w+\(|import MPI\b"
@@ -22,6 +26,22 @@ def position(stack: str) -> str | None:
         return None
     file, line, function, source = own[0]
     return f"{file}:{line} in {function}" + (f" ({source})" if source else "")
+
+
+def dying_stack(output: str) -> str:
+    """Find the stack that Python printed on a fatal signal, less the test runner's frames."""
+    _, is_fatal, dump = output.rpartition("Fatal Python error")
+    threads = [block for block in dump.split("\n\n") if _FRAME.search(f"{block}\n")]
+    if not (is_fatal and threads):
+        return ""
+    # A thread of native code has no stack, and then the main thread's is the best clue.
+    thread = next((block for block in threads if "Current thread" in block), threads[-1])
+    frames = [
+        f'  File "{_JOB_FOLDER.sub("", file)}", line {line} in {function}\n'
+        for file, line, function, _ in _FRAME.findall(f"{thread}\n")
+        if not MACHINERY.search(file)
+    ]
+    return "".join(["Stack (most recent call first):\n", *frames])
 
 
 def ranks_elsewhere(stacks: Mapping[int, str], finished: list[int]) -> list[int]:

@@ -1,8 +1,10 @@
 import os
+import tempfile
 from contextlib import suppress
 
 import psutil
 import pytest
+from support.engine_proxy import EngineProxy
 from support.needs import need_docker
 from support.project import Project
 
@@ -35,3 +37,13 @@ def in_docker(project):
 def anywhere(request, project):
     """A project in each runtime in turn."""
     return request.getfixturevalue("in_docker") if request.param == "docker" else project
+
+
+@pytest.fixture
+def engine_proxy(in_docker):
+    # A socket's path has to be short.
+    with tempfile.TemporaryDirectory() as folder:
+        proxy = EngineProxy(os.path.join(folder, "engine.sock"))
+        in_docker.environment["DOCKER_HOST"] = proxy.url
+        yield proxy
+        proxy.vanish()

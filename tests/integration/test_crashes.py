@@ -52,7 +52,7 @@ def test_a_segfault_shows_the_python_stack(project):
 
 def test_the_line_before_an_abort_is_the_cause(project):
     line = "Could not load library libcudnn_ops_infer.so.8. Error: no such file"
-    project.suite(dies_on_rank_one(f"os.write(2, b'{line}\\\\n'[:-2] + bytes([10])); os.abort()"), ranks=2)
+    project.suite(dies_on_rank_one(f"print({line!r}); os.abort()"), ranks=2)
     cause = project.run().tests["test_dies"]["cause"]
     assert (cause["category"], cause["error"]) == ("cudnn", line)
 

@@ -22,7 +22,10 @@ def test_failure_before_a_collective_does_not_wait_for_the_timeout(anywhere):
     second = run.tests["test_second"]
     assert second["message"].startswith("rank 1: AssertionError: only on rank one")
     assert second["cause"]["rank"] == 1
-    assert [(one["rank"], one["outcome"]) for one in second["runs"]] == [(1, "failed"), (0, "stopped")]
+    assert [(one["rank"], one["outcome"]) for one in second["runs"]] == [
+        (1, "failed"),
+        (0, "stopped"),
+    ]
     assert "comm.allreduce(1)" in second["runs"][1]["details"]
     assert [test["relaunched"] for test in run.job["tests"]] == [False, False, True]
     assert "rank 1: AssertionError: only on rank one" in run.stdout

@@ -79,7 +79,11 @@ def test_a_file_that_hangs_on_import_does_not_cost_the_others(project, keys):
     project.write("t/test_b.py", "import time\ntime.sleep(9999)")
     project.write("t/test_c.py", "def test_c(): pass")
     project.add("suites", "suite", paths=["t"], startup_timeout=6, **keys)
-    assert project.run().verdicts == {"t/test_b.py": "failed", "test_a": "passed", "test_c": "passed"}
+    assert project.run().verdicts == {
+        "t/test_b.py": "failed",
+        "test_a": "passed",
+        "test_c": "passed",
+    }
 
 
 def test_a_hang_in_conftest(project):

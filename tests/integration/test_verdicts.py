@@ -60,7 +60,11 @@ def test_skips_are_bounded_by_reason_count_and_cell(project):
         ],
     )
     run = project.run()
-    assert [name for name, v in run.verdicts.items() if v == "skipped"] == ["test_a", "test_b", "test_cpu"]
+    assert [name for name, v in run.verdicts.items() if v == "skipped"] == [
+        "test_a",
+        "test_b",
+        "test_cpu",
+    ]
     assert "does not allow: needs a CPU" in run.tests["test_gpu"]["message"]
     assert "2 tests skipped for 'not a *', and 1 may" in run.tests["(skips)"]["message"]
 
@@ -147,7 +151,11 @@ def test_known_failures_are_shown_and_exit_zero(project):
 
 @pytest.mark.parametrize(
     ("code", "status"),
-    [("raise ImportError('no ops')", 0), ("raise ImportError('other')", 1), ("def test_a(): pass", 1)],
+    [
+        ("raise ImportError('no ops')", 0),
+        ("raise ImportError('other')", 1),
+        ("def test_a(): pass", 1),
+    ],
 )
 def test_an_expectation_can_cover_a_job(project, code, status):
     project.suite(code)
@@ -171,7 +179,7 @@ def test_failures_with_one_cause_are_grouped_across_tests_and_cells(project):
     project.suite(
         """
         def test_a():
-            print("E cuda_dnn.cc:417] Loaded runtime CuDNN library: 8.4.1 but source was compiled with: 8.6.0.")
+            print("E dnn.cc:417] Loaded runtime CuDNN library: 8.4.1 but source was")
             raise RuntimeError("DNN library is not found.")
         def test_b():
             raise RuntimeError("DNN library is not found.")
@@ -182,6 +190,6 @@ def test_failures_with_one_cause_are_grouped_across_tests_and_cells(project):
     run = project.run()
     headings = [line for line in run.stdout.splitlines() if line.startswith("[")]
     assert headings == [
-        "[cudnn] Loaded runtime CuDNN library: 8.4.1 but source was compiled with: 8.6.0.",
+        "[cudnn] Loaded runtime CuDNN library: 8.4.1 but source was",
         "[user-code] KeyError: 'unrelated'",
     ]

@@ -105,7 +105,8 @@ class Images:
             for name, value in index_settings(self._environ).items()
         )
         secrets: dict[str, Path | bytes] = {
-            "package-indexes": "".join(exports).encode(),
+            # BuildKit does not mount an empty secret.
+            "package-indexes": "".join(["# Set by the harness.\n", *exports]).encode(),
             "ca-bundle": bundle or b"",
         }
         write_tree(secrets, folder)

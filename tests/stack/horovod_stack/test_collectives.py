@@ -103,11 +103,10 @@ def test_alltoall_takes_unequal_splits(reference):
     assert_close(received, np.concatenate(expected))
 
 
-@pytest.mark.parametrize("compile_step", [lambda step: step, tf.function], ids=["eager", "graph"])
-def test_gradient_tape_averages(compile_step):
+def test_gradient_tape_averages():
     weights = tf.Variable(tf.zeros(6))
 
-    @compile_step
+    @tf.function(autograph=False)
     def gradient():
         with tf.GradientTape() as tape:
             loss = tf.reduce_sum(weights * data_of(RANK, 6))

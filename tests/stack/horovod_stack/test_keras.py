@@ -16,6 +16,8 @@ def linear_model(optimizer, start=0.0):
     dense = tf.keras.layers.Dense(1, use_bias=False, kernel_initializer=kernel)
     model = tf.keras.Sequential([tf.keras.Input((3,)), dense])
     model.compile(optimizer=optimizer, loss="mse")
+    # Still a graph, but AutoGraph does not spend 20 s rewriting the source of tf-keras.
+    model.train_step = tf.autograph.experimental.do_not_convert(model.train_step)
     return model
 
 

@@ -1,0 +1,80 @@
+"""A bad harness.toml gets its file, line, cause and fix."""
+
+import pytest
+
+SUITE = '[suites.unit]\npaths = ["t"]\n'
+
+
+def listing(project, text, encoding="utf-8"):
+    project.save()
+    (project.root / "harness.toml").write_bytes(f'compose = "compose.yml"\n{text}'.encode(encoding))
+    return project.harness("list", "--json", save=False)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (SUITE + "rank = 2", ":4: suites.unit.rank: unknown key. Did you mean 'ranks'?"),
+        ("[suite.unit]", ":2: suite: unknown key. Did you mean 'suites'?"),
+        (SUITE + "skips = [{ reason = 'x', maks = 1 }]", "Did you mean 'max'?"),
+        (SUITE + "ranks = 0", ":4: suites.unit.ranks: this should be greater than or equal to 1"),
+        (SUITE + "ranks = true", "valid integer"),
+        (SUITE + "workers = 'many'", "or this should be 'auto'"),
+        (SUITE + "timeout = nan", "suites.unit.timeout"),
+        (SUITE + "ranks = 2\nworkers = 2", "not both"),
+        (SUITE + "needs = ['tfra <']", "is not a condition"),
+        (SUITE + "memory = 2", 'such as "512MB"'),
+        (SUITE + "source = 'up'", ":4: suites.unit.source: no [sources.up]"),
+        (SUITE + "wrapper = 'a \"b'", "No closing quotation"),
+        ("[suites.unit]\nranks = 2", "either `paths`"),
+        ("[suites.unit]\npaths = ['../t']", "leaves the suite's folder"),
+        ('[suites."a/b"]\npaths = ["t"]', "a name is up to"),
+        (
+            "[[expect]]\nrule = 'a'\nreason = 'r'\n[[expect]]\nreason = 'r'",
+            ":5: expect[2]: add the",
+        ),
+        ("[[expect]]\nmessage = 'm'", "reason: this key is required"),
+        ("[suites.unit", "not valid TOML"),
+        ("a = " + "[" * 5000, "harness.toml"),
+    ],
+)
+def test_an_error_is_exit_two(project, text, words):
+    result = listing(project, text)
+    assert result.status == 2
+    assert result.stderr.startswith("error: harness.toml")
+    assert words in result.stderr
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le"])
+def test_the_file_may_be_saved_any_way(project, encoding):
+    text = "\r\n# café\r\n" + SUITE.replace("\n", "\r\n")
+    assert [job["suite"] for job in listing(project, text, encoding).json["jobs"]] == ["unit"]
+
+
+def test_names_that_match_nothing_are_warned_of(project):
+    text = SUITE + "needs = ['gpus']\n[[expect]]\ncell = 'cel'\nmessage = 'm'\nreason = 'r'"
+    result = listing(project, text)
+    assert result.status == 0
+    assert "no cell pins 'gpus'. Did you mean 'gpu'?" in result.stderr
+    assert ":6: expect[1].cell: 'cel' matches no cell" in result.stderr
+
+
+def test_config_may_be_anywhere(project):
+    project.suite("def test_a(): pass")
+    project.save()
+    config, project.root = project.root / "harness.toml", project.temporary
+    assert "no such file" in project.harness("list", save=False).stderr
+    assert project.run("--config", config, save=False).status == 0
+    assert project.harness("--config", config, "list", save=False).status == 0
+
+
+def test_a_compose_key_that_is_not_honoured_stops_a_run_until_acknowledged(project):
+    project.cell("cell", volumes=["./data:/data"])
+    project.suite("def test_a(): pass")
+    assert project.harness("list").status == 0
+    refused = project.run()
+    assert refused.status == 2
+    assert "compose.yml:" in refused.stderr
+    assert "`volumes`" in refused.stderr
+    project.config["ignore_compose_keys"] = ["volumes"]
+    assert project.run().status == 0

@@ -1,0 +1,104 @@
+"""Where tests come from, and which files go into the cell with them."""
+
+import shutil
+import subprocess
+
+import pytest
+
+
+def git(folder, *arguments):
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    subprocess.run(["git", "-C", folder, *identity, *arguments], check=True, capture_output=True)
+
+
+@pytest.fixture
+def upstream(project):
+    """A repository whose tags follow pytest's version, with the cell's own tag in the middle."""
+    folder = project.root.parent / "upstream"
+    git(folder.parent, "init", "--initial-branch=main", folder)
+    for version in ("7.0.0", "7.4.4", "8.0.0"):
+        project.write("../upstream/t/test_it.py", f"def test_v{version[::2]}(): pass\n# {folder}")
+        git(folder, "add", ".")
+        git(folder, "commit", "-m", version)
+        git(folder, "tag", "-a", "-m", version, f"v{version}")
+    project.add("sources", "up", git=folder.as_uri(), ref="v{pytest}")
+    project.add("suites", "suite", source="up", paths=["t"])
+    return folder
+
+
+@pytest.mark.parametrize(
+    "pin", [{"PYTEST_PACKAGE": "pytest==7.4.4"}, {}], ids=["pinned", "installed"]
+)
+def test_the_tag_follows_the_cell_and_is_fetched_once(project, upstream, pin):
+    project.cell("cell", pin)
+    assert project.run().verdicts == {"test_v744": "passed"}
+    shutil.rmtree(upstream)
+    run = project.run()
+    assert run.verdicts == {"test_v744": "passed"}
+    assert " v7.4.4 " in run.job["source"]
+
+
+def test_a_branch_is_followed(project, upstream):
+    project.config["sources"]["up"]["ref"] = "main"
+    assert list(project.run().verdicts) == ["test_v800"]
+    git(upstream, "reset", "--hard", "v7.0.0")
+    assert list(project.run().verdicts) == ["test_v700"]
+
+
+def test_a_checkout_takes_the_place_of_the_fetch(project, upstream):
+    project.write("../upstream/t/test_it.py", "def test_uncommitted(): pass")
+    assert list(project.run("--source", f"up={upstream}").verdicts) == ["test_uncommitted"]
+    assert not list(upstream.rglob("__pycache__"))
+
+
+@pytest.mark.parametrize(
+    ("source", "words"),
+    [
+        ({"git": "http://me:secret@127.0.0.1:1/x"}, "cannot fetch"),
+        ({"ref": "v0"}, "no tag or branch"),
+    ],
+)
+def test_a_source_out_of_reach_is_not_run_and_builds_nothing(project, upstream, source, words):
+    project.config["sources"]["up"].update({"ref": "main", **source})
+    run = project.run()
+    assert (run.status, run.job["status"]) == (3, "not-run")
+    assert words in run.job["reason"]
+    assert "secret" not in run.text
+    assert run.results["cells"][0]["key"] is None
+
+
+def test_excluded_files_never_reach_the_cell(project):
+    project.write("t/a_test.py", "import os\ndef test_a(): assert len(os.listdir('t')) <= 3")
+    project.write("t/redis_test.py", "raise SystemExit('wiped')")
+    project.write("t/gpu_test.py", "raise SystemExit('no GPU')")
+    project.write("t/cpu_test.py", "def test_cpu(): pass")
+    exclude = ["**/redis_*", {"path": "t/gpu_*", "when": "cpu"}, {"path": "t/cpu_*", "when": "gpu"}]
+    project.add("suites", "suite", paths=["t"], exclude=exclude)
+    assert project.run().verdicts == {"test_a": "passed", "test_cpu": "passed"}
+
+
+def test_each_file_under_ranks_has_a_launch_of_its_own(project):
+    for name in "ab":
+        code = f"import sys\nassert not hasattr(sys, 'seen')\nsys.seen = 1\ndef test_{name}(): pass"
+        project.write(f"t/test_{name}.py", code)
+    project.write("t/helper.py", "raise SystemExit('not a test')")
+    project.add("suites", "suite", paths=["t"], ranks=2)
+    assert project.run().verdicts == {"test_a": "passed", "test_b": "passed"}
+
+
+def test_the_project_goes_along_less_what_git_ignores(project):
+    git(project.root, "init")
+    project.write(".gitignore", "data/")
+    project.write("data/huge.bin", "")
+    project.write("lib/näme with space.py", "")
+    (project.root / "lib/loop").symlink_to("..")
+    code = "def test_a(): assert os.listdir('lib') == ['näme with space.py'] and not os.path.exists('data')"
+    project.suite(code)
+    assert project.run().status == 0
+
+
+def test_sources_beside_the_tests_do_not_shadow_the_installed_library(project):
+    project.write("mpi4py/__init__.py", "raise ImportError('the unbuilt source tree')")
+    project.write("mpi4py/tests/test_it.py", "from mpi4py import MPI\ndef test_a(): pass")
+    project.add("suites", "suite", paths=["mpi4py/tests"])
+    assert project.run().verdicts == {"test_a": "passed"}

@@ -1,0 +1,66 @@
+"""A socket in front of the real engine, which can stand in for NVIDIA's toolkit, or vanish."""
+
+import json
+import os
+import re
+import socket
+import socketserver
+import threading
+from contextlib import suppress
+
+
+class EngineProxy(socketserver.ThreadingUnixStreamServer):
+    """Records each container's request, and takes the GPUs out before the engine sees it."""
+
+    daemon_threads = True
+
+    def __init__(self, path):
+        super().__init__(str(path), _Connection)
+        self.url = f"unix://{path}"
+        self.engine = os.environ.get("DOCKER_HOST", "/var/run/docker.sock").removeprefix("unix://")
+        self.requests = []
+        self.sockets = []
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def vanish(self):
+        self.shutdown()
+        self.server_close()
+        for connection in self.sockets:
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+
+    def rewrite(self, head, body):
+        self.requests.append(json.loads(body))
+        request = json.loads(body)
+        request["HostConfig"].pop("DeviceRequests", None)
+        return head + json.dumps(request).encode().ljust(len(body))
+
+
+class _Connection(socketserver.BaseRequestHandler):
+    def handle(self):
+        with socket.socket(socket.AF_UNIX) as engine, suppress(OSError):
+            engine.connect(self.server.engine)
+            self.server.sockets += [engine, self.request]
+            replies = threading.Thread(target=self._pass_replies, args=[engine])
+            replies.start()
+            try:
+                while data := self.request.recv(1 << 16):
+                    is_create = re.match(rb"POST \S*/containers/create", data)
+                    engine.sendall(self._rewritten(data) if is_create else data)
+            finally:
+                with suppress(OSError):
+                    engine.shutdown(socket.SHUT_WR)
+                replies.join()
+
+    def _rewritten(self, data):
+        length = int(re.search(rb"Content-Length: (\d+)", data)[1])
+        head, gap, body = data.partition(b"\r\n\r\n")
+        while len(body) < length:
+            body += self.request.recv(1 << 16)
+        return self.server.rewrite(head + gap, body)
+
+    def _pass_replies(self, engine):
+        with suppress(OSError):
+            while data := engine.recv(1 << 16):
+                self.request.sendall(data)
+            self.request.shutdown(socket.SHUT_WR)

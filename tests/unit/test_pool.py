@@ -1,0 +1,98 @@
+"""The real pool and real file locks, over a stand-in inventory."""
+
+import tempfile
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support.project import wait_until
+
+from harness.cancel import Cancel, Cancelled
+from harness.schedule.demand import Demand
+from harness.schedule.gpu_locks import GpuLocks
+from harness.schedule.gpus import Gpu, GpuInventory, visible_gpus
+from harness.schedule.machine import Machine
+from harness.schedule.pool import Pool
+
+GPUS = [Gpu(f"GPU-{name}", "Stand-in", (8, 0)) for name in ("aa", "ab", "c", "d")]
+MACHINE = Machine(cores=2, memory=100, inventory=GpuInventory(tuple(GPUS)))
+JOBS = st.tuples(st.integers(0, 1), st.integers(1, 4), st.integers(0, 100), st.integers(0, 4))
+
+
+def new_pool(folder):
+    return Pool(MACHINE, GpuLocks(MACHINE.gpus, Path(folder)), None)
+
+
+@settings(max_examples=25)
+@given(st.lists(JOBS, max_size=12))
+def test_two_harnesses_never_share_a_gpu_or_overdraw(jobs):
+    in_use, mutex = Counter(), threading.Lock()
+
+    def work(job):
+        harness, slots, memory, count = job
+        with pools[harness].lease(Demand(slots, memory, count), 0, Cancel()) as gpus:
+            taken = Counter(
+                {(harness, "slots"): slots, (harness, "memory"): memory, **Counter(gpus)}
+            )
+            with mutex:
+                in_use.update(taken)
+                seen = in_use.copy()
+            time.sleep(0.002)
+            with mutex:
+                in_use.subtract(taken)
+        assert len(gpus) == count
+        assert all(seen[gpu] <= 1 for gpu in MACHINE.gpus)
+        assert seen[harness, "slots"] <= 4
+        assert seen[harness, "memory"] <= 100
+
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(12) as threads:
+        pools = [new_pool(folder), new_pool(folder)]
+        list(threads.map(work, jobs))
+
+
+def test_small_jobs_do_not_starve_a_large_one(tmp_path):
+    pool, order = new_pool(tmp_path), []
+
+    def work(name, gpus, priority):
+        with pool.lease(Demand(1, 0, gpus), priority, Cancel()):
+            order.append(name)
+
+    with ThreadPoolExecutor() as threads, ExitStack() as running:
+        running.enter_context(pool.lease(Demand(1, 0, 1), 0, Cancel()))
+        for waiting, job in enumerate([("large", 4, 1), ("small", 1, 2)], 1):
+            threads.submit(work, *job)
+            wait_until(lambda count=waiting: len(pool._waiting) == count, "the job to wait")
+        work("needs no GPU", 0, 3)
+    assert order == ["needs no GPU", "large", "small"]
+
+
+def test_a_cancelled_wait_takes_nothing(tmp_path):
+    pool, cancel = new_pool(tmp_path), Cancel()
+    cancel.request()
+    with pool.lease(Demand(4, 0, 4), 0, Cancel()), pytest.raises(Cancelled):
+        pool.lease(Demand(1, 0, 1), 0, cancel).__enter__()
+    with pool.lease(Demand(4, 100, 4), 0, Cancel()) as gpus:
+        assert gpus == MACHINE.gpus
+
+
+@pytest.mark.parametrize(
+    ("setting", "indexes"),
+    [
+        (None, [0, 1, 2, 3]),
+        ("", []),
+        ("-1", []),
+        ("2, 0", [2, 0]),
+        ("1,1", [1]),
+        ("0,9,1", [0]),
+        ("GPU-ab,3", [1, 3]),
+        ("GPU-a", []),
+    ],
+)
+def test_cuda_visible_devices(setting, indexes):
+    assert list(visible_gpus(GPUS, setting)) == [GPUS[index] for index in indexes]
