@@ -138,3 +138,70 @@ services:
         TFRA_PACKAGE: tensorflow-recommenders-addons==0.8.1
     environment:
       TF_USE_LEGACY_KERAS: "1"
+
+  # Faults that users have met, kept reproducible. harness.toml declares how each one fails.
+
+  # recommenders-addons#487
+  bad-gpu-keras3:
+    extends: gpu-cuda12.3-cudnn8.9-tf2.16
+    profiles: [known-bad]
+    build:
+      args:
+        TF_KERAS_PACKAGE: None
+    environment:
+      TF_USE_LEGACY_KERAS: "0"
+
+  bad-cpu-keras3:
+    extends: cpu-tf2.16-keras3
+    profiles: [known-bad]
+
+  # This wheel declares TensorFlow 2.16, and was compiled for 2.15.
+  bad-gpu-tfra0.8.0:
+    extends: gpu-cuda12.3-cudnn8.9-tf2.16
+    profiles: [known-bad]
+    build:
+      args:
+        TFRA_PACKAGE: tensorflow-recommenders-addons==0.8.0
+
+  bad-cpu-tfra0.8.0:
+    extends: cpu-tf2.16-keras2
+    profiles: [known-bad]
+    build:
+      args:
+        TFRA_PACKAGE: tensorflow-recommenders-addons==0.8.0
+
+  # horovod#3775
+  bad-gpu-cudnn8.5:
+    extends: gpu-cuda11.8-cudnn8.6-tf2.13
+    profiles: [known-bad]
+    build:
+      args:
+        CUDNN_VERSION: 8.5.0.96-1+cuda11.7
+
+  # horovod#3831
+  bad-gpu-static-nccl:
+    extends: gpu-cuda11.8-cudnn8.6-tf2.13
+    profiles: [known-bad]
+    build:
+      args:
+        TENSORFLOW_PACKAGE: tensorflow==2.11.1
+        NUMPY_PACKAGE: numpy==1.26.4
+        HOROVOD_PACKAGE: horovod==0.27.0
+
+  # horovod#3822
+  bad-gpu-horovod0.26:
+    extends: bad-gpu-static-nccl
+    build:
+      args:
+        HOROVOD_PACKAGE: horovod==0.26.1
+        HOROVOD_BUILD_FLAGS: HOROVOD_GPU_OPERATIONS=NCCL HOROVOD_NCCL_LINK=SHARED HOROVOD_WITHOUT_GLOO=1 HOROVOD_BUILD_CUDA_CC_LIST=70,75,80,86,89,90
+
+  bad-cpu-horovod0.26:
+    extends: cpu-base
+    profiles: [known-bad]
+    build:
+      args:
+        PYTHON_VERSION: "3.10"
+        TENSORFLOW_PACKAGE: tensorflow==2.11.1
+        NUMPY_PACKAGE: numpy==1.26.4
+        HOROVOD_PACKAGE: horovod==0.26.1

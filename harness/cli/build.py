@@ -9,10 +9,12 @@ import click
 
 from harness.cli import options
 from harness.cli.session import Session, session_for
+from harness.compat.check import Checker
 from harness.config.cell import Cell
 from harness.errors import ExitStatus
 from harness.execution.cells import Cells, FailedBuild
 from harness.execution.folder import build_log
+from harness.execution.obstacles import wrong_pins
 from harness.plan import Plan, Selection, expectations_of, make_plan
 from harness.reports.console import Console
 from harness.runtimes.protocol import Unavailable
@@ -28,6 +30,7 @@ _MAX_THREADS = 32
 @options.jobs_option
 @options.out_option
 @options.strict_option
+@options.no_check_option
 def command(
     config: Path | None,
     selection: Selection,
@@ -35,6 +38,7 @@ def command(
     jobs: int | None,
     out: Path,
     strict: bool,
+    no_check: bool,
 ) -> ExitStatus:
     """Build cells without running tests. A GPU cell builds without a GPU.
 
@@ -47,11 +51,23 @@ def command(
     wanted = [cell for cell in plan.cells if cell.name in needed or not selection.suites]
     with session_for(plan, inputs, Console()) as session:
         cells = cells_of(plan, session, out, jobs)
+        sound = wanted if no_check else _with_sound_pins(plan, session.console, cells, wanted)
         with ThreadPoolExecutor(_MAX_THREADS) as threads:
-            outcomes = list(threads.map(partial(build_cell, plan, session, cells, out), wanted))
+            outcomes = list(threads.map(partial(build_cell, plan, session, cells, out), sound))
+    outcomes += [ExitStatus.RED] * (len(wanted) - len(sound))
     worst = max(filter(None, outcomes), default=ExitStatus.OK)
     is_short = None in outcomes if strict or selection.cells else ExitStatus.OK not in outcomes
     return worst or (ExitStatus.INFRASTRUCTURE if is_short else ExitStatus.OK)
+
+
+def _with_sound_pins(plan: Plan, console: Console, cells: Cells, wanted: list[Cell]) -> list[Cell]:
+    checker, sound = Checker(plan.project), []
+    for cell in wanted:
+        if errors := checker.errors(cell, [package.name for package in cells.packages_of(cell)]):
+            console.line(("FAIL", "red"), f" {cell.name}: {wrong_pins(errors).message}")
+        else:
+            sound.append(cell)
+    return sound
 
 
 def cells_of(plan: Plan, session: Session, out: Path, jobs: int | None = None) -> Cells:

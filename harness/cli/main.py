@@ -14,6 +14,8 @@ from harness.reports.console import Console
 # Each is imported when it is called, so that `list` does not pay for Docker or Jinja.
 _COMMANDS = {
     "list": "listing",
+    "check": "check",
+    "doctor": "doctor",
     "build": "build",
     "run": "run",
     "shell": "shell",

@@ -75,7 +75,7 @@ _NARROWING = (
         help="Use N ranks in every suite that has ranks.",
     ),
 )
-_RUNTIME = click.option(
+runtime_option = click.option(
     "--runtime",
     type=click.Choice(["auto", "docker", "venv"]),
     default="auto",
@@ -98,7 +98,7 @@ _PACKAGE = click.option(
 
 selection_options = _bundle("selection", Selection, *_SELECTION)
 test_selection_options = _bundle("selection", Selection, *_SELECTION, *_NARROWING)
-input_options = _bundle("inputs", Inputs, _RUNTIME, _SOURCE, _PACKAGE)
+input_options = _bundle("inputs", Inputs, runtime_option, _SOURCE, _PACKAGE)
 config_option = click.option(
     "--config", type=click.Path(path_type=Path), metavar="FILE", help="The harness.toml to read."
 )
@@ -115,6 +115,9 @@ jobs_option = click.option(
     "--jobs", "-j", type=click.IntRange(1), metavar="N", help="Run at most N jobs at once."
 )
 strict_option = click.option("--strict", is_flag=True, help="Exit 3 if any job is NOT RUN.")
+no_check_option = click.option(
+    "--no-check", is_flag=True, help="Also build cells whose pins `check` rules out."
+)
 out_option = click.option(
     "--out",
     type=click.Path(path_type=Path),

@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import click
@@ -32,6 +31,7 @@ from harness.schedule.machine import inspect_machine
 @options.jobs_option
 @options.out_option
 @options.strict_option
+@options.no_check_option
 @click.option(
     "--without-gpus",
     is_flag=True,
@@ -45,6 +45,7 @@ def command(
     jobs: int | None,
     out: Path,
     strict: bool,
+    no_check: bool,
     without_gpus: bool,
 ) -> ExitStatus:
     """Run suites in cells, in parallel, and write JUnit and other reports.
@@ -66,8 +67,16 @@ def command(
         plan = make_plan(project, selection)
     with session_for(plan, inputs, console) as session:
         rerun = rerun_prefix(config, inputs, session.runtime.name, selection.ranks)
+        rerun += ["--no-check"] * no_check + ["--without-gpus"] * without_gpus
         run_options = RunOptions(
-            out, session.checkouts, session.packages, jobs, strict, without_gpus, tuple(rerun)
+            out,
+            session.checkouts,
+            session.packages,
+            max_jobs=jobs,
+            strict=strict,
+            without_gpus=without_gpus,
+            check=not no_check,
+            rerun=tuple(rerun),
         )
         results = execute(plan, run_options, session)
     return conclude(results).exit_status
@@ -75,13 +84,22 @@ def command(
 
 def execute(plan: Plan, run_options: RunOptions, session: Session) -> Results:
     out, machine = run_options.out, inspect_machine(os.environ)
-    with claimed(out):
+    with claimed(out) as reserve:
+
+        def save(results: Results) -> None:
+            try:
+                write_results(results, out)
+            except OSError:
+                reserve.unlink(missing_ok=True)
+                write_results(results, out)
+
         with showing_progress(session.console) as progress:
             execution = Execution(
                 plan, run_options, session.runtime, machine, os.environ, session.cancel, progress
             )
-            results = execution.run(partial(write_results, out=out))
+            results = execution.run(save)
         try:
+            reserve.unlink(missing_ok=True)
             write_results(results, out)
         finally:
             print_summary(session.console, results, out)

@@ -52,6 +52,7 @@ class Expectation(Table):
 class Settings(Table):
     compose: Text = "docker-compose.test.yml"
     ignore_compose_keys: OneOrMore[Text] = []
+    rules: OneOrMore[Text] = []
     venv: Venv | None = None
     sources: dict[Name, Source] = {}
     suites: dict[Name, Suite] = {}

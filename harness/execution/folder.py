@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,6 +11,7 @@ from harness.errors import ConfigError
 from harness.trees import RUN_FOLDER_MARKER
 
 _REPORTS = ("results.json", "junit.xml", "summary.md", "report.html")
+_RESERVE, _RESERVE_BYTES = ".reserve", 4 << 20
 _JOBS, _BUILDS = "jobs", "builds"
 
 
@@ -34,8 +36,11 @@ def mark_as_ours(out: Path) -> Path:
 
 
 @contextlib.contextmanager
-def claimed(out: Path) -> Iterator[None]:
-    """Clear an earlier run's files, and only those, and keep other runs out meanwhile."""
+def claimed(out: Path) -> Iterator[Path]:
+    """Clear an earlier run's files, and only those, and keep other runs out meanwhile.
+
+    Give a file that holds some space, to be deleted when the disk is too full for a report.
+    """
     with mark_as_ours(out).open() as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -47,7 +52,12 @@ def claimed(out: Path) -> Iterator[None]:
             (out / name).unlink(missing_ok=True)
         for name in (_JOBS, _BUILDS):
             shutil.rmtree(out / name, ignore_errors=True)
-        yield
+        reserve = out / _RESERVE
+        try:
+            reserve.write_bytes(os.urandom(min(_RESERVE_BYTES, shutil.disk_usage(out).free // 4)))
+            yield reserve
+        finally:
+            reserve.unlink(missing_ok=True)
 
 
 def _safe(name: str) -> str:

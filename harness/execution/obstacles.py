@@ -1,20 +1,48 @@
-"""What keeps a job from running here, as far as is known before anything is built."""
+"""What keeps a job from running, as far as is known before anything is built."""
 
+from collections.abc import Sequence
+
+from harness.compat.check import Checker, Finding
 from harness.config.pins import arg_value
 from harness.plan import Job
+from harness.results import names
+from harness.results.model import Cause, Test
 from harness.runtimes.protocol import Runtime
 from harness.schedule.demand import gpus_needed
 from harness.schedule.machine import Machine
 from harness.text import count_of
 
+_PINS_ADVICE = "Mend the pin, declare the rule with [[expect]], or pass --no-check to run anyway."
 
-def obstacle_to(job: Job, runtime: Runtime, machine: Machine, without_gpus: bool) -> str | None:
+
+def obstacle_to(
+    job: Job, runtime: Runtime, machine: Machine, checker: Checker, without_gpus: bool = False
+) -> str | None:
     needed, present = gpus_needed(job), len(machine.gpus)
-    if needed > present and not without_gpus:
+    if needed and not without_gpus:
         if not present:
             return "this machine has no GPU"
-        return f"it needs {count_of(needed, 'GPU')}, and this machine has {present}"
+        if needed > present:
+            return f"it needs {count_of(needed, 'GPU')}, and this machine has {present}"
+        for finding in checker.on_machine(job.cell, gpu_facts(machine)):
+            if finding.is_red:
+                return finding.message.removesuffix(".")
     kind = arg_value(job.cell, "MPI_KIND")
     if job.suite.ranks and job.launcher == "mpi" and kind not in (None, "OpenMPI"):
         return f"the cell has {kind}, and the launchers are Open MPI and Gloo"
     return runtime.obstacle(job.cell, job.suite.isolated)
+
+
+def gpu_facts(machine: Machine) -> dict[str, str]:
+    """A job may be leased any of the GPUs, so the oldest counts."""
+    inventory = machine.inventory
+    if not (inventory.gpus and inventory.driver):
+        return {}
+    major, minor = min(gpu.compute_capability for gpu in inventory.gpus)
+    return {"driver": inventory.driver, "compute-capability": f"{major}.{minor}"}
+
+
+def wrong_pins(findings: Sequence[Finding]) -> Test:
+    lines = [f"{one.file}:{one.line}: {one.message} [{one.rule}]" for one in findings]
+    cause = Cause("pins", None, findings[0].message, _PINS_ADVICE, deterministic=True)
+    return Test(names.PINS, "error", message="\n".join(lines), cause=cause)

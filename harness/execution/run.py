@@ -11,10 +11,12 @@ from pathlib import Path
 from typing import Protocol
 
 from harness.cancel import POLL_SECONDS, Cancel
+from harness.compat.check import Checker, Finding
+from harness.config.cell import Cell
 from harness.execution.cells import Cells
 from harness.execution.git import GitCache
 from harness.execution.jobs import JobRun, Shared
-from harness.execution.obstacles import obstacle_to
+from harness.execution.obstacles import obstacle_to, wrong_pins
 from harness.execution.sources import Sources
 from harness.globs import matches
 from harness.plan import Job, Plan
@@ -38,6 +40,7 @@ class RunOptions:
     max_jobs: int | None = None
     strict: bool = False
     without_gpus: bool = False
+    check: bool = True
     # The command that repeats this run, before any selection.
     rerun: tuple[str, ...] = ()
 
@@ -71,6 +74,8 @@ class Execution:
         self._results: dict[str, JobResult] = {}
         self._running: dict[str, JobRun] = {}
         self._is_saved = False
+        self._checker = Checker(plan.project)
+        self._checked: dict[str, list[Finding]] = {}
         cells = Cells(
             runtime,
             plan.project.cells,
@@ -121,10 +126,20 @@ class Execution:
             result = replace(result, status="not-applicable", reason=job.inapplicable)
         elif job.name in decided:
             result = decided[job.name]
-        elif why := obstacle_to(job, self._runtime, self._machine, self._options.without_gpus):
+        elif errors := self._pin_errors(job.cell):
+            result = replace(result, status="failed", reason=None, tests=(wrong_pins(errors),))
+        elif why := obstacle_to(
+            job, self._runtime, self._machine, self._checker, self._options.without_gpus
+        ):
             result = replace(result, status="not-run", reason=why)
         self._results[job.name] = replace(result, ranks=job.suite.ranks, rerun=rerun)
         return result.status == "unfinished"
+
+    def _pin_errors(self, cell: Cell) -> list[Finding]:
+        if cell.name not in self._checked and self._options.check:
+            replaced = [package.name for package in self._shared.cells.packages_of(cell)]
+            self._checked[cell.name] = self._checker.errors(cell, replaced)
+        return self._checked.get(cell.name, [])
 
     def _start(self, job: Job, demand: Demand, priority: float) -> None:
         job_run = self._running[job.name] = JobRun(job, self._results[job.name], self._shared)

@@ -66,7 +66,8 @@ def _blocked(halt: Halt) -> dict[int, Fault]:
 def _timeout(halt: Halt) -> dict[int, Fault]:
     timed_out = f"Timed out after {halt.seconds:g} s"
     # An xdist controller is never busy, and may be the only one with a stack.
-    stuck = [p for p in halt.processes if halt.stacks[p.slot] and not p.finished] or halt.busy
+    with_stack = [p for p in halt.processes if halt.stacks[p.slot] and not p.finished]
+    stuck = [process for process in halt.busy if process.launched] or with_stack or halt.busy
     if not stuck:
         message = f"{timed_out}: every test process had ended, but their launcher did not"
         return {halt.processes[0].slot: Fault(message, cause_of("launcher", message), _LAST)}

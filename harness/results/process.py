@@ -9,6 +9,7 @@ from harness.results.excerpt import Excerpt
 from harness.results.model import Cause, Outcome
 from harness.results.stacks import dying_stack
 
+_EXIT_ADVICE = "It ended itself without raising an error. Read its last output."
 _LAST_LINES = 30
 _SHELL_SIGNAL_OFFSET = 128
 
@@ -76,7 +77,7 @@ class Process:
             cause = diagnose_signal(name, message, output)
         else:
             message = f"{self.title} exited with code {status}"
-            cause = diagnose_exit(message, output, "crash")
+            cause = diagnose_exit(message, output, "crash", _EXIT_ADVICE)
         return Fault(message, cause, death.order, dying_stack(output) or _last_lines(output))
 
 

@@ -83,7 +83,8 @@ def test_a_plugin_that_fails_the_session_is_red(project):
 @pytest.mark.parametrize("keys", [{}, {"ranks": 2}, {"workers": 2}], ids=["alone", "mpi", "xdist"])
 def test_pytest_exit_with_status_zero_is_not_green(project, keys):
     project.suite("def test_a(): pytest.exit('bye', 0)\ndef test_b(): pass", **keys)
-    assert project.run().verdicts == {"test_a": "failed", "test_b": "passed"}
+    verdicts = project.run().verdicts
+    assert (verdicts["test_a"], verdicts["test_b"]) == ("failed", "passed")
 
 
 @pytest.mark.parametrize("kind", ["segfault", "exit-0"])

@@ -31,6 +31,7 @@ def test_the_engine_is_asked_for_exactly_the_leased_gpus(on_gpus, engine_proxy):
     assert run.status == 0
     assert run.job["gpus"] == ["GPU-3abc", "GPU-1abc"]
     (request,) = engine_proxy.requests
+    assert request["HostConfig"]["Privileged"]
     (devices,) = request["HostConfig"]["DeviceRequests"]
     assert (devices["DeviceIDs"], devices["Count"]) == (["GPU-3abc", "GPU-1abc"], 0)
     assert devices["Capabilities"] == [["gpu"]]

@@ -92,7 +92,11 @@ def test_the_project_goes_along_less_what_git_ignores(project):
     project.write("data/huge.bin", "")
     project.write("lib/näme with space.py", "")
     (project.root / "lib/loop").symlink_to("..")
-    code = "def test_a(): assert os.listdir('lib') == ['näme with space.py'] and not os.path.exists('data')"
+    code = """
+        def test_a():
+            assert os.listdir("lib") == ["näme with space.py"]
+            assert not os.path.exists("data")
+    """
     project.suite(code)
     assert project.run().status == 0
 

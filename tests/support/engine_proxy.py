@@ -32,7 +32,9 @@ class EngineProxy(socketserver.ThreadingUnixStreamServer):
     def rewrite(self, head, body):
         self.requests.append(json.loads(body))
         request = json.loads(body)
-        request["HostConfig"].pop("DeviceRequests", None)
+        # Where the engine is itself in a sandbox, it cannot grant every privilege.
+        for key in ("DeviceRequests", "Privileged"):
+            request["HostConfig"].pop(key, None)
         return head + json.dumps(request).encode().ljust(len(body))
 
 

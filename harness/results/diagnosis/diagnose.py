@@ -37,11 +37,11 @@ def diagnose_signal(signal_name: str, message: str, output: str) -> Cause:
     return _explained(death, output)
 
 
-def diagnose_exit(message: str, output: str, category: str) -> Cause:
+def diagnose_exit(message: str, output: str, category: str, advice: str | None = None) -> Cause:
     """All we know is an exit status, so the output has to tell."""
     root = choose_root(_scan_text(output))
     if root is None or (root.signature.category, root.role) == ("crash", "follow-on"):
-        return cause_of(category, message)
+        return cause_of(category, message, advice)
     return root.as_cause(None)
 
 

@@ -18,6 +18,8 @@ from harness.results.diagnosis.lines import (
 
 _CHAIN = ("During handling of the above exception", "The above exception was the direct cause")
 _IGNORED = ("Exception ignored in", "Error in atexit", "--- Logging error")
+# CMake and uv say what is wrong on the next line.
+_UNFINISHED = (":", "resolving dependencies")
 _PYTEST_FAILURE = re.compile(r"_{3,} .+ _{3,}$")
 _PYTEST_SECTION = re.compile(r"={3,}|-{3,} Captured")
 _PYTEST_ERROR = re.compile(r" ?E(?: {2,}|$)")
@@ -110,7 +112,7 @@ class RankReader:
             self._report(finding)
             if finding.signature.category == "stall":
                 self._await(finding, self._missing_rank)
-            elif text.endswith(":") and finding.signature.category == "build":
+            elif finding.signature.category == "build" and text.endswith(_UNFINISHED):
                 self._await(finding, self._rest_of_sentence)
 
     def _match_exception(self, line: str) -> re.Match[str] | None:

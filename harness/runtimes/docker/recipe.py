@@ -56,7 +56,8 @@ def _copied_files(build: Build) -> dict[str, Path]:
     paths = [path for source in sources for path in expand(build.context, source)]
     ignored = PatternMatcher(_ignore_patterns(build))
     files = files_under(build.context, paths)
-    return {name: path for name, path in files.items() if not ignored.matches(Path(name))}
+    # The SDK's type stubs ask for a Path, on which it fails.
+    return {n: path for n, path in files.items() if not ignored.matches(n)}  # type: ignore[arg-type]
 
 
 def _sources(keyword: str, rest: str) -> Iterator[str]:

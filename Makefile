@@ -1,0 +1,46 @@
+# Every target sets up what it needs in .venv, from the pins in requirements/.
+
+PYTHON ?= python3
+VENV := .venv
+HARNESS := $(VENV)/bin/harness
+
+# Quoted for the shell, so that a glob reaches the harness as it was typed.
+quote = '$(subst ','\'',$(1))'
+SELECTION = $(foreach name,$(CELL),--cell $(call quote,$(name))) \
+	$(foreach name,$(SUITE),--suite $(call quote,$(name)))
+
+.PHONY: help install test-matrix test lint pins
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@echo
+	@echo "CELL= and SUITE= take globs. ARGS= passes anything else, as in:"
+	@echo "  make test-matrix CELL='cpu-*' SUITE=horovod-keras ARGS='--runtime venv -k elastic'"
+
+install: $(VENV)/run.installed ## Install the harness as .venv/bin/harness
+
+test-matrix: $(VENV)/run.installed ## Run every suite in every cell that this machine can run
+	@$(HARNESS) run $(SELECTION) $(ARGS)
+
+test: $(VENV)/dev.installed ## Run the harness's own tests
+	@$(VENV)/bin/pytest --quiet --numprocesses 3 $(ARGS)
+
+lint: $(VENV)/dev.installed ## Run ruff, mypy and shellcheck
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/mypy
+	$(VENV)/bin/shellcheck --external-sources $$(git ls-files '*.sh' .ci)
+
+pins: $(VENV)/run.installed ## Pin the dependencies in pyproject.toml afresh
+	$(COMPILE) --output-file requirements/run.txt
+	$(COMPILE) --output-file requirements/dev.txt --extra dev
+
+COMPILE = $(VENV)/bin/uv pip compile pyproject.toml --quiet --universal --python-version 3.10 \
+	--no-header --no-annotate
+
+$(VENV)/bin/uv:
+	@$(PYTHON) requirements/bootstrap.py $(VENV)
+
+$(VENV)/%.installed: requirements/%.txt pyproject.toml | $(VENV)/bin/uv
+	@$(PYTHON) requirements/bootstrap.py $(VENV) $<
+	@touch $@

@@ -1,0 +1,62 @@
+"""harness check"""
+
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+from harness.cli import options
+from harness.compat.check import UNKNOWN, Checker, Finding
+from harness.errors import ExitStatus
+from harness.plan import Selection, make_plan
+from harness.reports.console import Console
+from harness.text import count_of
+
+
+@click.command("check")
+@options.config_option
+@options.compose_option
+@options.selection_options
+@options.json_option
+def command(
+    config: Path | None, compose: Path | None, selection: Selection, as_json: bool
+) -> ExitStatus:
+    """Check every cell's pins against known rules, without building anything.
+
+    Without --profile it covers all profiles. It exits 1 on an error that no [[expect]] declares.
+
+    \b
+    Example:
+      harness check -f docker-compose.test.yml
+    """
+    project = options.open_project(config, compose)
+    plan = make_plan(project, replace(selection, profiles=selection.profiles or ("*",)))
+    checker = Checker(project)
+    findings = [finding for cell in plan.cells for finding in checker.findings(cell)]
+    if as_json:
+        options.print_json({"findings": findings})
+    else:
+        _print(Console(), findings, len(plan.cells))
+    return ExitStatus.RED if any(finding.is_red for finding in findings) else ExitStatus.OK
+
+
+def _print(console: Console, findings: list[Finding], cells: int) -> None:
+    kinds = {"known": "dim", UNKNOWN: "yellow", "warning": "yellow", "error": "red"}
+    for kind, style in kinds.items():
+        for finding in (one for one in findings if _kind(one) == kind):
+            place = f"{finding.file}:{finding.line}: "
+            console.line(place, (kind, style), f" in {finding.cell} [{finding.rule}]")
+            console.line(finding.message, indent=4)
+            if finding.source and not finding.declared:
+                console.line((f"source: {finding.source}", "dim"), indent=4)
+    count = [_kind(finding) for finding in findings].count
+    console.line(
+        f"{count_of(cells, 'cell')}: {count_of(count('error'), 'error')}, "
+        f"{count_of(count('warning'), 'warning')}, {count('known')} known, {count(UNKNOWN)} unknown"
+    )
+
+
+def _kind(finding: Finding) -> str:
+    if finding.declared:
+        return "known"
+    return UNKNOWN if finding.rule == UNKNOWN else finding.severity

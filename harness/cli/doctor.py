@@ -1,0 +1,60 @@
+"""harness doctor"""
+
+import os
+from pathlib import Path
+
+import click
+
+from harness.cli import options
+from harness.doctor import Examination, examine
+from harness.errors import ExitStatus
+from harness.plan import Selection, make_plan
+from harness.reports.console import Console
+from harness.text import count_of
+
+_STYLES = {"ok": "green", "warning": "yellow", "missing": "red"}
+
+
+@click.command("doctor")
+@options.config_option
+@options.selection_options
+@options.runtime_option
+@options.strict_option
+@options.json_option
+def command(
+    config: Path | None, selection: Selection, runtime: str, strict: bool, as_json: bool
+) -> ExitStatus:
+    """Say which jobs this machine can run, and what to install for the rest.
+
+    \b
+    Example:
+      harness doctor --cell 'gpu-*' --strict
+    """
+    found = examine(make_plan(options.open_project(config), selection), runtime, os.environ)
+    if as_json:
+        options.print_json(found)
+    else:
+        _print(Console(), found)
+    return ExitStatus.INFRASTRUCTURE if strict and any(found.jobs.values()) else ExitStatus.OK
+
+
+def _print(console: Console, found: Examination) -> None:
+    width = max(len(item.name) for item in found.items)
+    for item in found.items:
+        status = (f"{item.status:8}", _STYLES[item.status])
+        console.line(
+            status, f"{item.name:{width}}  {item.detail}", f": {item.fix}" if item.fix else ""
+        )
+    by_obstacle: dict[str | None, dict[str, list[str]]] = {None: {}}
+    for job, obstacle in found.jobs.items():
+        cell, _, suite = job.partition("/")
+        by_obstacle.setdefault(obstacle, {}).setdefault(cell, []).append(suite)
+    for obstacle, cells in by_obstacle.items():
+        jobs = count_of(sum(map(len, cells.values())), "job")
+        fate = (
+            f"cannot run: {obstacle}" if obstacle else f"can run, with the {found.runtime} runtime"
+        )
+        console.line()
+        console.line((f"{jobs} {fate}", "bold"))
+        for cell, suites in cells.items():
+            console.line(f"{cell}: {', '.join(suites)}", indent=2)

@@ -1,0 +1,1 @@
+"""Which versions work together. The rules are data, in rules.toml."""

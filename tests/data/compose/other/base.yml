@@ -1,0 +1,4 @@
+services:
+  far:
+    build: .
+    environment: {FAR: base, NEAR: "${FROM_FILE}"}

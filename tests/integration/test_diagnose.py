@@ -1,0 +1,31 @@
+import gzip
+
+from support.project import DATA
+
+LOG = DATA / "logs/29-cudnn-841-vs-860.log"
+
+
+def test_a_file_a_gzipped_file_and_standard_input_agree(project):
+    packed = project.root / "a log.gz"
+    packed.write_bytes(gzip.compress(LOG.read_bytes()))
+    with LOG.open() as stdin:
+        answers = [project.harness("diagnose", "--json", "-", stdin=stdin).json]
+    answers += [project.harness("diagnose", "--json", path).json for path in (LOG, packed)]
+    assert [(answer["category"], answer["rank"]) for answer in answers] == [("cudnn", 0)] * 3
+    assert project.harness("diagnose", LOG).stdout.startswith(
+        "[cudnn] rank 0: Loaded runtime CuDNN"
+    )
+
+
+def test_what_is_no_log_is_exit_two(project):
+    (project.root / "cut.gz").write_bytes(gzip.compress(LOG.read_bytes())[:99])
+    for name in ("absent.log", "cell", "cut.gz"):
+        result = project.harness("diagnose", name)
+        assert (result.status, result.stderr.startswith(f"error: {name}: ")) == (2, True)
+
+
+def test_the_log_of_a_job_is_understood(project):
+    project.suite("def test_a():\n    if rank: raise KeyError('x')", ranks=2)
+    log = project.run().out / "jobs/cell/suite/job.log"
+    answer = project.harness("diagnose", "--json", log).json
+    assert (answer["rank"], answer["error"]) == (1, "KeyError: 'x'")

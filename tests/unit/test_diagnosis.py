@@ -1,0 +1,154 @@
+"""The labelled logs in every disguise, and messages that those logs do not have."""
+
+import io
+import json
+import re
+import tracemalloc
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support.project import DATA
+
+from harness.results.diagnosis import diagnose_log
+
+LABELS = json.loads((DATA / "logs/expected.json").read_text())
+NOISE = "[1,0]<stdout>:step 7 loss 0.25 mean_absolute_error: 0.5\n"
+TRACEBACK = 'Traceback (most recent call last):\n  File "a.py", line 1, in <module>\n    f()\n'
+BANNER = "Primary job  terminated normally, but 1 process returned\n"
+
+
+def each_line(form):
+    return lambda text: "".join(form.format(line) + "\n" for line in text.splitlines()).encode()
+
+
+DISGUISES = {
+    "plain": str.encode,
+    "windows": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "colour": each_line("\x1b[31m{}\x1b[0m"),
+    "buildkite": each_line("\x1b_bk;t=1700000000000\x07{}"),
+    "github": each_line("2025-03-04T09:12:01.1042110Z {}"),
+    "compose": each_line("test-1  | {}"),
+    "buried": lambda text: ("step 7 loss 0.25\n" * 70_000 + text).encode(),
+}
+
+
+def diagnose(text):
+    return diagnose_log(io.BytesIO(text.encode()))
+
+
+def on(rank, text):
+    return re.sub(r"(?m)^(?=.)", f"[1,{rank}]<stderr>:", text)
+
+
+@pytest.mark.parametrize("disguise", DISGUISES)
+def test_the_labelled_logs(disguise):
+    wrong = []
+    for label in LABELS:
+        text = (DATA / "logs" / label["file"]).read_text()
+        cause = diagnose_log(io.BytesIO(DISGUISES[disguise](text)))
+        lines = [label["root_error"], *label.get("root_error_also", [])]
+        has_line = any(line in cause.error for line in lines) if cause.error else lines == [None]
+        if (cause.category, cause.rank, has_line) != (label["category"], label["rank"], True):
+            wrong.append((label["file"], cause))
+    assert wrong == []
+
+
+@pytest.mark.parametrize(
+    ("category", "line"),
+    [
+        ("abi", "ImportError: /lib/libstdc++.so.6: version `GLIBCXX_3.4.30' not found"),
+        ("abi", "ValueError: numpy.dtype size changed, may indicate binary incompatibility"),
+        (
+            "cuda-driver",
+            "InternalError: cudaGetDevice() failed. Status: CUDA driver version is insufficient",
+        ),
+        ("cudnn", "UnknownError: CUDNN_STATUS_EXECUTION_FAILED"),
+        ("keras-api", "AttributeError: 'Adam' object has no attribute 'get_updates'"),
+        ("keras-api", "ModuleNotFoundError: No module named 'keras.engine'"),
+        ("nccl", "UnknownError: ncclAllReduce failed: internal error"),
+        ("out-of-memory", "numpy.core._exceptions._ArrayMemoryError: Unable to allocate 7 GiB"),
+        ("stall", "FailedPreconditionError: Mismatched ALLGATHER tensor shapes: one rank sent 2"),
+        ("user-code", "my.package.Refusal: no"),
+        ("user-code", "AssertionError"),
+    ],
+)
+def test_an_exception_on_one_rank(category, line):
+    cause = diagnose(NOISE + on(1, f"{TRACEBACK}{line}\n") + BANNER)
+    assert (cause.category, cause.rank) == (category, 1)
+    assert line.rpartition(": ")[2] in cause.error
+
+
+@pytest.mark.parametrize(
+    ("category", "line"),
+    [
+        ("build", "mpi_ops.cc:91:44: error: 'OK' is not a member of 'tsl::Status'"),
+        ("build", "ERROR: No matching distribution found for tensorflow==9"),
+        ("build", "ModuleNotFoundError: No module named 'packaging'"),
+        ("out-of-memory", "c++: fatal error: Killed signal terminated program cc1plus"),
+    ],
+)
+def test_a_build_is_seen_through_its_probes_and_wrappers(category, line):
+    probe = f"{TRACEBACK}ModuleNotFoundError: No module named 'mxnet'\n-- Could NOT find Mxnet\n"
+    body = f"error: subprocess-exited-with-error\n{probe}{line}\nERROR: Failed building wheel\n"
+    cause = diagnose(re.sub(r"(?m)^(?=.)", "#9 12.5   ", body))
+    assert (cause.category, cause.error) == (category, line)
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        "",
+        f"Exception ignored in: <function Pool.__del__>\n{TRACEBACK}OSError: Bad file descriptor",
+        f"{TRACEBACK}ValueError: logged by a test that expects it\n===== 3 passed in 1.20s =====",
+        "2025-01-01 00:00:00.1: E cuda_driver.cc:282] failed call to cuInit: CUDA_ERROR_NO_DEVICE",
+        "2025-01-01 00:00:00.1: E cuda_driver.cc:828] failed to allocate: CUDA_ERROR_OUT_OF_MEMORY",
+        "Process 0 exit with status code 0.",
+    ],
+)
+def test_errors_that_a_job_survives_are_no_failure(log):
+    assert diagnose(log).category == "none"
+
+
+def test_a_missing_library_counts_once_it_explains_a_failure():
+    warning = "2025-01-01 00:00:00.1: W dso.cc:64] Could not load dynamic library 'libcudnn.so.8'\n"
+    assert "libcudnn" in diagnose(f"{warning}{TRACEBACK}Error: DNN library is not found.").error
+    assert diagnose(f"{warning}{TRACEBACK}KeyError: 'x'").category == "user-code"
+
+
+def test_a_follow_on_that_was_printed_first_does_not_lead():
+    log = on(0, f"{TRACEBACK}UnknownError: Horovod has been shut down.\n")
+    cause = diagnose(log + on(3, f"{TRACEBACK}KeyError: 'x'\n"))
+    assert (cause.rank, cause.error) == (3, "KeyError: 'x'")
+
+
+def test_a_line_cut_by_another_rank_is_put_together():
+    log = "[0]<stderr>:ImportError: a.so: undef[1]<stdout>:step 1\n[0]<stderr>:ined symbol: f\n"
+    cause = diagnose(log)
+    assert (cause.category, cause.rank) == ("abi", 0)
+
+
+def test_memory_does_not_grow_with_the_log(tmp_path):
+    log = tmp_path / "large.log"
+    with log.open("w") as file:
+        file.writelines([NOISE * 20_000] * 20)
+        file.writelines(["=" * 1_000_000] * 40)
+        file.write("\n" + on(5, f"{TRACEBACK}KeyError: 'late'\n"))
+    tracemalloc.start()
+    with log.open("rb") as file:
+        cause = diagnose_log(file)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert (cause.rank, cause.error) == (5, "KeyError: 'late'")
+    assert peak < 30e6
+
+
+FRAGMENTS = [*TRACEBACK.splitlines(True), "[0]<stderr>:", "E   ", "KeyError:", "\n", "\x1b[", "\r"]
+FRAGMENTS += ["Graph execution error:", "During handling of the above exception", "Killed", "\x00"]
+
+
+@given(st.lists(st.sampled_from(FRAGMENTS) | st.text(max_size=5)))
+def test_any_text_gets_one_printable_line(fragments):
+    cause = diagnose("".join(fragments))
+    assert (cause.error is None) == (cause.category == "none")
+    assert not re.search(r"[\x00-\x08\n-\x1f]", cause.error or "")
