@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from harness.config.cell import Cell
 from harness.config.conditions import holds
 from harness.config.pins import uses_mpi
-from harness.config.project import Project
+from harness.config.project import Project, swept
 from harness.config.settings import Expectation
 from harness.config.suite import Suite
 from harness.errors import ConfigError, suggest
@@ -22,6 +22,9 @@ class Selection:
     keyword: str | None = None
     tests: tuple[str, ...] = ()
     ranks: int | None = None
+    sweep: str | None = None
+    # Floating pins are built afresh for each new value of this.
+    refresh: str = ""
 
 
 @dataclass(frozen=True)
@@ -83,6 +86,8 @@ class Plan:
 
 def make_plan(project: Project, selection: Selection) -> Plan:
     keyword_matches(selection.keyword or "", "")
+    if selection.sweep:
+        project = swept(project, selection.sweep, selection.refresh)
     suites = project.settings.suites
     cell_profiles = {cell.name: cell.profiles for cell in project.cells}
     suite_profiles = {name: suite.profiles for name, suite in suites.items()}

@@ -14,9 +14,9 @@ from harness.config.cell import Cell
 from harness.errors import ExitStatus
 from harness.execution.cells import Cells, FailedBuild
 from harness.execution.folder import build_log
-from harness.execution.obstacles import wrong_pins
 from harness.plan import Plan, Selection, expectations_of, make_plan
 from harness.reports.console import Console
+from harness.results.verdicts import wrong_pins
 from harness.runtimes.protocol import Unavailable
 from harness.schedule.machine import inspect_machine
 

@@ -31,7 +31,7 @@ def command(
     """
     project = options.open_project(config, compose)
     plan = make_plan(project, replace(selection, profiles=selection.profiles or ("*",)))
-    checker = Checker(project)
+    checker = Checker(plan.project)
     findings = [finding for cell in plan.cells for finding in checker.findings(cell)]
     if as_json:
         options.print_json({"findings": findings})

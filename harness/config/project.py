@@ -1,7 +1,7 @@
 """A project: harness.toml and the cells of the Compose file that it names."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -9,8 +9,10 @@ from packaging.utils import canonicalize_name
 from harness.config.cell import Cell
 from harness.config.compose import read_compose
 from harness.config.conditions import packages_in
+from harness.config.floating import refreshed
 from harness.config.pins import find_pin, package_args
 from harness.config.settings import Settings
+from harness.config.sweep import span
 from harness.config.toml_file import place_of, read_table
 from harness.errors import ConfigError, suggest
 from harness.globs import matches
@@ -24,6 +26,8 @@ class Project:
     settings: Settings
     cells: tuple[Cell, ...]
     warnings: tuple[str, ...]
+    # When the cells are a sweep's: each one's label on each axis.
+    labels: Mapping[str, dict[str, str]] = field(default_factory=dict)
 
 
 def load_project(config: Path, environ: Mapping[str, str]) -> Project:
@@ -49,6 +53,38 @@ def load_bare_compose(path: Path, environ: Mapping[str, str]) -> Project:
     return Project(path.parent.absolute(), Settings(), compose.cells, compose.warnings)
 
 
+def swept(project: Project, name: str, refresh: str = "") -> Project:
+    """Put a sweep's cells and suites in place of the matrix's."""
+    settings, by_name = project.settings, {cell.name: cell for cell in project.cells}
+    if name not in settings.sweeps:
+        raise ConfigError(f"No [sweeps.{name}] table. {suggest(name, settings.sweeps)}")
+    sweep = settings.sweeps[name]
+    if sweep.base not in by_name:
+        raise ConfigError(
+            f"sweeps.{name}.base: no cell '{sweep.base}'. {suggest(sweep.base, by_name)}"
+        )
+    for suite in set(sweep.suites) - settings.suites.keys():
+        raise ConfigError(
+            f"sweeps.{name}.suites: no suite '{suite}'. {suggest(suite, settings.suites)}"
+        )
+    suites = {s: settings.suites[s].model_copy(update={"profiles": []}) for s in sweep.suites}
+    # A glob written for the matrix must not excuse a sweep's cell by accident.
+    expect = [
+        one.model_copy(update={"cell": own})
+        for one in settings.expect
+        if (own := [glob for glob in one.cell if glob == "*" or glob.startswith(f"{name}-")])
+    ]
+    spanned = span(name, sweep, by_name[sweep.base], project.cells)
+    return replace(
+        project,
+        settings=settings.model_copy(
+            update={"suites": suites or settings.suites, "expect": expect}
+        ),
+        cells=tuple(refreshed(cell, refresh) for cell, _ in spanned),
+        labels={cell.name: labels for cell, labels in spanned},
+    )
+
+
 def _likely_typos(config: Path, settings: Settings, cells: tuple[Cell, ...]) -> Iterator[str]:
     """Names that match nothing. They are no error, as one config may serve several matrices."""
     packages = {name for cell in cells for name in package_args(cell)}
@@ -61,10 +97,12 @@ def _likely_typos(config: Path, settings: Settings, cells: tuple[Cell, ...]) -> 
                 f"{suggest(package, [*packages, 'cpu', 'gpu', 'mpi'])}"
             )
     names = {"cell": [cell.name for cell in cells], "suite": list(settings.suites)}
+    of_sweeps = tuple(f"{name}-" for name in settings.sweeps)
     for index, expectation in enumerate(settings.expect):
         for key, patterns in (("cell", expectation.cell), ("suite", [expectation.suite])):
             for pattern in patterns:
-                if pattern != "*" and not any(matches(name, pattern) for name in names[key]):
+                is_exempt = pattern == "*" or pattern.startswith(of_sweeps)
+                if not is_exempt and not any(matches(name, pattern) for name in names[key]):
                     yield (
                         f"{place_of(config, 'expect', index, key)}: '{pattern}' matches no "
                         f"{key}. {suggest(pattern, names[key])}"

@@ -6,6 +6,7 @@ from pydantic import Field, model_validator
 
 from harness.config.fields import Name, OneOrMore, PathPattern, Table, Text
 from harness.config.suite import Suite
+from harness.config.sweep import SweepSettings
 
 
 class Venv(Table):
@@ -49,6 +50,17 @@ class Expectation(Table):
         return self
 
 
+class Buildkite(Table):
+    command: Text = "harness"
+    cpu_queue: Text = "default"
+    gpu_queue: Text = "gpu-{gpus}"
+    # Queues by number of GPUs. A job takes the smallest that has enough.
+    gpu_queues: dict[Annotated[str, Field(pattern=r"^[1-9]\d*$")], Text] = {}
+    registry: Text | None = None
+    build_timeout_minutes: Annotated[int, Field(ge=1)] = 90
+    test_timeout_minutes: Annotated[int, Field(ge=1)] = 60
+
+
 class Settings(Table):
     compose: Text = "docker-compose.test.yml"
     ignore_compose_keys: OneOrMore[Text] = []
@@ -57,3 +69,5 @@ class Settings(Table):
     sources: dict[Name, Source] = {}
     suites: dict[Name, Suite] = {}
     expect: list[Expectation] = []
+    sweeps: dict[Name, SweepSettings] = {}
+    buildkite: Buildkite | None = None

@@ -1,18 +1,12 @@
 """What keeps a job from running, as far as is known before anything is built."""
 
-from collections.abc import Sequence
-
-from harness.compat.check import Checker, Finding
+from harness.compat.check import Checker
 from harness.config.pins import arg_value
 from harness.plan import Job
-from harness.results import names
-from harness.results.model import Cause, Test
 from harness.runtimes.protocol import Runtime
 from harness.schedule.demand import gpus_needed
 from harness.schedule.machine import Machine
 from harness.text import count_of
-
-_PINS_ADVICE = "Mend the pin, declare the rule with [[expect]], or pass --no-check to run anyway."
 
 
 def obstacle_to(
@@ -40,9 +34,3 @@ def gpu_facts(machine: Machine) -> dict[str, str]:
         return {}
     major, minor = min(gpu.compute_capability for gpu in inventory.gpus)
     return {"driver": inventory.driver, "compute-capability": f"{major}.{minor}"}
-
-
-def wrong_pins(findings: Sequence[Finding]) -> Test:
-    lines = [f"{one.file}:{one.line}: {one.message} [{one.rule}]" for one in findings]
-    cause = Cause("pins", None, findings[0].message, _PINS_ADVICE, deterministic=True)
-    return Test(names.PINS, "error", message="\n".join(lines), cause=cause)

@@ -16,11 +16,12 @@ from harness.config.cell import Cell
 from harness.execution.cells import Cells
 from harness.execution.git import GitCache
 from harness.execution.jobs import JobRun, Shared
-from harness.execution.obstacles import obstacle_to, wrong_pins
+from harness.execution.obstacles import obstacle_to
 from harness.execution.sources import Sources
 from harness.globs import matches
 from harness.plan import Job, Plan
 from harness.results.model import JobResult, Results
+from harness.results.verdicts import wrong_pins
 from harness.runtimes.packages import Package
 from harness.runtimes.protocol import Runtime
 from harness.schedule.demand import Demand, demands_of

@@ -135,6 +135,44 @@ class CellResult:
 
 
 @dataclass(frozen=True)
+class SweepCell:
+    name: str
+    # The label of its value on each axis.
+    labels: dict[str, str]
+    # What `check` has against it.
+    ruled_out: str | None = None
+
+
+@dataclass(frozen=True)
+class Sweep:
+    name: str
+    cells: tuple[SweepCell, ...]
+    # Makes its floating pins build afresh, and stays the same when it is resumed.
+    refresh: str = ""
+
+
+@dataclass(frozen=True)
+class Change:
+    """How one test compares with the history."""
+
+    kind: Literal["new", "fixed", "still", "flaky"]
+    cell: str
+    suite: str
+    test: str
+    # When it began to fail.
+    since: float | None = None
+    flaky_runs: int = 0
+    runs: int = 0
+
+
+@dataclass(frozen=True)
+class News:
+    changes: tuple[Change, ...] = ()
+    # For each job with a new failure, what differs from its last green run: before and after.
+    differences: dict[str, dict[str, tuple[str | None, str | None]]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Results:
     started: float
     seconds: float = 0
@@ -146,6 +184,8 @@ class Results:
     unserved: tuple[str, ...] = ()
     cells: tuple[CellResult, ...] = ()
     jobs: tuple[JobResult, ...] = ()
+    sweep: Sweep | None = None
+    news: News | None = None
     schema: int = SCHEMA
 
 

@@ -3,9 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from harness.compat.check import Finding
+from harness.results import names
 from harness.results.diagnosis import cause_key, cause_of
 from harness.results.model import Cause, Run, Test, Verdict
 from harness.text import name_ranks
+
+_PINS_ADVICE = "Mend the pin, declare the rule with [[expect]], or pass --no-check to run anyway."
 
 
 def judge(test: str, runs: Sequence[Run], ranks: int | None, relaunched: bool = False) -> Test:
@@ -36,6 +40,12 @@ def judge(test: str, runs: Sequence[Run], ranks: int | None, relaunched: bool = 
 def error_test(test: str, message: str, advice: str, category: str = "harness") -> Test:
     """A red result that the harness itself finds, with no run behind it."""
     return Test(test, "error", message=message, cause=cause_of(category, message, advice))
+
+
+def wrong_pins(findings: Sequence[Finding]) -> Test:
+    lines = [f"{one.file}:{one.line}: {one.message} [{one.rule}]" for one in findings]
+    cause = Cause("pins", None, findings[0].message, _PINS_ADVICE, deterministic=True)
+    return Test(names.PINS, "error", message="\n".join(lines), cause=cause)
 
 
 def turned_red(test: Test, message: str, advice: str) -> Test:

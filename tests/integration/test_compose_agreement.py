@@ -85,7 +85,11 @@ def test_random_families_of_services(tmp_path, seed):
     rng, services = random.Random(seed), {}
 
     def variables():
-        chosen = {name: template(rng) + template(rng) for name in rng.sample("ABCDE", 2)}
+        # No two values are equal: docs/compose.md says what Compose makes of that.
+        chosen = {
+            name: f"{template(rng)}{template(rng)}.{len(services)}"
+            for name in rng.sample("ABCDE", 2)
+        }
         return chosen if rng.random() < 0.5 else [f"{k}={v}" for k, v in chosen.items()] + ["BOTH"]
 
     for number in range(40):

@@ -62,7 +62,7 @@ def test_names_that_match_nothing_are_warned_of(project):
 def test_config_may_be_anywhere(project):
     project.suite("def test_a(): pass")
     project.save()
-    config, project.root = project.root / "harness.toml", project.temporary
+    config, project.root = project.root / "harness.toml", project.root.parent
     assert "no such file" in project.harness("list", save=False).stderr
     assert project.run("--config", config, save=False).status == 0
     assert project.harness("--config", config, "list", save=False).status == 0

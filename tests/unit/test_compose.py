@@ -40,7 +40,7 @@ def read(folder, text, environ=None, encoding="utf-8"):
         ("services:\n  a: {image: x, env_file: absent}", 2, "there is no file"),
         ("include: [other.yml]\nservices: {}", 1, "'include' is not supported"),
         ("", 1, "not a Compose file"),
-        ("x-deep: " + "[" * 5000, 1, "levels deep"),
+        ("x-deep: " + "[" * 100 + "]" * 100, 1, "levels deep"),
         (ALIAS_BOMB, 18, "aliases are expanded"),
     ],
     ids=lambda value: str(value)[:30],

@@ -1,0 +1,93 @@
+"""A sweep's answer: which combinations work, and what sets the others apart."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Literal
+
+from harness.results.model import Cause, JobResult, Results, SweepCell
+
+
+@dataclass(frozen=True)
+class Row:
+    cell: str
+    labels: dict[str, str]
+    outcome: Literal["works", "fails", "ruled out", "not run"]
+    detail: str = ""
+    category: str | None = None
+
+
+@dataclass(frozen=True)
+class Compatibility:
+    sweep: str
+    axes: list[str]
+    rows: list[Row]
+    # The one axis, or else the one pair, whose values tell red from green.
+    separating_axes: list[str]
+    # Where a rule and the real result disagree.
+    disagreements: list[str]
+
+
+def compatibility_of(results: Results) -> Compatibility | None:
+    if results.sweep is None:
+        return None
+    jobs: dict[str, list[JobResult]] = {}
+    for job in results.jobs:
+        jobs.setdefault(job.cell, []).append(job)
+    cells = results.sweep.cells
+    rows = [_row(cell, jobs.get(cell.name, [])) for cell in cells]
+    axes = list(cells[0].labels) if cells else []
+    disagreements = [
+        said
+        for cell, row in zip(cells, rows, strict=True)
+        if (said := _disagreement(cell, row, jobs.get(cell.name, [])))
+    ]
+    return Compatibility(results.sweep.name, axes, rows, _separating(axes, rows), disagreements)
+
+
+def _causes(jobs: Sequence[JobResult]) -> list[Cause]:
+    failed = (test for job in jobs for test in job.tests if test.is_red or test.verdict == "known")
+    return [test.cause for test in failed if test.cause]
+
+
+def _row(cell: SweepCell, jobs: Sequence[JobResult]) -> Row:
+    due = [job for job in jobs if job.status not in ("not-applicable", "deselected")]
+    if causes := _causes([job for job in due if job.ran]):
+        (category, error), _ = Counter((c.category, c.error) for c in causes).most_common(1)[0]
+        return Row(cell.name, cell.labels, "fails", error or "", category)
+    if due and all(job.ran for job in due):
+        return Row(cell.name, cell.labels, "works")
+    if cell.ruled_out and not due:
+        return Row(cell.name, cell.labels, "ruled out", cell.ruled_out)
+    reason = next((job.reason for job in due or jobs if job.reason), "it was not selected")
+    return Row(cell.name, cell.labels, "not run", reason)
+
+
+def _disagreement(cell: SweepCell, row: Row, jobs: Sequence[JobResult]) -> str | None:
+    if cell.ruled_out and row.outcome == "works":
+        return f"{cell.name} works in these suites, though a rule is against it: {cell.ruled_out}"
+    if (
+        not cell.ruled_out
+        and row.outcome == "fails"
+        and any(c.deterministic for c in _causes(jobs))
+    ):
+        return f"{cell.name} fails on a version mismatch that no rule foresees: {row.detail}"
+    return None
+
+
+def _separating(axes: Sequence[str], rows: Sequence[Row]) -> list[str]:
+    green, red = ([row for row in rows if row.outcome == one] for one in ("works", "fails"))
+    for size in (1, 2) if green and red else ():
+        found = [
+            chosen
+            for chosen in combinations(axes, size)
+            if _values(green, chosen).isdisjoint(_values(red, chosen))
+        ]
+        if found:
+            return list(found[0]) if len(found) == 1 else []
+    return []
+
+
+def _values(rows: Sequence[Row], axes: Sequence[str]) -> set[tuple[str, ...]]:
+    return {tuple(row.labels[axis] for axis in axes) for row in rows}

@@ -1,0 +1,96 @@
+"""Turn outside JUnit files into jobs: a folder is a cell, and its files' cases are runs."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from xml.etree.ElementTree import Element
+
+from harness.results.diagnosis import cause_of, diagnose_exception
+from harness.results.excerpt import abridged
+from harness.results.junit_counts import (
+    ERRORED,
+    FAILED,
+    PASSED,
+    SKIPPED,
+    seconds_of,
+    state_of,
+    suites_in,
+)
+from harness.results.ledger import status_of
+from harness.results.model import JobResult, Outcome, Run, Test
+from harness.results.skips import require_a_test
+from harness.results.verdicts import error_test, judge
+
+SUITE = "JUnit"
+
+# Horovod's CI ends each rank's file name with the rank.
+_RANK = re.compile(r"[._-](?:rank-?)?(\d{1,3})\.xml$")
+_OUTCOMES: dict[int, tuple[Outcome, str]] = {
+    SKIPPED: ("skipped", "skipped"),
+    PASSED: ("passed", ""),
+    FAILED: ("failed", "failure"),
+    ERRORED: ("error", "error"),
+}
+_TEXT_LIMIT = 12_000
+_FILE_ADVICE = "Whatever wrote this file was killed or ran no tests. Read that step's log."
+
+
+class JunitJobs:
+    def __init__(self) -> None:
+        self._runs: dict[tuple[str, str], dict[str, list[Run]]] = {}
+        self._problems: dict[tuple[str, str], list[Test]] = {}
+        self._seconds: Counter[tuple[str, str]] = Counter()
+
+    def add(self, cell: str, path: str, root: Element) -> None:
+        found = _RANK.search(path)
+        rank = int(found[1]) if found else None
+        for suite in [root] * (root.tag == "testsuites") + list(suites_in(root)):
+            if cases := suite.findall("testcase"):
+                job = _own_job(suite) or (cell, SUITE)
+                self._seconds[job] += round(seconds_of(suite))
+                tests = self._runs.setdefault(job, {})
+                for case in cases:
+                    name = "::".join(filter(None, (case.get("classname"), case.get("name"))))
+                    run = _run(case, rank)
+                    tests.setdefault(name or f"unnamed case {len(tests) + 1}", []).append(run)
+
+    def add_problem(self, cell: str, path: str, problem: str) -> None:
+        test = error_test(path, f"{path} {problem}", _FILE_ADVICE)
+        self._runs.setdefault((cell, SUITE), {})
+        self._problems.setdefault((cell, SUITE), []).append(test)
+
+    def jobs(self) -> Iterator[JobResult]:
+        for job, runs in self._runs.items():
+            judged = [_judge(test, its_runs) for test, its_runs in runs.items()]
+            tests = require_a_test(self._problems.get(job, []) + judged)
+            yield JobResult(*job, status_of(tests), seconds=self._seconds[job], tests=tuple(tests))
+
+
+def _own_job(suite: Element) -> tuple[str, str] | None:
+    """Our own junit.xml names its jobs."""
+    named = {one.get("name"): one.get("value", "") for one in suite.findall("properties/property")}
+    return (named["cell"], named["suite"]) if {"cell", "suite"} <= named.keys() else None
+
+
+def _run(case: Element, rank: int | None) -> Run:
+    outcome, tag = _OUTCOMES[state_of(case)]
+    run = Run(1, rank, outcome, seconds_of(case))
+    if (result := case.find(tag) if tag else None) is None:
+        return run
+    details = abridged(result.text or "", _TEXT_LIMIT)
+    message = abridged(result.get("message") or details.strip() or outcome, _TEXT_LIMIT)
+    if outcome == "skipped":
+        return replace(run, message=message)
+    streams = (case.findtext(stream) or "" for stream in ("system-out", "system-err"))
+    output = abridged("".join(streams), _TEXT_LIMIT)
+    cause = diagnose_exception(message, details, output) if message else cause_of("user-code", "")
+    return replace(
+        run, message=message, details=details, output=output, cause=replace(cause, rank=rank)
+    )
+
+
+def _judge(test: str, runs: list[Run]) -> Test:
+    runs.sort(key=lambda run: (not run.is_failure, bool(run.cause and run.cause.follow_on)))
+    judged = judge(test, runs, None)
+    return replace(judged, verdict="error") if any(r.outcome == "error" for r in runs) else judged
