@@ -5,8 +5,7 @@ from pathlib import Path
 import click
 
 from harness.cli import options
-from harness.config.cell import Cell
-from harness.config.pins import pins_of, system_version
+from harness.config.pins import describe_stack
 from harness.plan import Plan, Selection, make_plan
 from harness.reports.console import Console
 from harness.text import count_of, hide_credentials
@@ -30,7 +29,7 @@ def command(config: Path | None, compose: Path | None, selection: Selection, as_
         options.print_json(_as_json(plan))
         return
     console = Console()
-    rows = [[cell.name, "GPU" if cell.gpu else "CPU", _stack(cell)] for cell in plan.cells]
+    rows = [[cell.name, "GPU" if cell.gpu else "CPU", describe_stack(cell)] for cell in plan.cells]
     suites: dict[str, list[str]] = {cell.name: [] for cell in plan.cells}
     for job in plan.jobs:
         suites[job.cell.name].append(job.suite_name)
@@ -39,12 +38,6 @@ def command(config: Path | None, compose: Path | None, selection: Selection, as_
         if suites[name]:
             console.line(", ".join(suites[name]), indent=4)
     console.line(f"{count_of(len(plan.cells), 'cell')}, {count_of(len(plan.jobs), 'job')}")
-
-
-def _stack(cell: Cell) -> str:
-    versions = {name: system_version(cell, name) for name in ("python", "cuda", "cudnn", "nccl")}
-    system = [f"{name} {version}" for name, version in versions.items() if version]
-    return ", ".join([*system, *(f"{p.name} {p.version or '(floating)'}" for p in pins_of(cell))])
 
 
 def _as_json(plan: Plan) -> dict[str, object]:

@@ -8,7 +8,7 @@ from harness.compat.conflicts import Conflict, conflicts_in, nearest_pin
 from harness.compat.facts import Facts, facts_of, is_specifier
 from harness.compat.rules import RuleBook, rules_of
 from harness.config.cell import Cell
-from harness.config.pins import SYSTEM_ARGS
+from harness.config.pins import SYSTEM_ARGS, usual_arg
 from harness.config.project import Project
 from harness.errors import suggest
 from harness.plan import expectations_of
@@ -47,7 +47,7 @@ class Checker:
 
     def errors(self, cell: Cell, replaced: Sequence[str] = ()) -> list[Finding]:
         """A pin that --package replaces says nothing about what is installed."""
-        unpinned = {f"{name.upper().replace('-', '_')}_PACKAGE" for name in replaced}
+        unpinned = set(map(usual_arg, replaced))
         args = {arg: value for arg, value in cell.args.items() if arg not in unpinned}
         found = [finding for finding in self.findings(replace(cell, args=args)) if finding.is_red]
         return [finding for finding in found if not (replaced and finding.rule == _STALE)]

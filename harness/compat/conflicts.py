@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from harness.compat.facts import Fact, Facts, facts_of
 from harness.compat.rules import Case, Rule, RuleBook
 from harness.config.cell import Cell
-from harness.config.pins import SYSTEM_ARGS
+from harness.config.pins import usual_arg
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ def nearest_pin(
     before = {found.rule.id for found in conflicts_in(facts, book)}
     options = []
     for order, name in enumerate(conflict.subjects):
-        now = facts.get(name) or Fact("", arg=_usual_arg(name))
+        now = facts.get(name) or Fact("", arg=usual_arg(name))
         owner = name.removesuffix(".distribution").removesuffix(".cuda")
         for pin in book.pins.get(now.arg or "", ()):
             assert now.arg
@@ -58,10 +58,6 @@ def _broken(rule: Rule, facts: Facts, book: RuleBook) -> Iterator[Conflict]:
 def _is_newer(name: str, facts: Facts, book: RuleBook) -> bool:
     version = facts[name].version if name in facts else None
     return bool(version and name in book.known and book.known[name].is_newer(version))
-
-
-def _usual_arg(name: str) -> str:
-    return SYSTEM_ARGS.get(name) or f"{name.upper().replace('-', '_')}_PACKAGE"
 
 
 def _weight(arg: str) -> bool:

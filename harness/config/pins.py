@@ -88,3 +88,12 @@ def parse_version(text: str) -> Version | None:
         return Version(text)
     except InvalidVersion:
         return None
+
+
+def describe_stack(cell: Cell) -> str:
+    system = [f"{name} {found}" for name in SYSTEM_ARGS if (found := system_version(cell, name))]
+    return ", ".join([*system, *(f"{p.name} {p.version or '(floating)'}" for p in pins_of(cell))])
+
+
+def usual_arg(name: str) -> str:
+    return SYSTEM_ARGS.get(name) or f"{name.upper().replace('-', '_')}{_SUFFIX}"

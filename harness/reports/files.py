@@ -1,12 +1,35 @@
 """Write a run's reports into its folder."""
 
+import json
 from pathlib import Path
 
+from harness.reports.compatibility import compatibility_lines
+from harness.reports.html import compatibility_html, to_html
+from harness.reports.markdown import Baseline, to_markdown
+from harness.results.compatibility import compatibility_of
+from harness.results.counts import Counts, counts_of
 from harness.results.junit_writer import to_junit
 from harness.results.model import Results
 from harness.results.store import RESULTS_FILE, to_json, write_whole
 
 
 def write_results(results: Results, out: Path) -> None:
+    """Write what must survive a kill."""
     write_whole(out / RESULTS_FILE, to_json(results))
     write_whole(out / "junit.xml", to_junit(results))
+
+
+def write_reports(
+    results: Results, out: Path, counts: Counts | None = None, baseline: Baseline | None = None
+) -> None:
+    write_results(results, out)
+    texts = {
+        "summary.md": to_markdown(results, counts or counts_of(results), baseline),
+        "report.html": to_html(results),
+    }
+    if table := compatibility_of(results):
+        texts["compatibility.md"] = "\n".join(compatibility_lines(table)) + "\n"
+        texts["compatibility.html"] = compatibility_html(table)
+        texts["compatibility.json"] = json.dumps(table, default=vars, indent=2) + "\n"
+    for name, text in texts.items():
+        write_whole(out / name, text.encode(errors="backslashreplace"))

@@ -14,7 +14,9 @@ _ADVICE = "Its step was lost, timed out or never started. Look at that step."
 def completed(results: Results, plan: Plan) -> Results:
     checker = Checker(plan.project)
     found = {job.name: job for job in results.jobs}
-    planned = [found.pop(job.name) if job.name in found else _absent(job, checker) for job in plan.grid]
+    planned = [
+        found.pop(job.name) if job.name in found else _absent(job, checker) for job in plan.grid
+    ]
     cells = {c.name: CellResult(c.name, c.gpu, c.experimental, dict(c.args)) for c in plan.cells}
     cells.update((cell.name, cell) for cell in results.cells)
     return replace(results, jobs=(*planned, *found.values()), cells=tuple(cells.values()))

@@ -57,7 +57,9 @@ def _failures_and_fixes(
     since = _red_since(history, past, {test for test in now if now[test] != "skipped"})
     for test, verdict in now.items():
         if verdict in _RED:
-            yield Change("still" if test in since else "new", job.cell, job.suite, test, since.get(test))
+            yield Change(
+                "still" if test in since else "new", job.cell, job.suite, test, since.get(test)
+            )
         elif test in since and verdict != "known":
             yield Change("fixed", job.cell, job.suite, test, since[test])
 

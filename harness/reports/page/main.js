@@ -1,0 +1,15 @@
+showHeader();
+showNews();
+showCompatibility();
+showGrid();
+showCauses();
+setUpFilters();
+showTests();
+showTimeline();
+
+document.addEventListener("keydown", (event) => {
+  if (event.key === "/" && event.target !== byId("search")) {
+    event.preventDefault();
+    byId("search").focus();
+  }
+});
