@@ -1,6 +1,7 @@
 # Every target sets up what it needs in .venv, from the pins in requirements/.
 
 PYTHON ?= python3
+SWEEP ?= tfra
 VENV := .venv
 HARNESS := $(VENV)/bin/harness
 
@@ -9,7 +10,7 @@ quote = '$(subst ','\'',$(1))'
 SELECTION = $(foreach name,$(CELL),--cell $(call quote,$(name))) \
 	$(foreach name,$(SUITE),--suite $(call quote,$(name)))
 
-.PHONY: help install test-matrix test lint pins
+.PHONY: help install test-matrix sweep rehearse-gpu bench test lint pins
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -22,6 +23,15 @@ install: $(VENV)/run.installed ## Install the harness as .venv/bin/harness
 test-matrix: $(VENV)/run.installed ## Run every suite in every cell that this machine can run
 	@$(HARNESS) run $(SELECTION) $(ARGS)
 
+sweep: $(VENV)/run.installed ## Run the sweep named in SWEEP= (default: tfra)
+	@$(HARNESS) sweep $(call quote,$(SWEEP)) $(SELECTION) $(ARGS)
+
+rehearse-gpu: $(VENV)/run.installed ## Build and probe the GPU image without a GPU or a registry
+	@tests/rehearsal/rehearse.sh
+
+bench: $(VENV)/dev.installed ## Measure the harness against its baselines; ARGS= names rows
+	@$(VENV)/bin/python -m benchmarks $(ARGS)
+
 test: $(VENV)/dev.installed ## Run the harness's own tests
 	@$(VENV)/bin/pytest --quiet --numprocesses 3 $(ARGS)
 
@@ -29,7 +39,7 @@ lint: $(VENV)/dev.installed ## Run ruff, mypy and shellcheck
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
-	$(VENV)/bin/shellcheck --external-sources $$(git ls-files '*.sh' .ci)
+	$(VENV)/bin/shellcheck --external-sources $$(git ls-files '*.sh' .ci buildkite/harness)
 
 pins: $(VENV)/run.installed ## Pin the dependencies in pyproject.toml afresh
 	$(COMPILE) --output-file requirements/run.txt

@@ -1,5 +1,6 @@
 """The folder that lasts between runs, and the content hashes that name what is in it."""
 
+import fcntl
 import hashlib
 import json
 import os
@@ -9,6 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from harness.cancel import POLL_SECONDS, Cancel
+
+_in_use: dict[Path, int] = {}
 
 
 def cache_root(environ: Mapping[str, str]) -> Path:
@@ -51,3 +54,25 @@ def locked(entry: Path, cancel: Cancel) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def mark_used(entry: Path) -> None:
+    """Date an entry, and keep `prune` from it for as long as this process lives."""
+    stamp = stamp_of(entry)
+    if stamp not in _in_use:
+        _in_use[stamp] = os.open(stamp, os.O_RDONLY | os.O_CREAT, 0o644)
+        fcntl.flock(_in_use[stamp], fcntl.LOCK_SH)
+    stamp.touch()
+
+
+def is_in_use(stamp: Path) -> bool:
+    with stamp.open() as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
+
+
+def stamp_of(entry: Path) -> Path:
+    return entry.with_name(f"{entry.name}.used")

@@ -26,6 +26,20 @@ class Selection:
     # Floating pins are built afresh for each new value of this.
     refresh: str = ""
 
+    def words(self) -> list[str]:
+        """Return the options that make this selection."""
+        given: dict[str, Sequence[object]] = {
+            "--sweep": [self.sweep],
+            "--refresh": [self.refresh],
+            "--profile": self.profiles,
+            "--cell": self.cells,
+            "--suite": self.suites,
+            "-k": [self.keyword],
+            "--test": self.tests,
+            "--ranks": [self.ranks],
+        }
+        return [w for flag, values in given.items() for v in values if v for w in (flag, str(v))]
+
 
 @dataclass(frozen=True)
 class Job:

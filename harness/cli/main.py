@@ -19,7 +19,14 @@ _COMMANDS = {
     "build": "build",
     "run": "run",
     "shell": "shell",
+    "report": "report",
     "diagnose": "diagnose",
+    "pipeline": "pipeline",
+    "sweep": "sweep",
+    "bisect": "bisect",
+    "prune": "prune",
+    "fetch-history": "fetch_history",
+    "init": "init",
 }
 
 

@@ -25,6 +25,13 @@ class Inputs:
     runtime: str = "auto"
     sources: tuple[tuple[str, Path], ...] = ()
     packages: tuple[tuple[str, Path], ...] = ()
+    registry: str | None = None
+
+    def words(self) -> list[str]:
+        pairs = [("--source", self.sources), ("--package", self.packages)]
+        return [
+            w for flag, named in pairs for name, path in named for w in (flag, f"{name}={path}")
+        ]
 
 
 class _NamedPath(click.ParamType[tuple[str, Path]]):
@@ -96,9 +103,40 @@ _PACKAGE = click.option(
     help="Install a library from a checkout or wheel, in place of its pin. Repeatable.",
 )
 
-selection_options = _bundle("selection", Selection, *_SELECTION)
-test_selection_options = _bundle("selection", Selection, *_SELECTION, *_NARROWING)
-input_options = _bundle("inputs", Inputs, runtime_option, _SOURCE, _PACKAGE)
+_REGISTRY = click.option(
+    "--registry",
+    metavar="REPOSITORY",
+    help="Where built images are shared, such as registry.example.com/team/cells.",
+)
+_SWEEP = (
+    click.option("--sweep", metavar="NAME", help="Take this sweep's cells, not the matrix's."),
+    click.option(
+        "--refresh",
+        default="",
+        metavar="TOKEN",
+        help="With --sweep, build floating pins afresh for each new token.",
+    ),
+)
+
+selection_options = _bundle("selection", Selection, *_SELECTION, *_SWEEP)
+test_selection_options = _bundle("selection", Selection, *_SELECTION, *_NARROWING, *_SWEEP)
+sweep_selection_options = _bundle("selection", Selection, *_SELECTION, *_NARROWING)
+input_options = _bundle("inputs", Inputs, runtime_option, _SOURCE, _PACKAGE, _REGISTRY)
+no_prune_option = click.option(
+    "--no-prune", is_flag=True, help="Also run a sweep's cells that `check` rules out."
+)
+fail_on_option = click.option(
+    "--fail-on",
+    type=click.Choice(["any", "new"]),
+    default="any",
+    help="With new, exit 1 only for failures that the history does not have.",
+)
+history_option = click.option(
+    "--history",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="The SQLite file of earlier runs.",
+)
 config_option = click.option(
     "--config", type=click.Path(path_type=Path), metavar="FILE", help="The harness.toml to read."
 )

@@ -1,26 +1,21 @@
 """harness run"""
 
-import os
 from dataclasses import replace
 from pathlib import Path
 
 import click
 
 from harness.cli import options
-from harness.cli.session import Session, rerun_prefix, session_for
+from harness.cli.running import execute, require_history
+from harness.cli.session import rerun_prefix, session_for
 from harness.errors import ConfigError, ExitStatus
-from harness.execution.folder import claimed
-from harness.execution.run import Execution, RunOptions
-from harness.plan import Plan, Selection, make_plan
+from harness.execution.run import RunOptions
+from harness.plan import Selection, make_plan
 from harness.reports.console import Console
-from harness.reports.files import write_results
-from harness.reports.progress import showing_progress
-from harness.reports.terminal import print_summary
 from harness.results.model import Results
 from harness.results.names import selector_of
-from harness.results.outcome import conclude
+from harness.results.outcome import exit_status
 from harness.results.store import load_results
-from harness.schedule.machine import inspect_machine
 
 
 @click.command("run")
@@ -32,11 +27,14 @@ from harness.schedule.machine import inspect_machine
 @options.out_option
 @options.strict_option
 @options.no_check_option
+@options.history_option
+@options.fail_on_option
 @click.option(
     "--without-gpus",
     is_flag=True,
     help="Build and launch GPU cells with no GPU, to rehearse them. They end red.",
 )
+@click.option("--allow-deselected", is_flag=True, hidden=True)
 def command(
     config: Path | None,
     selection: Selection,
@@ -46,7 +44,10 @@ def command(
     out: Path,
     strict: bool,
     no_check: bool,
+    history: Path | None,
+    fail_on: str,
     without_gpus: bool,
+    allow_deselected: bool,
 ) -> ExitStatus:
     """Run suites in cells, in parallel, and write JUnit and other reports.
 
@@ -57,6 +58,7 @@ def command(
     project, console = options.open_project(config), Console()
     if not project.settings.suites:
         raise ConfigError(f"{options.config_path(config)}: no suites. Add a [suites.NAME] table.")
+    require_history(history, fail_on)
     if failed:
         failures = _failures_in(load_results(out))
         if not failures:
@@ -66,7 +68,7 @@ def command(
     else:
         plan = make_plan(project, selection)
     with session_for(plan, inputs, console) as session:
-        rerun = rerun_prefix(config, inputs, session.runtime.name, selection.ranks)
+        rerun = rerun_prefix(config, inputs, session.runtime.name, selection)
         rerun += ["--no-check"] * no_check + ["--without-gpus"] * without_gpus
         run_options = RunOptions(
             out,
@@ -78,32 +80,10 @@ def command(
             check=not no_check,
             rerun=tuple(rerun),
         )
-        results = execute(plan, run_options, session)
-    return conclude(results).exit_status
-
-
-def execute(plan: Plan, run_options: RunOptions, session: Session) -> Results:
-    out, machine = run_options.out, inspect_machine(os.environ)
-    with claimed(out) as reserve:
-
-        def save(results: Results) -> None:
-            try:
-                write_results(results, out)
-            except OSError:
-                reserve.unlink(missing_ok=True)
-                write_results(results, out)
-
-        with showing_progress(session.console) as progress:
-            execution = Execution(
-                plan, run_options, session.runtime, machine, os.environ, session.cancel, progress
-            )
-            results = execution.run(save)
-        try:
-            reserve.unlink(missing_ok=True)
-            write_results(results, out)
-        finally:
-            print_summary(session.console, results, out)
-    return results
+        results = execute(plan, run_options, session, history=history)
+    status = exit_status(results, fail_on == "new")
+    # One step of a pipeline may have no test that matches. Its report step sees them all.
+    return ExitStatus.OK if allow_deselected and status == ExitStatus.USAGE else status
 
 
 def _failures_in(results: Results) -> dict[str, list[str]]:

@@ -14,7 +14,7 @@ from harness.cli.options import Inputs, config_path
 from harness.config.project import DEFAULT_CONFIG
 from harness.errors import ConfigError, Interruption
 from harness.execution.sources import check_checkouts
-from harness.plan import Plan
+from harness.plan import Plan, Selection
 from harness.reports.console import Console
 from harness.runtimes.choice import choose_runtime
 from harness.runtimes.packages import Package, load_package
@@ -35,14 +35,14 @@ class Session:
 
 @contextlib.contextmanager
 def session_for(plan: Plan, inputs: Inputs, console: Console) -> Iterator[Session]:
-    if problems := plan.unhonoured():
-        remedy = "To run without such a key, add it to `ignore_compose_keys` in harness.toml."
-        raise ConfigError("\n".join([*problems, remedy]))
+    refuse_unhonoured(plan)
     check_checkouts(plan.project, dict(inputs.sources))
     packages = [load_package(name, path, plan.project.cells) for name, path in inputs.packages]
     cancel = Cancel()
     with _cancelling_on_signals(cancel):
-        runtime, why = choose_runtime(inputs.runtime, plan.project, os.environ, cancel)
+        runtime, why = choose_runtime(
+            inputs.runtime, plan.project, os.environ, cancel, inputs.registry
+        )
         console.line((f"runtime: {runtime.name}, {why}", "dim"))
         if cleared := runtime.clear_leftovers():
             console.line((f"cleared {count_of(cleared, 'leftover')} of a killed run", "dim"))
@@ -52,14 +52,22 @@ def session_for(plan: Plan, inputs: Inputs, console: Console) -> Iterator[Sessio
             raise Interruption(cancel.signal_name) from None
 
 
-def rerun_prefix(config: Path | None, inputs: Inputs, runtime: str, ranks: int | None) -> list[str]:
-    words = [*_own_command(), "run"]
-    if config_path(config) != DEFAULT_CONFIG:
-        words += ["--config", str(config_path(config))]
-    words += ["--runtime", runtime, *(["--ranks", str(ranks)] if ranks else [])]
-    for flag, pairs in (("--source", inputs.sources), ("--package", inputs.packages)):
-        words += [word for name, path in pairs for word in (flag, f"{name}={path}")]
-    return words
+def refuse_unhonoured(plan: Plan) -> None:
+    if problems := plan.unhonoured():
+        remedy = "To run without such a key, add it to `ignore_compose_keys` in harness.toml."
+        raise ConfigError("\n".join([*problems, remedy]))
+
+
+def rerun_prefix(
+    config: Path | None, inputs: Inputs, runtime: str, selection: Selection
+) -> list[str]:
+    carried = Selection(ranks=selection.ranks, sweep=selection.sweep, refresh=selection.refresh)
+    words = [*_own_command(), "run", *config_words(config), "--runtime", runtime]
+    return [*words, *carried.words(), *inputs.words()]
+
+
+def config_words(config: Path | None) -> list[str]:
+    return [] if config_path(config) == DEFAULT_CONFIG else ["--config", str(config_path(config))]
 
 
 def _own_command() -> list[str]:

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from harness.cli import options
-from harness.cli.build import build_cell, cells_of
+from harness.cli.building import Builder
 from harness.cli.session import session_for
 from harness.errors import ConfigError, ExitStatus
 from harness.execution.shell import open_shell
@@ -20,6 +20,7 @@ from harness.reports.console import Console
 @click.argument("argv", nargs=-1, metavar="[-- COMMAND...]")
 @options.config_option
 @click.option("--suite", metavar="NAME", help="Copy in this suite's tests, and set its `env`.")
+@click.option("--sweep", metavar="NAME", help="The cell is one of this sweep's.")
 @options.input_options
 @options.out_option
 def command(
@@ -27,6 +28,7 @@ def command(
     argv: tuple[str, ...],
     config: Path | None,
     suite: str | None,
+    sweep: str | None,
     inputs: options.Inputs,
     out: Path,
 ) -> int:
@@ -36,14 +38,16 @@ def command(
     Example:
       harness shell cpu-tf2.15 -- horovodrun --check-build
     """
-    selection = Selection(cells=(cell,), suites=(suite,) if suite else ())
+    selection = Selection(cells=(cell,), suites=(suite,) if suite else (), sweep=sweep)
     plan = make_plan(options.open_project(config), selection)
     if len(plan.cells) > 1 or (suite and len(plan.grid) > 1):
         raise ConfigError("A shell is in one cell, with at most one suite. Give their full names.")
     with session_for(plan, inputs, Console(sys.stderr)) as session:
-        cells = cells_of(plan, session, out)
-        outcome = build_cell(plan, session, cells, out, plan.cells[0])
+        builder = Builder(plan, session, out, check=False)
+        outcome = builder.build(plan.cells[0])
         if outcome != ExitStatus.OK:
             return outcome or ExitStatus.INFRASTRUCTURE
         job = plan.grid[0] if suite else None
-        return open_shell(plan, cells, job, session.checkouts, argv, os.environ, session.cancel)
+        return open_shell(
+            plan, builder.cells, job, session.checkouts, argv, os.environ, session.cancel
+        )

@@ -25,7 +25,7 @@ def _as_words(value: object) -> object:
     return shlex.split(value) if isinstance(value, str) else value
 
 
-def _as_bytes(value: object) -> int:
+def as_bytes(value: object) -> int:
     if not (isinstance(value, str) and (size := _SIZE.fullmatch(value))):
         raise ValueError('write a size with its unit, such as "512MB" or "2GB"')
     return int(float(size[1]) * (1024 << 10 * "kmgt".index(size[2].lower())))
@@ -55,7 +55,7 @@ Name = Annotated[str, AfterValidator(_name)]
 Variable = Annotated[str, Field(pattern=r"^[^=\x00]+$")]
 OneOrMore = Annotated[list[_Item], BeforeValidator(_as_list)]
 Words = Annotated[list[Word], BeforeValidator(_as_words)]
-Size = Annotated[int, BeforeValidator(_as_bytes)]
+Size = Annotated[int, BeforeValidator(as_bytes)]
 Seconds = Annotated[float, Field(gt=0, le=7 * 24 * 3600)]
 Count = Annotated[int, Field(ge=0)]
 Processes = Annotated[int, Field(ge=1, le=1024)]

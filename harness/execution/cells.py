@@ -14,16 +14,22 @@ from harness.config.cell import Cell
 from harness.execution.agent import Site, run_agent
 from harness.execution.folder import build_log, mark_as_ours
 from harness.execution.once import Once
+from harness.plan import Job
+from harness.results import names
 from harness.results.diagnosis import cause_of, diagnose_log
+from harness.results.excerpt import abridged
+from harness.results.expectations import apply_to_build
 from harness.results.journal import Event
+from harness.results.ledger import status_of
 from harness.results.loaded import LoadedRecord
-from harness.results.model import Cause, CellResult
+from harness.results.model import Cause, CellResult, JobResult, Run, Test
 from harness.runtimes.network import Redactor
 from harness.runtimes.packages import Package, packages_for
 from harness.runtimes.protocol import BuildError, BuildRequest, OnOutput, Prepared, Runtime
 from harness.text import LineSplitter, printable
 
 _STEP_OUTPUT = re.compile(r"#\d+ \d+\.\d+ (.*\S)")
+_EXCERPT = 8000
 _MAX_LOG_LINE = 1 << 20
 _LOG_TAIL_BYTES = 1 << 20
 
@@ -32,6 +38,17 @@ class FailedBuild(Exception):
     def __init__(self, cause: Cause, log: Path, log_tail: str) -> None:
         super().__init__(cause.error)
         self.cause, self.log, self.log_tail = cause, log, log_tail
+
+    def as_result(self, job: Job, result: JobResult) -> JobResult:
+        message = f"The build failed: {self.cause.error}"
+        excerpt = abridged(self.log_tail[-_EXCERPT:], _EXCERPT)
+        run = Run(0, None, "error", message=message, details=excerpt, cause=self.cause)
+        test = Test(names.BUILD, "error", message=message, cause=self.cause, runs=(run,))
+        test = apply_to_build(job, test, self.log_tail)
+        result = replace(result, log=str(self.log), started=time.time(), tests=(test,))
+        if self.cause.transient and test.is_red:
+            return replace(result, status="infrastructure", reason=message)
+        return replace(result, status=status_of([test]), reason=None)
 
 
 class Cells:
@@ -93,6 +110,7 @@ class Cells:
         # A cell may take two turns: its own build, and then its packages.
         mode = "a" if cell.name in self._results else "w"
         with self._cancel.holding(self._turns), path.open(mode, encoding="utf-8") as log:
+            self._cancel.check_budget()
             self._announce(f"building {cell.name}; log: {path}")
             began = time.monotonic()
             lines = LineSplitter(

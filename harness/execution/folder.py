@@ -11,6 +11,7 @@ from harness.errors import ConfigError
 from harness.trees import RUN_FOLDER_MARKER
 
 _REPORTS = ("results.json", "junit.xml", "summary.md", "report.html")
+_REPORTS_OF_A_SWEEP = ("compatibility.md", "compatibility.html", "compatibility.json")
 _RESERVE, _RESERVE_BYTES = ".reserve", 4 << 20
 _JOBS, _BUILDS = "jobs", "builds"
 
@@ -36,7 +37,7 @@ def mark_as_ours(out: Path) -> Path:
 
 
 @contextlib.contextmanager
-def claimed(out: Path) -> Iterator[Path]:
+def claimed(out: Path, resuming: bool = False) -> Iterator[Path]:
     """Clear an earlier run's files, and only those, and keep other runs out meanwhile.
 
     Give a file that holds some space, to be deleted when the disk is too full for a report.
@@ -48,9 +49,9 @@ def claimed(out: Path) -> Iterator[Path]:
             raise ConfigError(
                 f"{out}: another run is writing here. Choose another --out."
             ) from None
-        for name in _REPORTS:
+        for name in () if resuming else (*_REPORTS, *_REPORTS_OF_A_SWEEP):
             (out / name).unlink(missing_ok=True)
-        for name in (_JOBS, _BUILDS):
+        for name in () if resuming else (_JOBS, _BUILDS):
             shutil.rmtree(out / name, ignore_errors=True)
         reserve = out / _RESERVE
         try:

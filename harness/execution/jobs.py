@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from harness.cancel import Cancel, Cancelled
+from harness.cancel import Cancel, Cancelled, OverBudget
 from harness.errors import InfrastructureError, describe_os_error
 from harness.execution.agent import Site
 from harness.execution.attempts import Attempts
@@ -16,17 +16,15 @@ from harness.execution.sources import Sources
 from harness.execution.workload import Workload, workload_of
 from harness.plan import Job
 from harness.results import names
-from harness.results.excerpt import abridged
-from harness.results.expectations import apply_to_build
-from harness.results.ledger import Ledger, status_of
+from harness.results.ledger import Ledger
 from harness.results.loaded import LoadedRecord
-from harness.results.model import JobResult, Run, Status, Test
+from harness.results.model import JobResult, Status, Test
 from harness.results.verdicts import error_test
 from harness.runtimes.protocol import Unavailable
 from harness.schedule.demand import Demand
-from harness.schedule.pool import Pool
+from harness.schedule.pool import Pool, Priority
 
-_BUILD_EXCERPT = 8000
+QUEUED = "waiting for its turn"
 
 
 @dataclass(frozen=True)
@@ -50,13 +48,13 @@ class JobRun:
         replaced = [package.name for package in shared.cells.packages_of(job.cell)]
         self._ledger = Ledger(job, LoadedRecord(job.cell, replaced))
 
-    def run(self, demand: Demand, priority: float, on_start: Callable[[], None]) -> None:
+    def run(self, demand: Demand, priority: Priority, on_start: Callable[[], None]) -> None:
         try:
             self._run(demand, priority, on_start)
-        except Unavailable as reason:
+        except (Unavailable, OverBudget) as reason:
             self._end("not-run", [], str(reason))
         except FailedBuild as failure:
-            self._end_with_build(failure)
+            self.result = failure.as_result(self._job, self.result)
         except Cancelled:
             self._end("unfinished", self._ledger.so_far(), f"interrupted at: {self.activity}")
         except InfrastructureError as error:
@@ -64,7 +62,7 @@ class JobRun:
         except OSError as error:
             self._end("infrastructure", self._ledger.so_far(), describe_os_error(error))
 
-    def _run(self, demand: Demand, priority: float, on_start: Callable[[], None]) -> None:
+    def _run(self, demand: Demand, priority: Priority, on_start: Callable[[], None]) -> None:
         job, shared = self._job, self._shared
         self.activity = "fetching the tests"
         tree = shared.sources.tree_of(job, lambda: shared.cells.installed(job.cell))
@@ -78,8 +76,9 @@ class JobRun:
         if workload.launches:
             self.activity = "preparing the cell"
             prepared = shared.cells.prepared(job.cell)
-            self.activity = "waiting for its turn"
+            self.activity = QUEUED
             with shared.pool.lease(demand, priority, shared.cancel) as gpus:
+                shared.cancel.check_budget()
                 self.result = replace(
                     self.result, started=time.time(), gpus=tuple(gpus), workers=demand.workers
                 )
@@ -109,18 +108,6 @@ class JobRun:
 
     def _progress(self, activity: str) -> None:
         self.activity = activity
-
-    def _end_with_build(self, failure: FailedBuild) -> None:
-        self.result = replace(self.result, log=str(failure.log))
-        message = f"The build failed: {failure.cause.error}"
-        excerpt = abridged(failure.log_tail[-_BUILD_EXCERPT:], _BUILD_EXCERPT)
-        run = Run(0, None, "error", message=message, details=excerpt, cause=failure.cause)
-        test = Test(names.BUILD, "error", message=message, cause=failure.cause, runs=(run,))
-        test = apply_to_build(self._job, test, failure.log_tail)
-        if failure.cause.transient and test.is_red:
-            self._end("infrastructure", [test], message)
-        else:
-            self._end(status_of([test]), [test])
 
     def _end(self, status: Status, tests: list[Test], reason: str | None = None) -> None:
         started = self.result.started

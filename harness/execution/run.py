@@ -15,7 +15,7 @@ from harness.compat.check import Checker, Finding
 from harness.config.cell import Cell
 from harness.execution.cells import Cells
 from harness.execution.git import GitCache
-from harness.execution.jobs import JobRun, Shared
+from harness.execution.jobs import QUEUED, JobRun, Shared
 from harness.execution.obstacles import obstacle_to
 from harness.execution.sources import Sources
 from harness.globs import matches
@@ -24,13 +24,16 @@ from harness.results.model import JobResult, Results
 from harness.results.verdicts import wrong_pins
 from harness.runtimes.packages import Package
 from harness.runtimes.protocol import Runtime
-from harness.schedule.demand import Demand, demands_of
+from harness.schedule.demand import Demand, demands_of, priority_of
+from harness.schedule.durations import Durations
 from harness.schedule.gpu_locks import GpuLocks, lease_folder
 from harness.schedule.machine import Machine
-from harness.schedule.pool import Pool
+from harness.schedule.pool import Pool, Priority
 
 # Reports still have to be written, and Buildkite kills a cancelled job after 9 s.
 _WIND_DOWN_SECONDS = 3
+# Jobs whose cells are cached all queue within this time.
+_GATHERING_SECONDS = 1
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,7 @@ class Execution:
         self._results: dict[str, JobResult] = {}
         self._running: dict[str, JobRun] = {}
         self._is_saved = False
+        self._durations = Durations(environ)
         self._checker = Checker(plan.project)
         self._checked: dict[str, list[Finding]] = {}
         cells = Cells(
@@ -102,12 +106,7 @@ class Execution:
         """`decided` holds the results of jobs that are not to be launched."""
         runnable = [job for job in self._plan.grid if self._admit(job, decided or {})]
         save(self._snapshot())
-        demands = demands_of(runnable, self._machine)
-        for order, job in enumerate(runnable):
-            demand = demands[job.name]
-            self._start(
-                job, replace(demand, gpus=0) if self._options.without_gpus else demand, order
-            )
+        self._start_all(runnable)
         try:
             while self._running and not self._cancel.requested:
                 self._serve()
@@ -116,6 +115,8 @@ class Execution:
                     self._is_saved = True
         finally:
             self._wind_down()
+        whole = ((job, self._results[job.name]) for job in runnable if not job.is_narrowed)
+        self._durations.record((job, r.seconds) for job, r in whole if r.ran and r.attempts)
         return replace(
             self._snapshot(), unserved=() if self._cancel.requested else self._unserved()
         )
@@ -142,7 +143,24 @@ class Execution:
             self._checked[cell.name] = self._checker.errors(cell, replaced)
         return self._checked.get(cell.name, [])
 
-    def _start(self, job: Job, demand: Demand, priority: float) -> None:
+    def _start_all(self, jobs: Sequence[Job]) -> None:
+        demands, pool = demands_of(jobs, self._machine), self._shared.pool
+        pool.hold()
+        for job in jobs:
+            demand = (
+                replace(demands[job.name], gpus=0)
+                if self._options.without_gpus
+                else demands[job.name]
+            )
+            self._start(job, demand, priority_of(demand, self._durations.expected(job)))
+        deadline = time.monotonic() + _GATHERING_SECONDS
+        while len(jobs) > 1 and time.monotonic() < deadline:
+            if all(job_run.activity == QUEUED for job_run in self._running.values()):
+                break
+            self._serve()
+        pool.resume()
+
+    def _start(self, job: Job, demand: Demand, priority: Priority) -> None:
         job_run = self._running[job.name] = JobRun(job, self._results[job.name], self._shared)
 
         def work() -> None:

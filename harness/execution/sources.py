@@ -2,7 +2,7 @@
 
 import re
 import subprocess
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,12 +27,17 @@ class Tree:
     origin: str | None
 
 
-def check_checkouts(project: Project, checkouts: Mapping[str, Path]) -> None:
-    for name, path in checkouts.items():
+def check_source_names(project: Project, names: Iterable[str]) -> None:
+    for name in names:
         if name not in project.settings.sources:
             raise ConfigError(
                 f"--source {name}: no such source. {suggest(name, project.settings.sources)}"
             )
+
+
+def check_checkouts(project: Project, checkouts: Mapping[str, Path]) -> None:
+    check_source_names(project, checkouts)
+    for name, path in checkouts.items():
         if not path.is_dir():
             raise ConfigError(f"--source {name}: {path} is not a folder. Give a checkout.")
 

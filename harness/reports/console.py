@@ -25,6 +25,14 @@ class Console:
     def is_terminal(self) -> bool:
         return self.stream.isatty() and os.environ.get("TERM") != "dumb"
 
+    @property
+    def has_groups(self) -> bool:
+        return os.environ.get("BUILDKITE") == "true"
+
+    def group(self, title: str, expanded: bool = False) -> None:
+        if self.has_groups:
+            self.line(f"{'+++' if expanded else '---'} {title}")
+
     def line(self, *spans: Span, indent: int = 0) -> None:
         """A span is text, or text and its style."""
         coloured = self.is_terminal and not os.environ.get("NO_COLOR")
@@ -36,10 +44,6 @@ class Console:
         # A closed pipe or a full disk under our own output must not lose the run.
         with contextlib.suppress(OSError):
             print((" " * indent + text).rstrip(), file=self.stream, flush=True)
-
-    def table(self, rows: Sequence[Sequence[str]], indent: int = 0) -> None:
-        for row in columns([[printable(text) for text in row] for row in rows]):
-            self.line("  ".join(row), indent=indent)
 
 
 def columns(rows: Sequence[Sequence[str]]) -> list[list[str]]:

@@ -43,7 +43,7 @@ def to_markdown(results: Results, counts: Counts, baseline: Baseline | None = No
 
 
 def _within(limit: int, lines: Iterable[str]) -> list[str]:
-    kept = []
+    kept: list[str] = []
     for line in lines:
         limit -= len(line.encode()) + 1
         if limit < 0:

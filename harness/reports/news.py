@@ -29,7 +29,8 @@ def describe_differences(found: dict[str, tuple[str | None, str | None]]) -> str
 
 def _remark(change: Change) -> str:
     if change.kind == "flaky":
-        return f"in {change.flaky_runs} of {change.runs} runs ({change.flaky_runs / max(change.runs, 1):.0%})"
+        rate = change.flaky_runs / max(change.runs, 1)
+        return f"in {change.flaky_runs} of {change.runs} runs ({rate:.0%})"
     if change.since is None:
         return ""
     day = datetime.fromtimestamp(change.since, timezone.utc).strftime("%Y-%m-%d")

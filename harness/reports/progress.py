@@ -3,6 +3,7 @@
 import contextlib
 import time
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from harness.reports.console import Console
@@ -14,14 +15,15 @@ from harness.text import first_line, printable
 if TYPE_CHECKING:
     from rich.live import Live
 
+_LOG_TAIL_BYTES = 200_000
 _REDRAW_SECONDS = 0.25
 # CI systems take a long silence for a hang.
 _HEARTBEAT_SECONDS = 60
 
 
 class Progress:
-    def __init__(self, console: Console) -> None:
-        self._console = console
+    def __init__(self, console: Console, out: Path) -> None:
+        self._console, self._out = console, out
         self._began = self._last_shown = time.monotonic()
 
     def note(self, text: str) -> None:
@@ -29,6 +31,10 @@ class Progress:
         self._last_shown = time.monotonic()
 
     def job_ended(self, job: JobResult) -> None:
+        if self._console.has_groups and job.log:
+            self._console.group(f"Log of {job.name}")
+            self._console.line(f"| {_tail(self._out / job.log)}")
+            self._console.group(f"{STATUS_WORDS[job.status]} {job.name}", job.status == "failed")
         word = (STATUS_WORDS[job.status], STATUS_STYLES[job.status])
         self._console.line(word, f" {job.name}: {describe_job(job)}")
         self._last_shown = time.monotonic()
@@ -41,8 +47,8 @@ class Progress:
 
 
 class LiveProgress(Progress):
-    def __init__(self, console: Console, live: "Live") -> None:
-        super().__init__(console)
+    def __init__(self, console: Console, out: Path, live: "Live") -> None:
+        super().__init__(console, out)
         self._live = live
         self._since: dict[str, tuple[str, float]] = {}
 
@@ -72,15 +78,23 @@ class LiveProgress(Progress):
 
 
 @contextlib.contextmanager
-def showing_progress(console: Console) -> Iterator[Progress]:
-    if not console.is_terminal:
-        yield Progress(console)
+def showing_progress(console: Console, out: Path) -> Iterator[Progress]:
+    # Buildkite gives its jobs a terminal, and keeps every redraw.
+    if not console.is_terminal or console.has_groups:
+        yield Progress(console, out)
         return
     from rich.live import Live
 
     with Live(auto_refresh=False, transient=True) as live:
-        yield LiveProgress(console, live)
+        yield LiveProgress(console, out, live)
 
 
 def _busiest_first(activities: Mapping[str, str]) -> list[tuple[str, str]]:
     return sorted(activities.items(), key=lambda item: item[1].startswith(("waiting", "preparing")))
+
+
+def _tail(log: Path) -> str:
+    with contextlib.suppress(OSError), log.open("rb") as file:
+        file.seek(max(0, log.stat().st_size - _LOG_TAIL_BYTES))
+        return file.read().decode(errors="replace").rstrip("\n")
+    return "The log could not be written."

@@ -1,12 +1,17 @@
 """The account at the end of a run: failures by cause, the grid, and the headline."""
 
+import os
 import re
 from collections import Counter
 from pathlib import Path
 
 from harness.errors import ExitStatus
+from harness.reports.compatibility import print_compatibility
 from harness.reports.console import Console, Span, columns
+from harness.reports.news import news_sections
 from harness.reports.wording import duration, grid_of, rerun_command
+from harness.results.baseline import compare
+from harness.results.compatibility import compatibility_of
 from harness.results.model import JobResult, Results, Status, Test
 from harness.results.outcome import Group, conclude, group_failures, headline, tests_with
 from harness.text import count_of, first_line
@@ -29,9 +34,16 @@ _MAX_RANKS_SHOWN = 8
 
 
 def print_summary(console: Console, results: Results, out: Path | None) -> None:
+    if results.news:
+        console.group("What is new", expanded=True)
+        _print_news(console, results)
     print_failures(console, results, out)
+    console.group("Summary", expanded=True)
     _print_asides(console, results)
-    _print_grid(console, results)
+    if table := compatibility_of(results):
+        print_compatibility(console, table)
+    else:
+        _print_grid(console, results)
     console.line()
     for selector in results.unserved:
         console.line((f"{selector} ran nothing.", "red"))
@@ -45,7 +57,8 @@ def print_summary(console: Console, results: Results, out: Path | None) -> None:
 
 
 def print_failures(console: Console, results: Results, out: Path | None) -> None:
-    groups = group_failures(results)
+    if groups := group_failures(results):
+        console.group("Failures", expanded=True)
     for group in groups[:_MAX_GROUPS]:
         _print_group(console, group, out)
     if rest := groups[_MAX_GROUPS:]:
@@ -66,8 +79,9 @@ def _print_group(console: Console, group: Group, out: Path | None) -> None:
             console.line(test.message.rpartition("\n")[2], indent=4)
         if test is members[0][1]:
             _print_ranks(console, test)
-            if job.log and out:
-                console.line((f"log: {out / job.log}", "dim"), indent=4)
+            if job.log:
+                log = os.path.normpath(os.path.join(out or "", job.log))
+                console.line((f"log: {log}", "dim"), indent=4)
         if command := rerun_command(job, test):
             console.line((f"rerun: {command}", "dim"), indent=4)
     if rest := members[_MAX_MEMBERS:]:
@@ -89,6 +103,24 @@ def _print_ranks(console: Console, test: Test) -> None:
         if is_lead or is_stack:
             for line in lines[:_MAX_STACK_LINES] if is_stack else lines[-_MAX_STACK_LINES:]:
                 console.line((f"| {_SITE_PACKAGES.sub('', line)[:200]}", "dim"), indent=6)
+
+
+def print_baseline(console: Console, before: Results, now: Results) -> None:
+    for cell, kinds in compare(before, now).items():
+        for kind, tests in kinds.items():
+            console.line((f"{kind} in {cell}: {len(tests)}", "bold"))
+            for test in tests[:_MAX_MEMBERS]:
+                console.line(test, indent=2)
+
+
+def _print_news(console: Console, results: Results) -> None:
+    for title, entries in news_sections(results):
+        console.line()
+        console.line((title, "bold"))
+        for name, remark in entries[:_MAX_GROUPS]:
+            console.line(f"{name} {remark}", indent=2)
+        if rest := entries[_MAX_GROUPS:]:
+            console.line(f"and {len(rest)} more", indent=2)
 
 
 def _print_asides(console: Console, results: Results) -> None:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from harness.errors import ExitStatus, Interruption
 from harness.results.diagnosis import cause_key
@@ -40,6 +40,20 @@ def conclude(results: Results) -> Conclusion:
         is_error = results.strict or results.unserved
         return Conclusion("PARTIAL", ExitStatus.INFRASTRUCTURE if is_error else ExitStatus.OK)
     return Conclusion("PASSED", ExitStatus.OK)
+
+
+def exit_status(results: Results, only_new_failures: bool = False) -> ExitStatus:
+    if only_new_failures and results.news:
+        old = {(c.cell, c.suite, c.test) for c in results.news.changes if c.kind == "still"}
+        jobs = (
+            replace(job, status="known")
+            if job.status == "failed"
+            and all((job.cell, job.suite, test.id) in old for test in job.tests if test.is_red)
+            else job
+            for job in results.jobs
+        )
+        results = replace(results, jobs=tuple(jobs))
+    return conclude(results).exit_status
 
 
 def headline(results: Results) -> str:

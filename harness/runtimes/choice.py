@@ -10,7 +10,11 @@ from harness.runtimes.venv import VenvRuntime
 
 
 def choose_runtime(
-    wanted: str, project: Project, environ: Mapping[str, str], cancel: Cancel
+    wanted: str,
+    project: Project,
+    environ: Mapping[str, str],
+    cancel: Cancel,
+    registry: str | None = None,
 ) -> tuple[Runtime, str]:
     """Return the runtime and why it was taken."""
     if wanted == "venv":
@@ -19,7 +23,7 @@ def choose_runtime(
     from harness.runtimes.docker.runtime import DockerRuntime
 
     try:
-        runtime = DockerRuntime(environ, cancel)
+        runtime = DockerRuntime(environ, cancel, registry)
     except Unavailable as reason:
         if wanted == "docker":
             raise InfrastructureError(

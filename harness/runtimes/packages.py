@@ -58,12 +58,12 @@ def load_package(name: str, path: Path, cells: Sequence[Cell]) -> Package:
 
 
 def packages_for(cell: Cell, packages: Sequence[Package], cells: Sequence[Cell]) -> list[Package]:
+    return [package for package in packages if applies_to(package.name, cell, cells)]
+
+
+def applies_to(name: str, cell: Cell, cells: Sequence[Cell]) -> bool:
     """A package replaces a pin. One that no cell pins goes into every cell."""
-    return [
-        package
-        for package in packages
-        if find_pin(cell, package.name) or not any(find_pin(one, package.name) for one in cells)
-    ]
+    return bool(find_pin(cell, name)) or not any(find_pin(one, name) for one in cells)
 
 
 def _is_build_output(relative: str) -> bool:

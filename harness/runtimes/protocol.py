@@ -1,6 +1,6 @@
 """What a runtime does: prepare a cell, and run one command in it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -60,11 +60,26 @@ class Exit:
     out_of_memory: bool = False
 
 
+@dataclass(frozen=True)
+class Stored:
+    """An image or a virtualenv that we made."""
+
+    # Its name in the cache, beside which its lock and its date of last use are kept.
+    entry: Path
+    size: int
+    remove: Callable[[], None]
+
+
 class Runtime(Protocol):
     name: str
 
     def obstacle(self, cell: Cell, isolated: bool) -> str | None:
         """Say why this runtime cannot run the cell, if that is known without trying."""
+
+    def look_up(self, cell: Cell, packages: Sequence[Package]) -> tuple[str, bool]:
+        """Return the cell's key, and whether it is built."""
+
+    def stored(self) -> Iterator[Stored]: ...
 
     def prepare(self, request: BuildRequest) -> Prepared: ...
 

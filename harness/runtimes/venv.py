@@ -5,10 +5,11 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
-from harness.cache import cache_root, digest, digest_files, locked
+from harness.cache import cache_root, digest, digest_files, locked, mark_used
 from harness.cancel import Cancel
 from harness.config.cell import Cell
 from harness.config.pins import arg_value
@@ -25,6 +26,7 @@ from harness.runtimes.protocol import (
     Exit,
     OnOutput,
     Prepared,
+    Stored,
     Unavailable,
 )
 from harness.trees import expand, files_under, write_tree
@@ -58,19 +60,27 @@ class VenvRuntime:
     def clear_leftovers(self) -> int:
         return clear_host_leftovers()
 
+    def look_up(self, cell: Cell, packages: Sequence[Package]) -> tuple[str, bool]:
+        home = self._home(cell, packages)
+        return home.name, _is_complete(home)
+
+    def stored(self) -> Iterator[Stored]:
+        for stamp in (self._cache / "venvs").glob("*.used"):
+            home = stamp.with_suffix("")
+            size = sum(path.lstat().st_size for path in home.rglob("*"))
+            yield Stored(home, size, partial(_remove, home))
+
     def prepare(self, request: BuildRequest) -> Prepared:
         cell = request.cell
-        script, inputs = self._recipe()
-        packages = [(package.name, package.digest) for package in request.packages]
-        key = digest("venv", dict(cell.args), digest_files(inputs), packages)
-        home = self._cache / "venvs" / key
+        script, _ = self._recipe()
+        home = self._home(cell, request.packages)
         with locked(home, self._cancel):
-            cached = (home / _COMPLETE).exists() and (home / "bin/python").exists()
-            if not cached:
+            mark_used(home)
+            if not (cached := _is_complete(home)):
                 with request.turn() as log:
                     self._build(request, script, home, log)
             (home / _COMPLETE).touch()
-        return Prepared(cell, key, str(home), cached)
+        return Prepared(cell, home.name, str(home), cached)
 
     def run(self, prepared: Prepared, command: Command, on_output: OnOutput) -> Exit:
         with scratch_folder() as folder:
@@ -91,6 +101,11 @@ class VenvRuntime:
         with scratch_folder() as folder:
             write_tree(command.files, folder)
             return subprocess.call(command.argv, env=environment, cwd=folder)
+
+    def _home(self, cell: Cell, packages: Sequence[Package]) -> Path:
+        replaced = [(package.name, package.digest) for package in packages]
+        key = digest("venv", dict(cell.args), digest_files(self._recipe()[1]), replaced)
+        return self._cache / "venvs" / key
 
     def _recipe(self) -> tuple[Path, dict[str, Path]]:
         root, venv = self._project.root, self._project.settings.venv
@@ -167,3 +182,12 @@ class VenvRuntime:
         environment = {**self._environ, **variables, "VIRTUAL_ENV": str(home)}
         environment["PATH"] = f"{home / 'bin'}:{environment.get('PATH', os.defpath)}"
         return environment
+
+
+def _is_complete(home: Path) -> bool:
+    return (home / _COMPLETE).exists() and (home / "bin/python").exists()
+
+
+def _remove(home: Path) -> None:
+    (home / _COMPLETE).unlink(missing_ok=True)
+    shutil.rmtree(home, ignore_errors=True)

@@ -1,5 +1,6 @@
 """What a job takes of the machine."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -52,3 +53,8 @@ def _auto_workers(job: Job, machine: Machine, rivals: int) -> int:
         share = max(machine.cores // rivals, min(machine.cores, 2))
     fit_in_memory = machine.memory // max(job.suite.memory, 1)
     return max(1, min(share, fit_in_memory, len(job.tests) or share, _MAX_AUTO_WORKERS))
+
+
+def priority_of(demand: Demand, seconds: float | None) -> tuple[float, float]:
+    """The widest first, while the GPUs are all free; then the longest, or the never timed."""
+    return -demand.gpus, -(math.inf if seconds is None else seconds)

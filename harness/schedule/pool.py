@@ -1,5 +1,6 @@
 """Hands out the machine's resources to the jobs that wait for them."""
 
+import bisect
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,11 +14,13 @@ from harness.schedule.machine import Machine
 # Nothing tells us when another harness frees a GPU.
 _RECHECK_SECONDS = 0.2
 
+Priority = tuple[float, ...]
+
 
 @dataclass(eq=False)
-class _Ticket:
+class Ticket:
     demand: Demand
-    priority: float
+    priority: Priority
     gpus: list[str] = field(default_factory=list)
     granted: threading.Event = field(default_factory=threading.Event)
 
@@ -31,18 +34,31 @@ class Pool:
         slots = machine.cores * SLOTS_PER_CORE
         self._free = {"jobs": max_jobs or slots, "slots": slots, "memory": machine.memory}
         self._locks = locks
-        self._waiting: list[_Ticket] = []
+        self._is_held = False
+        self._waiting: list[Ticket] = []
         self._mutex = threading.Lock()
 
+    def hold(self) -> None:
+        """Grant nothing until `resume`, so that priority counts and not who asked first."""
+        self._is_held = True
+
+    def resume(self) -> None:
+        with self._mutex:
+            self._is_held = False
+            self._grant()
+
+    def request(self, demand: Demand, priority: Priority) -> Ticket:
+        ticket = Ticket(demand, priority)
+        with self._mutex:
+            bisect.insort(self._waiting, ticket, key=lambda waiting: waiting.priority)
+            self._grant()
+        return ticket
+
     @contextmanager
-    def lease(self, demand: Demand, priority: float, cancel: Cancel) -> Iterator[list[str]]:
-        """Wait for a turn, lowest priority number first, and give the leased GPUs."""
-        ticket = _Ticket(demand, priority)
+    def lease(self, demand: Demand, priority: Priority, cancel: Cancel) -> Iterator[list[str]]:
+        """Wait for a turn, lowest priority first, and give the leased GPUs."""
+        ticket = self.request(demand, priority)
         try:
-            with self._mutex:
-                self._waiting.append(ticket)
-                self._waiting.sort(key=lambda waiting: waiting.priority)
-                self._grant()
             while not ticket.granted.wait(_RECHECK_SECONDS):
                 cancel.check()
                 with self._mutex:
@@ -51,9 +67,9 @@ class Pool:
             cancel.check()
             yield ticket.gpus
         finally:
-            self._release(ticket)
+            self.release(ticket)
 
-    def _release(self, ticket: _Ticket) -> None:
+    def release(self, ticket: Ticket) -> None:
         with self._mutex:
             if ticket.granted.is_set():
                 self._locks.give_back(ticket.gpus)
@@ -66,7 +82,7 @@ class Pool:
     def _grant(self) -> None:
         """A job may overtake another, but never for a resource that the other is short of."""
         contested: set[str] = set()
-        for ticket in list(self._waiting):
+        for ticket in [] if self._is_held else list(self._waiting):
             wanted = {*ticket.amounts, *(["gpus"] if ticket.demand.gpus else [])}
             short = {kind for kind, amount in ticket.amounts.items() if amount > self._free[kind]}
             if short or wanted & contested:

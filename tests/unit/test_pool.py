@@ -36,7 +36,7 @@ def test_two_harnesses_never_share_a_gpu_or_overdraw(jobs):
 
     def work(job):
         harness, slots, memory, count = job
-        with pools[harness].lease(Demand(slots, memory, count), 0, Cancel()) as gpus:
+        with pools[harness].lease(Demand(slots, memory, count), (0,), Cancel()) as gpus:
             taken = Counter(
                 {(harness, "slots"): slots, (harness, "memory"): memory, **Counter(gpus)}
             )
@@ -60,11 +60,11 @@ def test_small_jobs_do_not_starve_a_large_one(tmp_path):
     pool, order = new_pool(tmp_path), []
 
     def work(name, gpus, priority):
-        with pool.lease(Demand(1, 0, gpus), priority, Cancel()):
+        with pool.lease(Demand(1, 0, gpus), (priority,), Cancel()):
             order.append(name)
 
     with ThreadPoolExecutor() as threads, ExitStack() as running:
-        running.enter_context(pool.lease(Demand(1, 0, 1), 0, Cancel()))
+        running.enter_context(pool.lease(Demand(1, 0, 1), (0,), Cancel()))
         for waiting, job in enumerate([("large", 4, 1), ("small", 1, 2)], 1):
             threads.submit(work, *job)
             wait_until(lambda count=waiting: len(pool._waiting) == count, "the job to wait")
@@ -75,9 +75,9 @@ def test_small_jobs_do_not_starve_a_large_one(tmp_path):
 def test_a_cancelled_wait_takes_nothing(tmp_path):
     pool, cancel = new_pool(tmp_path), Cancel()
     cancel.request()
-    with pool.lease(Demand(4, 0, 4), 0, Cancel()), pytest.raises(Cancelled):
-        pool.lease(Demand(1, 0, 1), 0, cancel).__enter__()
-    with pool.lease(Demand(4, 100, 4), 0, Cancel()) as gpus:
+    with pool.lease(Demand(4, 0, 4), (0,), Cancel()), pytest.raises(Cancelled):
+        pool.lease(Demand(1, 0, 1), (0,), cancel).__enter__()
+    with pool.lease(Demand(4, 100, 4), (0,), Cancel()) as gpus:
         assert gpus == MACHINE.gpus
 
 

@@ -3,22 +3,27 @@
 import contextlib
 import json
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from docker.errors import APIError
 from docker.models.images import Image
 
 from docker import DockerClient
-from harness.cache import cache_root, locked
+from harness.cache import cache_root, locked, mark_used
 from harness.cancel import Cancel
 from harness.config.cell import Build, Cell
+from harness.config.floating import REFRESH_ARG
+from harness.errors import InfrastructureError
 from harness.runtimes.docker.recipe import base_images, image_key
 from harness.runtimes.network import ca_bundle, index_settings, proxy_variables
 from harness.runtimes.owner import scratch_folder
 from harness.runtimes.packages import INSTALL_SCRIPT
 from harness.runtimes.processes import stream_process
-from harness.runtimes.protocol import BuildError, BuildRequest, OnOutput, Prepared
+from harness.runtimes.protocol import BuildError, BuildRequest, OnOutput, Prepared, Stored
+from harness.text import read_config_text
 from harness.trees import write_tree
 
 REPOSITORY = "harness-cell"
@@ -31,13 +36,67 @@ _PACKAGE_MOUNTS = (
 
 
 class Images:
-    def __init__(self, client: DockerClient, environ: Mapping[str, str], cancel: Cancel) -> None:
+    def __init__(
+        self, client: DockerClient, environ: Mapping[str, str], cancel: Cancel, registry: str | None
+    ) -> None:
         self._client, self._environ, self._cancel = client, environ, cancel
+        self._registry = registry
+        self._home = cache_root(environ) / "images"
 
     def prepare(self, request: BuildRequest) -> Prepared:
         cell = request.cell
-        prepared = self._built(request, cell.build) if cell.build else self._pulled(request)
-        return self._with_packages(request, prepared) if request.packages else prepared
+        if published := self._from_registry(request):
+            return published
+        if not request.packages:
+            return self._built(request, cell.build) if cell.build else self._pulled(request)
+        return self._with_packages(request, self.prepare(replace(request, packages=())))
+
+    def has(self, key: str) -> bool:
+        return self._find(f"{REPOSITORY}:{key}") is not None
+
+    def is_published(self, key: str) -> bool:
+        try:
+            self._client.api.inspect_distribution(f"{self._registry}:{key}")
+        except APIError:
+            return False
+        return True
+
+    def publish(self, prepared: Prepared) -> None:
+        said, name = bytearray(), f"{self._registry}:{prepared.key}"
+        try:
+            self._docker(["tag", prepared.location, name], said.extend)
+            self._docker(["push", name], said.extend)
+        except BuildError as error:
+            why = said.decode(errors="replace").strip().rpartition("\n")[2]
+            raise InfrastructureError(f"Cannot push {name}: {why}. Check the login.") from error
+        finally:
+            self._untag(name)
+
+    def stored(self) -> Iterator[Stored]:
+        """Only images that this cache knows of: another user's harness may share the engine."""
+        for stamp in self._home.glob("*.used"):
+            tag = f"{REPOSITORY}:{stamp.stem}"
+            if image := self._find(tag):
+                yield Stored(stamp.with_suffix(""), image.attrs["Size"], partial(self._untag, tag))
+
+    def _untag(self, name: str) -> None:
+        with contextlib.suppress(APIError):
+            self._client.api.remove_image(name)
+
+    def _from_registry(self, request: BuildRequest) -> Prepared | None:
+        """The registry's image is the one that every agent tests, whatever base it has itself."""
+        if not (self._registry and (request.cell.build or request.packages)):
+            return None
+        key = image_key(request.cell, request.packages)
+        tag, name = f"{REPOSITORY}:{key}", f"{self._registry}:{key}"
+        with locked(self._home / key, self._cancel):
+            mark_used(self._home / key)
+            if not self.has(key) and self.is_published(key):
+                with request.turn() as log:
+                    self._docker(["pull", name], log)
+                    self._docker(["tag", name, tag], log)
+                self._untag(name)
+            return Prepared(request.cell, key, tag, cached=True) if self.has(key) else None
 
     def _pulled(self, request: BuildRequest) -> Prepared:
         cell = request.cell
@@ -67,7 +126,8 @@ class Images:
         self, request: BuildRequest, key: str, build: Build, bases: Sequence[str]
     ) -> Prepared:
         tag = f"{REPOSITORY}:{key}"
-        with locked(cache_root(self._environ) / "images" / key, self._cancel):
+        with locked(self._home / key, self._cancel):
+            mark_used(self._home / key)
             # A base keeps its name when it is replaced, so its id is checked too.
             base_ids = [str(image.id) for image in map(self._find, bases) if image]
             image = self._find(tag)
@@ -90,6 +150,8 @@ class Images:
             # Docker keeps these out of the image's history, and takes their values from us.
             *(f"--build-arg={name}" for name in proxy_variables(self._environ)),
         ]
+        if REFRESH_ARG in cell.args and REFRESH_ARG not in read_config_text(build.dockerfile):
+            options.append("--no-cache")
         if build.target:
             options.append(f"--target={build.target}")
         if network := build.network or self._default_network():

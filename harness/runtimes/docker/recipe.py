@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 
 from docker.utils.build import PatternMatcher
@@ -24,8 +25,13 @@ def image_key(cell: Cell, packages: Sequence[Package] = ()) -> str:
         return digest(image_key(cell), [(package.name, package.digest) for package in packages])
     if cell.build is None:
         return digest("image", cell.image)
-    files = {"": _dockerfile(cell), **_copied_files(cell.build)}
-    return digest("build", digest_files(files), dict(cell.args), cell.build.target)
+    content = _content(_dockerfile(cell), cell.build)
+    return digest("build", content, dict(cell.args), cell.build.target)
+
+
+@cache
+def _content(dockerfile: Path, build: Build) -> str:
+    return digest_files({"": dockerfile, **_copied_files(build)})
 
 
 def base_images(cell: Cell) -> list[str]:

@@ -2,7 +2,7 @@
 
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from docker.errors import APIError
 
@@ -12,9 +12,19 @@ from harness.errors import InfrastructureError
 from harness.runtimes.docker.containers import OWNER_LABEL, created, remove
 from harness.runtimes.docker.engine import connect, engine_errors
 from harness.runtimes.docker.images import Images
+from harness.runtimes.docker.recipe import image_key
 from harness.runtimes.docker.streams import attached, relay
 from harness.runtimes.owner import clear_host_leftovers, is_abandoned
-from harness.runtimes.protocol import BuildRequest, Command, Exit, OnOutput, Prepared, Unavailable
+from harness.runtimes.packages import Package
+from harness.runtimes.protocol import (
+    BuildRequest,
+    Command,
+    Exit,
+    OnOutput,
+    Prepared,
+    Stored,
+    Unavailable,
+)
 
 _REFUSALS = {
     "could not select device driver": "the Docker engine lacks the NVIDIA Container Toolkit",
@@ -25,10 +35,12 @@ _REFUSALS = {
 class DockerRuntime:
     name = "docker"
 
-    def __init__(self, environ: Mapping[str, str], cancel: Cancel) -> None:
+    def __init__(
+        self, environ: Mapping[str, str], cancel: Cancel, registry: str | None = None
+    ) -> None:
         self._client = connect(environ)
         self._environ, self._cancel = environ, cancel
-        self._images = Images(self._client, environ, cancel)
+        self._images = Images(self._client, environ, cancel, registry)
 
     def obstacle(self, cell: Cell, isolated: bool) -> str | None:
         return None if cell.build or cell.image else "the service has no `build` and no `image`"
@@ -40,6 +52,23 @@ class DockerRuntime:
         for container in abandoned:
             remove(self._client, container)
         return len(abandoned) + clear_host_leftovers()
+
+    def look_up(self, cell: Cell, packages: Sequence[Package]) -> tuple[str, bool]:
+        key = image_key(cell, packages)
+        with engine_errors():
+            return key, self._images.has(key)
+
+    def stored(self) -> Iterator[Stored]:
+        with engine_errors():
+            yield from self._images.stored()
+
+    def is_published(self, cell: Cell, packages: Sequence[Package]) -> bool:
+        with engine_errors():
+            return self._images.is_published(image_key(cell, packages))
+
+    def publish(self, prepared: Prepared) -> None:
+        with engine_errors():
+            self._images.publish(prepared)
 
     def prepare(self, request: BuildRequest) -> Prepared:
         with engine_errors():

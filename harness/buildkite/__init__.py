@@ -1,0 +1,1 @@
+"""A plan as Buildkite steps. docs/buildkite.md has the limits that shape them."""

@@ -1,0 +1,117 @@
+"""harness bisect"""
+
+import itertools
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+from harness.cli import options
+from harness.cli.running import execute
+from harness.cli.session import session_for
+from harness.cli.sweep import DEFAULT_HISTORY
+from harness.config.cell import Cell
+from harness.errors import ExitStatus, Interruption
+from harness.execution.folder import claimed
+from harness.execution.run import RunOptions
+from harness.plan import Plan, Selection, make_plan
+from harness.reports.console import Console
+from harness.reports.news import describe_differences
+from harness.results.model import JobResult
+from harness.results.news import differences_between
+from harness.sweep.bisection import Bisection, Bisector, Trial
+from harness.sweep.ends import End, find_end
+from harness.text import count_of, hide_credentials
+
+
+@click.command("bisect")
+@click.argument("good")
+@click.argument("bad")
+@options.config_option
+@options.sweep_selection_options
+@options.input_options
+@options.jobs_option
+@options.out_option
+@options.strict_option
+@options.history_option
+@options.json_option
+def command(
+    good: str,
+    bad: str,
+    config: Path | None,
+    selection: Selection,
+    inputs: options.Inputs,
+    jobs: int | None,
+    out: Path,
+    strict: bool,
+    history: Path | None,
+    as_json: bool,
+) -> ExitStatus:
+    """Find the fewest pins or variables by which a test that passes in GOOD fails in BAD.
+
+    Each is a cell, or CELL@DATE for what that cell had on an earlier night. It exits 1 when it
+    finds no culprit, and under --strict 3 when a trial was inconclusive.
+
+    \b
+    Example:
+      harness bisect cpu-tf2.16-keras2 cpu-tf2.16-keras3 --suite tfra-stack
+    """
+    project, console = options.open_project(config), Console(sys.stderr if as_json else None)
+    ends = [
+        find_end(project, spec, history or project.root / DEFAULT_HISTORY) for spec in (good, bad)
+    ]
+    # A known failure is still a failure here.
+    settings = ends[1].project.settings.model_copy(update={"expect": []})
+
+    def plan_for(cell: Cell, suites: Sequence[str] = (), tests: Sequence[str] = ()) -> Plan:
+        others = [other for other in project.cells if other.name != cell.name]
+        widened = replace(project, settings=settings, cells=(cell, *others))
+        suites, tests = suites or selection.suites, tests or selection.tests
+        only = replace(selection, cells=(cell.name,), suites=tuple(suites), tests=tuple(tests))
+        return make_plan(widened, only)
+
+    first, numbers, home = plan_for(ends[1].cell), itertools.count(1), out / "bisect"
+    with session_for(first, inputs, console) as session, claimed(home):
+
+        def run_job(cell: Cell, suite: str, tests: Sequence[str]) -> JobResult:
+            folder = home / "jobs" / f"{next(numbers)}-{cell.name}"
+            run_options = RunOptions(folder, session.checkouts, session.packages, jobs, check=False)
+            plan = plan_for(cell, suites=[suite], tests=tests)
+            results = execute(plan, run_options, session, with_summary=False)
+            if results.interrupted:
+                raise Interruption(results.interrupted)
+            return results.jobs[0]
+
+        def on_trial(trial: Trial) -> None:
+            said = f"with {', '.join(trial.taken)}: {trial.outcome}"
+            console.line((said, "bold"), f" ({trial.detail})" if trial.detail else "")
+
+        bisector = Bisector(ends[0].cell, ends[1].cell, run_job, on_trial)
+        found = bisector.bisect([job.suite_name for job in first.jobs])
+    _print(console, found, *ends)
+    if as_json:
+        options.print_json(found)
+    if strict and any(trial.outcome == "inconclusive" for trial in found.trials):
+        return ExitStatus.INFRASTRUCTURE
+    return ExitStatus.OK if found.culprits else ExitStatus.RED
+
+
+def _print(console: Console, found: Bisection, good: End, bad: End) -> None:
+    console.line()
+    if found.test:
+        console.line(f"{found.suite} {found.test}: {found.error}")
+    if found.problem:
+        console.line((f"No culprit. {found.problem}.", "red"))
+        if good.setting and bad.setting:
+            changed = differences_between(dict(good.setting), dict(bad.setting))
+            console.line(f"What differed between the nights: {describe_differences(changed)}")
+        return
+    trials = count_of(len(found.trials), "trial")
+    console.line((f"Culprits, of {len(found.differing)} differences, after {trials}:", "bold"))
+    for name in found.culprits:
+        old, new = ({**e.cell.args, **e.cell.environment}.get(name, "unset") for e in (good, bad))
+        console.line(hide_credentials(f"{name}: {old} -> {new}"), indent=2)
+    if unsure := sum(trial.outcome == "inconclusive" for trial in found.trials):
+        console.line(f"Inconclusive, and so not counted as guilty: {count_of(unsure, 'trial')}.")

@@ -1,0 +1,34 @@
+"""harness init"""
+
+import os
+from pathlib import Path
+
+import click
+
+from harness.errors import ConfigError
+from harness.reports.console import Console
+from harness.shipped import shipped_files
+from harness.text import count_of
+from harness.trees import write_tree
+
+
+@click.command("init")
+@click.argument("folder", default=".", type=click.Path(path_type=Path), metavar="[DIR]")
+def command(folder: Path) -> None:
+    """Copy the shipped matrix into a folder. Files that are there already are kept.
+
+    \b
+    Example:
+      harness init ci && cd ci && harness run
+    """
+    console, files = Console(), shipped_files()
+    new = {name: path for name, path in files.items() if not os.path.lexists(folder / name)}
+    try:
+        write_tree(new, folder)
+    except (FileExistsError, NotADirectoryError, PermissionError) as error:
+        raise ConfigError(f"{error.filename}: {error.strerror}. Choose another folder.") from error
+    for name, path in files.items():
+        target = folder / name
+        if name not in new and not (target.is_file() and target.read_bytes() == path.read_bytes()):
+            console.line(("kept", "yellow"), f" {target}, which differs from the shipped one")
+    console.line(f"Wrote {count_of(len(new), 'file')} into {folder}. Next, there: harness run")

@@ -1,0 +1,36 @@
+"""harness prune"""
+
+from pathlib import Path
+
+import click
+
+from harness.cli import options
+from harness.cli.session import Session, session_for
+from harness.config.fields import as_bytes
+from harness.plan import Plan, Selection
+from harness.reports.console import Console
+from harness.runtimes.pruning import prune
+from harness.text import count_of
+
+
+@click.command("prune")
+@options.config_option
+@options.runtime_option
+@click.option("--max-size", type=as_bytes, required=True, metavar="SIZE", help="Such as 100GB.")
+def command(config: Path | None, runtime: str, max_size: int) -> None:
+    """Remove the harness's own longest-unused images or virtualenvs, down to a size.
+
+    \b
+    Example:
+      harness prune --runtime docker --max-size 100GB
+    """
+    nothing = Plan(options.open_project(config), Selection(), (), ())
+    with session_for(nothing, options.Inputs(runtime), Console()) as session:
+        prune_and_tell(session, max_size)
+
+
+def prune_and_tell(session: Session, limit: int) -> None:
+    removed, left = prune(session.runtime, limit, session.cancel)
+    session.console.line(
+        f"pruned {count_of(removed, 'cell')}; the rest take {left / 2**30:.1f} GiB"
+    )

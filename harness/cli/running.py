@@ -1,0 +1,75 @@
+"""Carry out a plan with its progress shown and its reports written."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+from harness.cli.session import Session
+from harness.execution.folder import claimed
+from harness.execution.run import Execution, RunOptions
+from harness.plan import Plan
+from harness.reports.files import write_reports, write_results
+from harness.reports.progress import showing_progress
+from harness.reports.terminal import print_summary
+from harness.results.history import opened
+from harness.results.model import JobResult, Results, Sweep
+from harness.results.news import with_news
+from harness.schedule.machine import inspect_machine
+
+
+def require_history(history: Path | None, fail_on: str) -> None:
+    """Find out that the history is unusable before the run, and not after."""
+    if history:
+        with opened(history):
+            return
+    if fail_on == "new":
+        raise click.UsageError("--fail-on new needs --history FILE.")
+
+
+def execute(
+    plan: Plan,
+    run_options: RunOptions,
+    session: Session,
+    *,
+    history: Path | None = None,
+    sweep: Sweep | None = None,
+    earlier: Results | None = None,
+    with_summary: bool = True,
+) -> Results:
+    """With `earlier`, go on from those results, and launch only the jobs that they lack."""
+    out, console = run_options.out, session.console
+    kept: Mapping[str, JobResult] = {j.name: j for j in earlier.jobs if j.ran} if earlier else {}
+    built = {cell.name: cell for cell in earlier.cells if cell.key} if earlier else {}
+
+    def whole(results: Results) -> Results:
+        cells = tuple(cell if cell.key else built.get(cell.name, cell) for cell in results.cells)
+        return replace(results, sweep=sweep, cells=cells)
+
+    with claimed(out, resuming=bool(earlier)) as reserve:
+
+        def save(results: Results) -> None:
+            try:
+                write_results(whole(results), out)
+            except OSError:
+                reserve.unlink(missing_ok=True)
+                write_results(whole(results), out)
+
+        machine = inspect_machine(os.environ)
+        with showing_progress(console, out) as progress:
+            execution = Execution(
+                plan, run_options, session.runtime, machine, os.environ, session.cancel, progress
+            )
+            results = whole(execution.run(save, kept))
+        try:
+            reserve.unlink(missing_ok=True)
+            results = with_news(results, history) if history else results
+        finally:
+            try:
+                write_reports(results, out)
+            finally:
+                if with_summary:
+                    print_summary(console, results, out)
+    return results

@@ -1,0 +1,113 @@
+"""Find the fewest pins or variables that turn a passing test into a failing one."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from harness.config.cell import Cell
+from harness.errors import InfrastructureError
+from harness.results.diagnosis import cause_key
+from harness.results.model import JobResult, Test
+from harness.results.names import BUILD, selector_of
+from harness.sweep.ends import between, differences
+from harness.sweep.minimize import minimize
+from harness.text import first_line
+
+# Runs a suite in a cell, with the given tests or, given none, with those selected.
+RunJob = Callable[[Cell, str, Sequence[str]], JobResult]
+
+
+@dataclass(frozen=True)
+class Trial:
+    taken: tuple[str, ...]
+    outcome: Literal["fails", "passes", "inconclusive"]
+    detail: str = ""
+
+
+@dataclass
+class Bisection:
+    differing: list[str]
+    culprits: list[str] = field(default_factory=list)
+    suite: str | None = None
+    test: str | None = None
+    error: str | None = None
+    trials: list[Trial] = field(default_factory=list)
+    # Why there are no culprits, if there are none.
+    problem: str | None = None
+
+
+class Bisector:
+    def __init__(
+        self, good: Cell, bad: Cell, run_job: RunJob, on_trial: Callable[[Trial], None]
+    ) -> None:
+        self._good, self._bad, self._run_job, self._on_trial = good, bad, run_job, on_trial
+        self._found = Bisection(differences(good, bad))
+
+    def bisect(self, suites: Sequence[str]) -> Bisection:
+        found = self._found
+        if not found.differing:
+            return replace(found, problem="The two have the same pins and variables")
+        if not (regression := self._find_regression(suites)):
+            return replace(found, problem="No test fails at the bad end and passes at the good one")
+        found.suite, failure = regression
+        found.test, found.error = failure.id, failure.cause.error if failure.cause else None
+
+        def fails(taken: tuple[str, ...]) -> bool:
+            found.trials.append(self._try(taken, regression[0], failure))
+            self._on_trial(found.trials[-1])
+            return found.trials[-1].outcome == "fails"
+
+        # Trials have the good end's image and container, which may be what matters.
+        all_taken = between(self._good, self._bad, found.differing, self._bad.name)
+        if _recipe(all_taken) != _recipe(self._bad) and not fails(tuple(found.differing)):
+            return replace(
+                found, problem="The cause is in the Dockerfile or container, not in a pin"
+            )
+        return replace(found, culprits=list(minimize(found.differing, fails)))
+
+    def _find_regression(self, suites: Sequence[str]) -> tuple[str, Test] | None:
+        reasons = []
+        for suite in suites:
+            bad = self._run_job(self._bad, suite, ())
+            reasons.append(bad.reason if bad.status == "not-run" else None)
+            if not (failures := [test for test in bad.tests if test.is_red]):
+                continue
+            selectors = [selector_of(test.id) for test in failures]
+            narrowed = [] if None in selectors else list(filter(None, selectors))
+            good = self._run_job(self._good, suite, narrowed)
+            reasons[-1] = good.reason if good.status == "not-run" else None
+            for failure in failures:
+                if _passes(good, failure):
+                    return suite, failure
+        if reasons and all(reasons):
+            raise InfrastructureError(f"The two ends cannot run here: {reasons[0]}.")
+        return None
+
+    def _try(self, taken: tuple[str, ...], suite: str, failure: Test) -> Trial:
+        cell = between(self._good, self._bad, taken, f"trial-{len(self._found.trials) + 1}")
+        job = self._run_job(cell, suite, list(filter(None, [selector_of(failure.id)])))
+        same = next((test for test in job.tests if test.id == failure.id and test.is_red), None)
+        if (
+            same
+            and same.cause
+            and failure.cause
+            and cause_key(same.cause) == cause_key(failure.cause)
+        ):
+            return Trial(taken, "fails")
+        if _passes(job, failure):
+            return Trial(taken, "passes")
+        other = next((test.message for test in job.tests if test.is_red), job.reason)
+        return Trial(taken, "inconclusive", first_line(other or "the test did not run"))
+
+
+def _passes(job: JobResult, failure: Test) -> bool:
+    """A failed build, import or exit has no counterpart in a job that lacks that fault."""
+    verdicts = {test.id: test.verdict for test in job.tests}
+    if failure.id in verdicts or not job.ran:
+        return verdicts.get(failure.id) in ("passed", "flaky")
+    is_of_one_test = selector_of(failure.id) == failure.id and "::" in failure.id
+    return failure.id == BUILD or (not is_of_one_test and "passed" in verdicts.values())
+
+
+def _recipe(cell: Cell) -> object:
+    return cell.build, cell.image, cell.container, cell.gpu

@@ -1,0 +1,98 @@
+"""The two ends of a bisection, and the cells between them."""
+
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from datetime import date, datetime, time, timedelta, timezone
+from pathlib import Path
+
+from harness.config.cell import Cell
+from harness.config.floating import frozen
+from harness.config.project import Project, swept
+from harness.errors import ConfigError, suggest
+from harness.results.history import opened
+
+
+@dataclass(frozen=True)
+class End:
+    cell: Cell
+    # The project that the cell belongs to: the matrix, or one of its sweeps.
+    project: Project
+    # What a cell of an earlier night really had.
+    setting: Mapping[str, str] | None = None
+
+
+def find_end(project: Project, spec: str, history: Path) -> End:
+    """`spec` is CELL, or CELL@WHEN for its last run up to that day or moment, in UTC."""
+    name, _, when = spec.partition("@")
+    sweeps = [sweep for sweep in project.settings.sweeps if name.startswith(f"{sweep}-")]
+    homes = {
+        c.name: (c, p) for p in [*(swept(project, s) for s in sweeps), project] for c in p.cells
+    }
+    if name not in homes:
+        raise ConfigError(f"No cell '{name}'. {suggest(name, homes)}")
+    cell, home = homes[name]
+    if not when:
+        return End(cell, home)
+    setting = _recorded(name, when, history)
+
+    def recorded(kind: str, current: Mapping[str, str]) -> dict[str, str]:
+        values = {k.partition(" ")[2]: v for k, v in setting.items() if k.startswith(f"{kind} ")}
+        # Secrets are not in the history.
+        return {k: current.get(k, v) if "****" in v else v for k, v in values.items()}
+
+    then = replace(
+        cell, args=recorded("pin", cell.args), environment=recorded("variable", cell.environment)
+    )
+    return End(frozen(then, recorded("package", {})), home, setting)
+
+
+def differences(good: Cell, bad: Cell) -> list[str]:
+    """A name that is both a build arg and a variable counts once."""
+    pairs = ((good.args, bad.args), (good.environment, bad.environment))
+    names = (
+        name
+        for one, other in pairs
+        for name in {**one, **other}
+        if one.get(name) != other.get(name)
+    )
+    return list(dict.fromkeys(names))
+
+
+def between(good: Cell, bad: Cell, taken: Collection[str], name: str) -> Cell:
+    """The good cell, with the bad one's value, or lack of one, for each name taken."""
+
+    def mixed(own: Mapping[str, str], other: Mapping[str, str]) -> dict[str, str]:
+        kept = {key: value for key, value in own.items() if key not in taken}
+        return kept | {key: value for key, value in other.items() if key in taken}
+
+    args, environment = mixed(good.args, bad.args), mixed(good.environment, bad.environment)
+    return replace(good, name=name, args=args, environment=environment)
+
+
+def _recorded(cell: str, when: str, path: Path) -> dict[str, str]:
+    if not path.is_file():
+        raise ConfigError(f"{path}: no such file. CELL@DATE needs the --history of those nights.")
+    with opened(path) as history:
+        entries = history.entries(cell, None, _moment(when))
+        if not entries:
+            days = {_day(entry.started) for entry in history.entries(cell, None, math.inf)}
+            raise ConfigError(f"{path}: no run of {cell} up to {when}. {suggest(when, days)}")
+        return history.setting(entries[0])
+
+
+def _moment(when: str) -> float:
+    try:
+        if "T" in when:
+            moment = datetime.fromisoformat(when.removesuffix("Z"))
+        else:
+            moment = datetime.combine(date.fromisoformat(when) + timedelta(days=1), time())
+    except (ValueError, OverflowError):
+        raise ConfigError(
+            f"'{when}' is not a date. Write CELL@2026-01-31, or add T23:30."
+        ) from None
+    return moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp()
+
+
+def _day(timestamp: float) -> str:
+    return datetime.fromtimestamp(timestamp, timezone.utc).date().isoformat()
