@@ -43,7 +43,8 @@ class Console:
         text = "".join(_paint(text, style) if coloured else text for text, style in texts)
         # A closed pipe or a full disk under our own output must not lose the run.
         with contextlib.suppress(OSError):
-            print((" " * indent + text).rstrip(), file=self.stream, flush=True)
+            self.stream.write((" " * indent + text).rstrip() + "\n")
+            self.stream.flush()
 
 
 def columns(rows: Sequence[Sequence[str]]) -> list[list[str]]:

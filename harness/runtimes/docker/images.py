@@ -56,7 +56,7 @@ class Images:
 
     def is_published(self, key: str) -> bool:
         try:
-            self._client.api.inspect_distribution(f"{self._registry}:{key}")
+            self._client.api.inspect_distribution(f"{self._registry}:{key}")  # type: ignore[no-untyped-call]
         except APIError:
             return False
         return True
