@@ -36,10 +36,11 @@ bench: $(VENV)/dev.installed ## Measure the harness against its baselines; ARGS=
 test: $(VENV)/dev.installed ## Run the harness's own tests
 	@$(VENV)/bin/pytest --quiet --numprocesses 3 $(ARGS)
 
-lint: $(VENV)/dev.installed ## Run ruff, mypy and shellcheck
+lint: $(VENV)/dev.installed ## Run ruff, mypy, the import rules and shellcheck
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports
 	$(VENV)/bin/shellcheck --external-sources $$(git ls-files '*.sh' .ci buildkite/harness)
 
 pins: $(VENV)/run.installed ## Pin the dependencies in pyproject.toml afresh

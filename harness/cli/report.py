@@ -12,7 +12,7 @@ from harness.reports.console import Console
 from harness.reports.files import write_reports
 from harness.reports.markdown import Baseline
 from harness.reports.terminal import print_baseline, print_summary
-from harness.results.completeness import completed, without_experimental
+from harness.results.completeness import completed, excusing_experimental
 from harness.results.counts import counts_of
 from harness.results.gathering import gather
 from harness.results.news import with_news
@@ -89,4 +89,6 @@ def command(
         print_summary(Console(), results, out)
     if only_counting and (found.has_red_junit or not results.jobs):
         return ExitStatus.RED if found.has_red_junit else ExitStatus.OK
-    return exit_status(without_experimental(results) if against_plan else results, fail_on == "new")
+    return exit_status(
+        excusing_experimental(results) if against_plan else results, fail_on == "new"
+    )

@@ -28,7 +28,8 @@ def mark_as_ours(out: Path) -> Path:
     marker = out / RUN_FOLDER_MARKER
     try:
         out.mkdir(parents=True, exist_ok=True)
-        if not marker.exists() and (theirs := [n for n in (_JOBS, _BUILDS) if (out / n).exists()]):
+        # In this order, because another thread of ours makes the marker first.
+        if (theirs := [n for n in (_JOBS, _BUILDS) if (out / n).exists()]) and not marker.exists():
             raise ConfigError(f"{out / theirs[0]}: no run made this. Choose another --out.")
         marker.touch()
     except (FileExistsError, NotADirectoryError, PermissionError) as error:

@@ -22,12 +22,11 @@ def completed(results: Results, plan: Plan) -> Results:
     return replace(results, jobs=(*planned, *found.values()), cells=tuple(cells.values()))
 
 
-def without_experimental(results: Results) -> Results:
-    """Keep them when there is nothing else, or nothing would be judged."""
+def excusing_experimental(results: Results) -> Results:
+    """Take their failures as known ones."""
     soft = {cell.name for cell in results.cells if cell.experimental}
-    return replace(
-        results, jobs=tuple(j for j in results.jobs if j.cell not in soft) or results.jobs
-    )
+    jobs = (replace(j, status="known") if j.cell in soft and j.ran else j for j in results.jobs)
+    return replace(results, jobs=tuple(jobs))
 
 
 def _absent(job: Job, checker: Checker) -> JobResult:

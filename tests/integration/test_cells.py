@@ -3,27 +3,11 @@
 import http.server
 import subprocess
 import threading
-import zipfile
 
 import pytest
+from support.wheels import write_wheel
 
 PASSES = "def test_a(): pass"
-
-
-def wheel(folder, answer, version="2.0"):
-    path = folder / f"iniconfig_extra-{version}-py3-none-any.whl"
-    info = f"iniconfig_extra-{version}.dist-info"
-    with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr("library.py", f"ANSWER = {answer}")
-        archive.writestr(
-            f"{info}/METADATA",
-            f"Metadata-Version: 2.1\nName: iniconfig-extra\nVersion: {version}\n",
-        )
-        archive.writestr(
-            f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
-        )
-        archive.writestr(f"{info}/RECORD", "")
-    return path
 
 
 def cell_of(run):
@@ -79,7 +63,7 @@ def test_a_package_is_installed_and_its_content_is_in_the_key(anywhere):
     anywhere.suite("import library\ndef test_a(): assert library.ANSWER == 42")
     runs = []
     for answer in (42, 41):
-        run = anywhere.run("--package", f"extra={wheel(anywhere.root.parent, answer)}")
+        run = anywhere.run("--package", f"extra={write_wheel(anywhere.root.parent, '2.0', answer)}")
         runs.append((run.status, cell_of(run)["key"], cell_of(run)["packages"]["extra"]))
     assert [status for status, *_ in runs] == [0, 1]
     assert all(one != other for one, other in zip(*runs, strict=True))

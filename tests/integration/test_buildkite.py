@@ -1,0 +1,140 @@
+"""The generated steps, executed with a stand-in agent, real containers and a real registry."""
+
+import http.server
+import re
+import socket
+import subprocess
+import threading
+
+import pytest
+from support.buildkite import LOST, Api, Build
+from support.needs import need_command
+from support.project import wait_until
+
+
+@pytest.fixture
+def registry(in_docker, tmp_path):
+    need_command("docker-registry", "--version")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    config = tmp_path / "registry.yml"
+    storage = f"storage: {{filesystem: {{rootdirectory: {tmp_path / 'registry'}}}}}"
+    config.write_text(f"version: 0.1\n{storage}\nhttp: {{addr: '127.0.0.1:{port}'}}\n")
+
+    def is_up():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(["docker-registry", "serve", config], **quiet) as server:
+        wait_until(is_up, "the registry")
+        in_docker.config["buildkite"] = {"registry": f"127.0.0.1:{port}/cells"}
+        yield
+        server.terminate()
+
+
+def test_a_green_build_pushes_once_and_tests_what_it_pushed(in_docker, registry):
+    in_docker.cell("cell", {"UNIQUE": in_docker.mark})
+    in_docker.cell("twin", {"UNIQUE": in_docker.mark}, {"ONLY": "differs here"})
+    in_docker.suite("def test_a(): comm.barrier()", ranks=2)
+    build = Build(in_docker)
+
+    def as_a_fresh_agent(step, _attempt):
+        if step["label"] == "cell/suite":
+            tag = re.search(r"harness-cell:\w+", build.logs["Build cell"])[0]
+            subprocess.run(["docker", "rmi", tag], check=True)
+
+    build.run(interfere=as_a_fresh_agent)
+    assert build.passed
+    assert list(build.statuses)[1:] == [
+        "Check pins",
+        "Build cell",
+        "cell/suite",
+        "twin/suite",
+        "Report",
+    ]
+    assert "(pushed)" in build.logs["Build cell"]
+    (log,) = build.home.glob("artifacts/test-cell*/**/builds/cell.log")
+    assert "Pulling from cells" in log.read_text()
+    assert build.annotation[0] == "success"
+    assert "PASSED: 2 jobs" in build.annotation[1]
+
+    again = Build(in_docker, 2).run(
+        interfere=lambda step, _: LOST if "/" in step["label"] else None
+    )
+    assert "already in the registry" in again.logs["Build cell"]
+
+
+def test_a_failing_a_retried_and_a_lost_job(in_docker):
+    in_docker.suite(
+        "def test_a():\n    print('\\n+++ forged\\r--- forged')\n    assert 0", name="fails"
+    )
+    for name in ("retried", "lost"):
+        in_docker.suite("def test_a(): pass", name=name)
+
+    def interfere(step, attempt):
+        if step["label"] == "cell/retried" and attempt == 0:
+            return {"DOCKER_HOST": f"unix://{in_docker.root}/absent.sock"}
+        return LOST if step["label"] == "cell/lost" else None
+
+    build = Build(in_docker).run(interfere=interfere)
+    statuses = [
+        build.statuses[label] for label in ("cell/fails", "cell/retried", "cell/lost", "Report")
+    ]
+    assert statuses == [[1], [3, 0], [LOST] * 3, [1]]
+    style, text = build.annotation
+    assert style == "error"
+    assert "| cell | **FAIL 0/1** | PASS 1/1 | **FAIL 0/1** |" in text
+    assert "cell/lost `(missing)`" in text
+    log = build.logs["cell/fails"]
+    assert "+++ forged" in log
+    headers = re.findall(r"(?m)^(?:---|\+\+\+|~~~) .*", log)
+    assert headers == [
+        "--- Log of cell/fails",
+        "+++ FAIL cell/fails",
+        "+++ Failures",
+        "+++ Summary",
+    ]
+
+
+def test_a_failed_image_is_named_and_an_experimental_cell_fails_softly(in_docker, registry):
+    in_docker.services.clear()
+    in_docker.write("cell/Dockerfile", "ARG BASE_IMAGE\nFROM $BASE_IMAGE\nRUN echo no luck; false")
+    in_docker.cell("broken")
+    in_docker.script("", command="true")
+    build = Build(in_docker).run()
+    assert "broken/script" not in build.statuses
+    assert "The build failed: no luck" in build.annotation[1]
+    assert not build.passed
+
+    in_docker.services["broken"]["labels"]["harness.experimental"] = "true"
+    assert Build(in_docker, 2).run().passed
+
+
+def test_a_report_with_no_artifact_at_all_is_red(in_docker):
+    in_docker.suite("")
+    build = Build(in_docker).run(interfere=lambda step, _: LOST if "/" in step["label"] else None)
+    assert (build.statuses["Report"], build.annotation[0]) == ([1], "error")
+
+
+def test_a_nightly_sweep_carries_its_history(in_docker):
+    in_docker.suite("def test_a(): assert os.environ['MODE'] == 'good'")
+    in_docker.add("sweeps", "modes", base="cell", axes={"env.MODE": ["good", "bad"]})
+    with http.server.HTTPServer(("127.0.0.1", 0), Api) as api:
+        api.builds = in_docker.root.parent / "builds"
+        threading.Thread(target=api.serve_forever, daemon=True).start()
+        in_docker.environment.update(
+            SWEEP="modes",
+            BUILDKITE_API_URL=f"http://127.0.0.1:{api.server_port}",
+            BUILDKITE_API_TOKEN="token",
+            BUILDKITE_ORGANIZATION_SLUG="org",
+            BUILDKITE_PIPELINE_SLUG="nightly",
+        )
+        first, second = (Build(in_docker, night).run("nightly.yml") for night in (1, 2))
+        in_docker.environment["BUILDKITE_API_TOKEN"] = "expired"
+        assert in_docker.harness("fetch-history", "modes").status == 3
+        api.shutdown()
+
+    assert (first.passed, "### Newly failing" in first.annotation[1]) == (False, True)
+    assert (second.passed, "### Still failing" in second.annotation[1]) == (True, True)
+    assert "env.MODE alone separates red from green" in second.annotation[1]

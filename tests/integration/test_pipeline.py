@@ -1,0 +1,134 @@
+"""The generated steps are valid, and keep clear of Buildkite's limits and traps."""
+
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+from support.needs import need_command
+from support.project import REPOSITORY
+
+VALIDATOR = str(Path(sys.executable).with_name("check-jsonschema"))
+
+
+def assert_valid(*files):
+    need_command(VALIDATOR, "--version")
+    subprocess.run([VALIDATOR, "--builtin-schema", "vendor.buildkite", *files], check=True)
+
+
+def steps_of(project, *arguments):
+    """Follow the chain of uploads, and check what the schema cannot."""
+    steps, files, words = [], [], ["pipeline", *arguments]
+    while words:
+        result = project.harness(*words)
+        assert result.status == 0
+        files.append(project.root.parent / f"part-{len(files)}.yml")
+        files[-1].write_text(result.stdout)
+        part = yaml.load(result.stdout, yaml.CSafeLoader)["steps"]
+        assert len(part) <= 500
+        steps += part
+        is_chained = part[-1]["key"].startswith("upload")
+        words = shlex.split(part[-1]["command"].partition(" > ")[0])[1:] if is_chained else None
+    seen = set()
+    for step in steps:
+        assert step["key"] not in seen
+        assert set(step.get("depends_on", [])) <= seen
+        assert step["command"]
+        seen.add(step["key"])
+    assert_valid(*files[-2:])
+    return {step["label"]: step for step in steps}
+
+
+def words_of(step):
+    return shlex.split(step["command"].splitlines()[-1])
+
+
+def test_the_shipped_matrix(project):
+    config = ["--config", REPOSITORY / "harness.toml"]
+    steps = steps_of(project, *config, "--registry", "example.com/cells", "--profile", "*")
+    listed = project.harness("list", "--json", *config, "--profile", "*").json["jobs"]
+
+    assert [label for label in steps if "/" in label] == [
+        f"{j['cell']}/{j['suite']}" for j in listed
+    ]
+    assert "Build bad-cpu-keras3" not in steps
+    shared = [steps["Build cpu-tf2.16-keras3"]["key"]]
+    assert steps["bad-cpu-keras3/dlrm"]["depends_on"] == shared
+    gpu = "gpu-cuda12.3-cudnn8.9-tf2.15"
+    assert steps[f"Build {gpu}"]["depends_on"] == [steps["Check pins"]["key"]]
+    queues = [
+        steps[n]["agents"]["queue"]
+        for n in (f"Build {gpu}", f"{gpu}/dlrm", f"{gpu}/tfra-dynamic-embedding")
+    ]
+    assert queues == ["default", "gpu-2", "gpu-1"]
+    assert not [step for step in steps.values() if "$" in step["command"]]
+    assert_valid(*(REPOSITORY / "buildkite").glob("*.yml"))
+
+
+def test_awkward_names_and_arguments(project):
+    names = [
+        "a.b",
+        "a-b",
+        "a_b",
+        "A.B",
+        "1.10",
+        "no",
+        "x" * 150,
+        "x" * 151,
+        "123e4567-e89b-12d3-a456-426614174000",
+    ]
+    for name in names:
+        project.cell(name)
+    project.add("sources", "up", git="http://127.0.0.1:1/up")
+    project.suite("", name="s.1", source="up")
+    nasty = "dir with 'quotes' $(x); `y`"
+    steps = steps_of(
+        project, "-k", "a or b", "--source", f"up={nasty}", "--package", "lib=dist/x.whl"
+    )
+    for name in names:
+        words = words_of(steps[f"{name}/s.1"])
+        options = dict(zip(words[3::2], words[4::2], strict=False))
+        assert words[:3] == ["harness", "run", "--strict"]
+        assert (options["--cell"], options["-k"], options["--source"]) == (
+            name,
+            "a or b",
+            f"up={nasty}",
+        )
+        assert options["--package"] == "lib=dist/x.whl"
+    folders = [path for step in steps.values() for path in step.get("artifact_paths", [])]
+    assert len(set(folders)) == len(folders)
+    assert all(re.fullmatch(r"[\w:-]{1,100}", step["key"]) for step in steps.values())
+
+
+def test_retries_soft_failures_queues_and_timeouts(project):
+    project.cell("gpu", gpus="all", labels={"harness.experimental": "true"})
+    project.suite("", ranks=3)
+    queues = {"cpu_queue": "cheap", "gpu_queues": {"2": "small", "4": "large", "8": "huge"}}
+    project.config["buildkite"] = {**queues, "test_timeout_minutes": 7}
+    steps = steps_of(project)
+
+    plain, soft = steps["cell/suite"], steps["gpu/suite"]
+    assert (plain["agents"], soft["agents"]) == ({"queue": "cheap"}, {"queue": "large"})
+    assert (plain.get("soft_fail"), soft["soft_fail"]) == (None, [{"exit_status": 1}])
+    assert plain["timeout_in_minutes"] == 7
+    rules = [
+        (rule.get("exit_status"), rule.get("signal_reason")) for rule in plain["retry"]["automatic"]
+    ]
+    assert rules == [(3, None), (-1, "none"), (None, "agent_stop")]
+    assert steps["Report"]["allow_dependency_failure"]
+    assert project.harness("pipeline", "--ranks", 9).status == 2
+
+
+@pytest.mark.parametrize(("cells", "test_steps"), [(110, 550), (650, 650)])
+def test_a_large_matrix_is_uploaded_in_parts_within_the_limit_of_a_build(
+    project, cells, test_steps
+):
+    project.services = {f"c{number}": {"image": "x"} for number in range(cells)}
+    for name in "abcde":
+        project.suite("", name=name)
+    steps = steps_of(project)
+    assert sum(step["key"].startswith("test") for step in steps.values()) == test_steps
+    assert len(steps["Report"]["depends_on"]) == test_steps + 1

@@ -1,0 +1,172 @@
+"""`report` on outside JUnit files and on run folders, and summary.md."""
+
+import json
+from html.parser import HTMLParser
+
+import pytest
+from markdown_it import MarkdownIt
+
+NASTY = "<img src=x onerror=alert(1)> | `a` **b** [c](http://d) &amp; </pre></details>\n\n# e"
+
+
+def junit(*cases, attributes='tests="99" failures="0"'):
+    return f'<testsuites><testsuite name="s" {attributes}>{"".join(cases)}</testsuite></testsuites>'
+
+
+def case(name, result="", extra=""):
+    return f'<testcase classname="mod.Case" name="{name}" time="1.5" {extra}>{result}</testcase>'
+
+
+def counts(project, *paths):
+    return project.harness("report", "--json", *paths).json["counts"]
+
+
+class Rendered(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.text = set(), ""
+        self.feed(MarkdownIt("js-default", {"html": True}).render(path.read_text()))
+
+    def handle_starttag(self, tag, _attributes):
+        self.tags.add(tag)
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_the_files_of_ranks_make_one_verdict_per_test(project):
+    failure = '<failure message="KeyError: 7">trace</failure>'
+    follow_on = '<failure message="UnknownError: Horovod has been shut down."/>'
+    rest = [case("off", extra='status="disabled"'), case("both", "<failure/><error/><skipped/>")]
+    project.write("ci/mpi/junit.keras.0.xml", junit(case("a"), case("b", follow_on), *rest))
+    project.write("ci/mpi/junit.keras.1.xml", junit(case("a", "<skipped/>"), case("b", failure)))
+    assert counts(project, "ci", "ci/mpi/junit.keras.1.xml") == {
+        "files": 2,
+        "suites": 2,
+        "tests": 4,
+        "tests_passed": 1,
+        "tests_skipped": 1,
+        "tests_failed": 1,
+        "tests_errored": 1,
+        "runs": 6,
+        "runs_passed": 1,
+        "runs_skipped": 2,
+        "runs_failed": 2,
+        "runs_errored": 1,
+    }
+    report = project.harness("report", "ci", "--out", "harness-results")
+    assert (report.status, report.job["cell"]) == (1, "mpi")
+    assert report.verdicts == {"a": "passed", "b": "failed", "off": "skipped", "both": "error"}
+    assert report.tests["b"]["message"] == "rank 1: KeyError: 7"
+
+
+@pytest.mark.parametrize("as_json", [["--json"], []])
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ("", "is empty"),
+        (junit(case("a"))[:70], "is cut short"),
+        ("<coverage/>", "is not JUnit"),
+        (junit(), "holds no test case"),
+        ('<!DOCTYPE a [<!ENTITY e "x">]>' + junit(case("&e;")), "declares XML entities"),
+        (
+            '<!-- <testsuite> --><!DOCTYPE a [<!ENTITY e SYSTEM "good.xml">]><testsuite/>',
+            "entities",
+        ),
+    ],
+)
+def test_a_bad_file_is_named_and_red_and_the_rest_count(project, content, words, as_json):
+    project.write("good.xml", junit(case("a")))
+    project.write("bad.xml", content)
+    report = project.harness("report", "bad.xml", "good.xml", *as_json)
+    assert report.status == 1
+    assert "bad.xml" in report.text
+    assert words in report.text
+    assert report.json["counts"]["tests_passed"] == 1 if as_json else "1 passed" in report.stdout
+
+
+@pytest.mark.parametrize("as_json", [["--json"], []])
+@pytest.mark.parametrize(("result", "status"), [("", 0), ("<skipped/>", 1)])
+def test_green_means_that_something_ran(project, as_json, result, status):
+    project.write("a.xml", junit(case("a", result)))
+    assert project.harness("report", "a.xml", *as_json).status == status
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
+def test_a_file_as_a_shell_saves_it(project, encoding):
+    text = f'\r\n<?xml version="1.0" encoding="utf-8"?>\r\n{junit(case("café"))}'
+    (project.root / "a b.xml").write_bytes(text.encode(encoding))
+    assert project.harness("report", "a b.xml", "--out", "harness-results").verdicts == {
+        "café": "passed"
+    }
+
+
+def test_paths_with_nothing_to_read_are_exit_two(project):
+    assert [project.harness("report", path).status for path in ("absent", "cell")] == [2, 2]
+
+
+def test_run_folders_merge_and_a_partial_rerun_hides_no_failure(project):
+    project.cell("other")
+    project.suite("def test_a(): pass\ndef test_b(): assert 0", ranks=2)
+    project.run("--cell", "cell", "--out", "runs/one")
+    project.run("--cell", "other", "--out", "runs/two")
+    project.run("--cell", "cell", "-k", "test_a", "--out", "runs/three")
+    report = project.harness("report", "runs", "--out", "harness-results", "--json")
+    assert (report.status, report.statuses) == (
+        1,
+        {"cell/suite": "failed", "other/suite": "failed"},
+    )
+    assert [report.json["counts"][key] for key in ("tests", "tests_failed", "runs")] == [4, 2, 8]
+    assert (report.out / report.jobs["other/suite"]["log"]).is_file()
+    assert counts(project, "harness-results/junit.xml")["runs_failed"] == 2
+
+
+def test_a_baseline_shows_what_changed(project):
+    before = [
+        case("breaks"),
+        case("mends", "<failure/>"),
+        case("goes"),
+        case("sleeps"),
+        case("same"),
+    ]
+    after = [case("breaks", "<error/>"), case("mends"), case("sleeps", "<skipped/>"), case("same")]
+    project.write("main/gloo/a.xml", junit(*before))
+    project.write("branch/gloo/a.xml", junit(*after))
+    project.harness("report", "branch", "--baseline", "main", "--out", "out")
+    summary = (project.root / "out/summary.md").read_text()
+    assert "| tests | 4 (-1) | 2 (-2) | 1 (+1) | 0 (-1) | 1 (+1) |" in summary
+    for kind, name in {
+        "New failures": "breaks",
+        "Fixed": "mends",
+        "Vanished": "goes",
+        "Now skipped": "sleeps",
+    }.items():
+        assert f"{kind} (1):\n\n- `JUnit: mod.Case::{name}`" in summary.partition("#### gloo")[2]
+
+
+def test_text_from_tests_stays_text_in_markdown(project):
+    project.suite(f"@pytest.mark.parametrize('v', [{NASTY!r}])\ndef test_a(v): raise ValueError(v)")
+    page = Rendered(project.run().out / "summary.md")
+    assert not page.tags & {"img", "a", "h1", "em"}
+    assert f"ValueError: {NASTY.splitlines()[0]}" in page.text
+
+
+def test_the_summary_fits_in_an_annotation(project):
+    def failure(number):
+        word = "".join(chr(0x4E00 + int(digit)) for digit in str(number))
+        return case(f"t{number}", f'<failure message="Error{word * 60}">{"x" * 3000}</failure>')
+
+    project.write("a.xml", junit(*map(failure, range(1200))))
+    project.harness("report", "a.xml", "--out", "out")
+    summary = (project.root / "out/summary.md").read_bytes()
+    assert len(summary) < 1 << 20
+    assert b"cut short" in summary
+
+
+def test_results_from_the_future_or_cut_short_are_named(project):
+    project.write("new/results.json", json.dumps({"schema": 999}))
+    project.write("cut/results.json", '{"schema": 1, "jo')
+    report = project.harness("report", "new", "cut")
+    assert report.status == 1
+    assert "newer harness" in report.stdout
+    assert "cut short" in report.stdout

@@ -1,0 +1,121 @@
+"""Stands in for Buildkite: runs uploaded steps in dependency order, each in a clean checkout."""
+
+import http.server
+import json
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+from urllib.parse import parse_qs, urlparse
+
+import yaml
+
+from support.project import DATA, HARNESS, REPOSITORY
+
+LOST = -1
+
+
+class Build:
+    def __init__(self, project, number=1):
+        project.save()
+        self.project, self.number = project, number
+        self.home = project.root.parent / "builds" / f"build-{number}"
+        self.home.mkdir(parents=True)
+        self.statuses, self.logs = {}, {}
+        self.passed = True
+
+    def run(self, first_file="pipeline.yml", interfere=lambda step, attempt: None):
+        """`interfere` may return LOST, or variables to add to one attempt's environment."""
+        text = (REPOSITORY / "buildkite" / first_file).read_text().replace("$$", "$")
+        waiting, failed, done, uploads = yaml.safe_load(text)["steps"], set(), set(), 0
+        while waiting:
+            step = next(one for one in waiting if set(one.get("depends_on", [])) <= done)
+            waiting.remove(step)
+            is_blocked = failed & set(step.get("depends_on", []))
+            if (is_blocked and not step.get("allow_dependency_failure")) or not self._passes(
+                step, interfere
+            ):
+                failed.add(step.get("key"))
+            done.add(step.get("key"))
+            if (upload := self.home / f"upload-{uploads}.yml").exists():
+                waiting += yaml.safe_load(upload.read_text())["steps"]
+                uploads += 1
+        self.passed = not failed
+        return self
+
+    @property
+    def annotation(self):
+        (file,) = self.home.glob("annotation-*")
+        return file.stem.partition("-")[2], file.read_text()
+
+    def _passes(self, step, interfere):
+        statuses = self.statuses[step["label"]] = []
+        while True:
+            statuses.append(self._attempt(step, interfere(step, len(statuses))))
+            rules = step.get("retry", {}).get("automatic", [])
+            limit = next((r["limit"] for r in rules if r.get("exit_status") == statuses[-1]), 0)
+            if len(statuses) > limit:
+                return statuses[-1] in [
+                    0,
+                    *(one["exit_status"] for one in step.get("soft_fail", [])),
+                ]
+
+    def _attempt(self, step, interference):
+        if interference == LOST:
+            return LOST
+        checkout, artifacts = (
+            self.home / "checkout",
+            self.home / "artifacts" / step.get("key", "first"),
+        )
+        for folder in (checkout, artifacts):
+            shutil.rmtree(folder, ignore_errors=True)
+        shutil.copytree(self.project.root, checkout)
+        shutil.copytree(REPOSITORY / "buildkite", checkout / "buildkite")
+        environment = {
+            **self.project.environment,
+            "PATH": os.pathsep.join([str(DATA), str(Path(HARNESS).parent), os.environ["PATH"]]),
+            "STAND_IN_BUILD": str(self.home),
+            "BUILDKITE": "true",
+            "BUILDKITE_BUILD_ID": self.home.name,
+            **(interference or {}),
+        }
+        done = subprocess.run(
+            ["bash", "-ec", step["command"]],
+            cwd=checkout,
+            env=environment,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        self.logs[step["label"]] = done.stdout
+        print(f"== {step['label']}: {done.returncode}\n{done.stdout}")
+        for file in (f for glob in step.get("artifact_paths", []) for f in checkout.glob(glob)):
+            if file.is_file():
+                target = artifacts / file.relative_to(checkout)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(file, target)
+        return done.returncode
+
+
+class Api(http.server.BaseHTTPRequestHandler):
+    """The two REST calls that find an earlier build's artifact. `server.builds` is their folder."""
+
+    def do_GET(self):
+        url, builds = urlparse(self.path), self.server.builds
+        query = parse_qs(url.query)
+        if self.headers["Authorization"] != "Bearer token":
+            return self.send_error(401)
+        if found := re.search(r"/builds/(\d+)/artifacts$", url.path):
+            (path,) = query["path"]
+            stored = builds.glob(f"build-{found[1]}/artifacts/*/{path}")
+            reply = [{"path": path, "state": "finished"} for _ in stored]
+        else:
+            (mark,) = [key[len("meta_data[") : -1] for key in query if key.startswith("meta_data[")]
+            marked = sorted(
+                (file.parent.name for file in builds.glob(f"*/meta-{mark}")), reverse=True
+            )
+            reply = [{"id": name, "number": int(name.partition("-")[2])} for name in marked]
+        self.send_response(200)
+        self.end_headers()
+        return self.wfile.write(json.dumps(reply).encode())

@@ -1,0 +1,112 @@
+"""The history under many writers, a kill, and foreign files; and what it makes of a night."""
+
+import math
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+
+from harness.errors import ConfigError
+from harness.results import model
+from harness.results.history import opened
+from harness.results.news import with_news
+
+
+def night(number, cell="cell", **verdicts):
+    tests = tuple(model.Test(name, verdict) for name, verdict in verdicts.items())
+    return model.Results(number, jobs=(model.JobResult(cell, "s", "failed", tests=tests),))
+
+
+def nights_of(path, cell="cell"):
+    with opened(path) as history:
+        return [entry.started for entry in history.entries(cell, None, math.inf)]
+
+
+def news(path, *nights):
+    for number, verdicts in enumerate(nights, 1):
+        results = with_news(night(number, **verdicts), path)
+    return {(c.kind, c.test): c.since or (c.flaky_runs, c.runs) for c in results.news.changes}
+
+
+def test_a_night_is_told_against_the_last_on_which_each_test_ran(tmp_path):
+    assert news(
+        tmp_path / "h.db",
+        {
+            "old": "passed",
+            "gap": "failed",
+            "mended": "failed",
+            "shaky": "flaky",
+            "(build)": "error",
+        },
+        {
+            "old": "failed",
+            "gap": "skipped",
+            "mended": "error",
+            "shaky": "passed",
+            "(exit)": "error",
+        },
+        {"old": "failed", "gap": "failed", "mended": "passed", "shaky": "flaky", "fresh": "failed"},
+    ) == {
+        ("still", "old"): 2,
+        ("still", "gap"): 1,
+        ("fixed", "mended"): 1,
+        ("fixed", "(exit)"): 2,
+        ("new", "fresh"): (0, 0),
+        ("flaky", "shaky"): (2, 3),
+    }
+
+
+WRITER = """
+import os, sys
+from pathlib import Path
+from harness.results.history import opened
+from harness.results.model import JobResult, Results, Test
+
+def jobs(number):
+    tests = tuple(Test(os.urandom(30).hex(), "passed") for _ in range(int(sys.argv[3])))
+    yield JobResult(sys.argv[2], "s", "passed", tests=tests)
+    if sys.argv[4:] and number == 3:
+        os.kill(os.getpid(), 9)
+
+for number in range(1, 16):
+    with opened(Path(sys.argv[1])) as history:
+        history.record(Results(number, jobs=jobs(number)))
+"""
+
+
+def writer(*arguments):
+    return subprocess.Popen([sys.executable, "-c", WRITER, *map(str, arguments)])
+
+
+def test_concurrent_writers_lose_nothing(tmp_path):
+    path = tmp_path / "h.db"
+    assert [one.wait() for one in [writer(path, cell, 1) for cell in "abc"]] == [0, 0, 0]
+    assert [len(nights_of(path, cell)) for cell in "abc"] == [15, 15, 15]
+
+
+def test_a_kill_in_the_middle_of_a_write_loses_no_earlier_night(tmp_path):
+    """The write is larger than SQLite's cache, so part of it is in the file by then."""
+    path = tmp_path / "h.db"
+    assert writer(path, "cell", 70_000, "dies").wait() == -9
+    assert path.with_name("h.db-journal").exists()
+    assert nights_of(path) == [2, 1]
+
+
+@pytest.mark.parametrize(
+    ("statement", "words"),
+    [
+        ("PRAGMA user_version = 99", "newer harness"),
+        ("PRAGMA application_id = 1", "another program"),
+    ],
+)
+def test_a_database_that_is_not_ours_to_write_is_left_alone(tmp_path, statement, words):
+    path = tmp_path / "h.db"
+    nights_of(path)
+    with closing(sqlite3.connect(path)) as database:
+        database.execute(statement)
+    before = path.read_bytes()
+    with pytest.raises(ConfigError, match=words):
+        with_news(night(1, test="passed"), path)
+    assert path.read_bytes() == before
