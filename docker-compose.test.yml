@@ -6,8 +6,6 @@ x-container: &container
   init: true
   security_opt: ["no-new-privileges:true"]
   shm_size: 2gb
-  ulimits:
-    memlock: -1
 
 services:
   cpu-base:
@@ -26,6 +24,8 @@ services:
   gpu-base:
     <<: *container
     shm_size: 8gb
+    ulimits:
+      memlock: -1
     build:
       context: ./docker
       dockerfile: Dockerfile.gpu

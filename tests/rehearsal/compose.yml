@@ -11,6 +11,8 @@ services:
     build:
       args:
         PYTHON_VERSION: "3.11"
+    # Only NCCL on real GPUs needs it, and an engine in a sandbox may not grant it.
+    ulimits: !reset {}
 
   planted:
     extends: as-pinned
