@@ -1,0 +1,64 @@
+"""The harness as a newcomer meets it: a wheel, `init`, help, and the guide."""
+
+import re
+import shlex
+import subprocess
+import sys
+import textwrap
+import zipfile
+
+import pytest
+import uv
+from support.project import HARNESS, REPOSITORY
+
+from harness.shipped import shipped_files
+
+COMMANDS = "list check doctor build run shell report diagnose pipeline sweep bisect prune init"
+
+
+def test_a_wheel_brings_the_matrix_and_all_its_data(project):
+    dist = project.root.parent / "dist"
+    subprocess.run([uv.find_uv_bin(), "build", "-q", "--wheel", "-o", dist, REPOSITORY], check=True)
+    with zipfile.ZipFile(next(dist.glob("*.whl"))) as wheel:
+        wheel.extractall(dist)
+        names = wheel.namelist()
+    in_wheel = {name.removeprefix("harness/matrix/") for name in names if "/matrix/" in name}
+    assert in_wheel == shipped_files().keys()
+
+    def from_wheel(*arguments):
+        argv = [sys.executable, "-m", "harness", *arguments]
+        return subprocess.run(argv, cwd=dist, capture_output=True, text=True).returncode
+
+    assert from_wheel("init", "../new folder") == 0
+    assert from_wheel("check", "--config", "../new folder/harness.toml") == 0
+
+
+def test_init_overwrites_nothing(project):
+    mine = project.write("ci/harness.toml", "# mine")
+    result = project.harness("init", "ci")
+    assert (result.status, mine.read_text()) == (0, "# mine")
+    assert "kept ci/harness.toml" in result.stdout
+    assert (project.root / "ci/docker/install-stack.sh").stat().st_mode & 0o100
+    assert "Wrote 0 files" in project.harness("init", "ci").stdout
+
+
+@pytest.mark.parametrize("command", COMMANDS.split())
+def test_help_has_an_example(command):
+    text = subprocess.check_output([HARNESS, command, "--help"], text=True)
+    assert f"harness {command}" in text.partition("Example:")[2]
+
+
+def test_version_and_completion(project):
+    assert re.fullmatch(r"harness \d+\.\d+\.\d+\n", project.harness("--version").stdout)
+    project.environment.update(_HARNESS_COMPLETE="bash_complete", COMP_WORDS="harness sw", COMP_CWORD="1")
+    assert project.harness("list").stdout == "plain,sweep\n"
+
+
+def test_the_guide_works_as_written(project):
+    guide = (REPOSITORY / "docs/your-project.md").read_text().partition("\n## ")[0]
+    *files, command = map(textwrap.dedent, re.findall(r"(?s)```\w+\n(.*?) *```", guide))
+    project.root = project.root.parent / "empty"
+    for text in files:
+        project.write(text.partition("\n")[0].removeprefix("# "), text)
+    run = project.harness(*shlex.split(command)[1:], save=False)
+    assert (run.status, run.verdicts) == (0, {"test_sum": "passed"})
