@@ -109,7 +109,9 @@ def _print(console: Console, found: Bisection, good: End, bad: End) -> None:
             console.line(f"What differed between the nights: {describe_differences(changed)}")
         return
     trials = count_of(len(found.trials), "trial")
-    console.line((f"Culprits, of {len(found.differing)} differences, after {trials}:", "bold"))
+    console.line(
+        (f"Culprits, of {count_of(len(found.differing), 'difference')}, after {trials}:", "bold")
+    )
     for name in found.culprits:
         old, new = ({**e.cell.args, **e.cell.environment}.get(name, "unset") for e in (good, bad))
         console.line(hide_credentials(f"{name}: {old} -> {new}"), indent=2)

@@ -1,6 +1,7 @@
 """Build cells outside a run, and say how each went."""
 
 import os
+from functools import partial
 from pathlib import Path
 
 from harness.cli.session import Session
@@ -8,6 +9,7 @@ from harness.compat.check import Checker
 from harness.config.cell import Cell
 from harness.errors import ExitStatus
 from harness.execution.cells import Cells, FailedBuild
+from harness.execution.once import Once
 from harness.plan import Plan, expectations_of
 from harness.results.model import JobResult
 from harness.results.verdicts import wrong_pins
@@ -40,6 +42,7 @@ class Builder:
             lambda text: session.console.line((text, "dim")),
         )
         self._plan, self._session, self._out = plan, session, out
+        self._pushed: Once[None] = Once()
         self._checker = Checker(plan.project) if check else None
         self._pusher = (
             session.runtime if push and isinstance(session.runtime, DockerRuntime) else None
@@ -70,7 +73,7 @@ class Builder:
             if declared.build:
                 return ExitStatus.RED, "FAIL", f"built, but is expected not to: {declared.reason}"
         if self._pusher:
-            self._pusher.publish(prepared)
+            self._pushed.get(prepared.key, partial(self._pusher.publish, prepared))
         remark = " (pushed)" if self._pusher else " (cached)" if prepared.cached else ""
         return ExitStatus.OK, "READY", f"{prepared.location}{remark}"
 

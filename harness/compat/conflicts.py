@@ -43,8 +43,9 @@ def nearest_pin(
             errors = {rule.id for rule in after if rule.severity == "error"}
             if conflict.rule not in after and errors <= before:
                 distance = abs(_position(facts.get(owner)) - _position(changed.get(owner)))
-                options.append((len(errors), _weight(now.arg), order, distance, now.arg, pin))
-    return min(options)[-2:] if options else None
+                rank = len(errors), _weight(now.arg), order, distance
+                options.append((rank, (now.arg, pin)))
+    return min(options, key=lambda option: option[0])[1] if options else None
 
 
 def _broken(rule: Rule, facts: Facts, book: RuleBook) -> Iterator[Conflict]:

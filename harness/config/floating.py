@@ -30,7 +30,9 @@ def frozen(cell: Cell, installed: Mapping[str, str]) -> Cell:
             if name and name in installed:
                 exact = f"{name}{''.join(re.findall(_EXTRAS, word))}=={installed[name]}"
                 args[arg] = " ".join(exact if w == word else w for w in _words(args[arg]))
-    return replace(cell, args=args)
+    # A sweep may have set one value both ways.
+    both = {name: args[name] for name in args if cell.environment.get(name) == cell.args[name]}
+    return replace(cell, args=args, environment={**cell.environment, **both})
 
 
 def _words(value: str) -> list[str]:

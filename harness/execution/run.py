@@ -212,7 +212,9 @@ class Execution:
         )
 
     def _unserved(self) -> tuple[str, ...]:
-        served = [j for j in self._results.values() if j.status not in ("not-run", "not-applicable")]
+        served = [
+            j for j in self._results.values() if j.status not in ("not-run", "not-applicable")
+        ]
         asked = {"cell": self._plan.selection.cells, "suite": self._plan.selection.suites}
         return tuple(
             f"--{kind} {pattern}"

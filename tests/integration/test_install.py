@@ -50,7 +50,9 @@ def test_help_has_an_example(command):
 
 def test_version_and_completion(project):
     assert re.fullmatch(r"harness \d+\.\d+\.\d+\n", project.harness("--version").stdout)
-    project.environment.update(_HARNESS_COMPLETE="bash_complete", COMP_WORDS="harness sw", COMP_CWORD="1")
+    project.environment.update(
+        _HARNESS_COMPLETE="bash_complete", COMP_WORDS="harness sw", COMP_CWORD="1"
+    )
     assert project.harness("list").stdout == "plain,sweep\n"
 
 

@@ -76,8 +76,8 @@ def test_awkward_names_and_arguments(project):
         "A.B",
         "1.10",
         "no",
-        "x" * 150,
-        "x" * 151,
+        "x" * 120,
+        "x" * 121,
         "123e4567-e89b-12d3-a456-426614174000",
     ]
     for name in names:

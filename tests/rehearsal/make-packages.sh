@@ -40,7 +40,7 @@ package libcudnn8 8.6.0.163-1+cuda11.8
 
 # For the cell that has another cuDNN planted under its pin.
 fetch other nvidia-cudnn-cu11==8.5.0.96
-install -D -t /opt/planted other/nvidia/cudnn/lib/libcudnn.so.8
+mv other/nvidia/cudnn/lib /opt/planted
 
 cd "$source_folder"
 rm -r "$work"
