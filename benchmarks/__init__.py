@@ -1,0 +1,1 @@
+"""Each row of docs/benchmarks.md, measured beside its baseline."""

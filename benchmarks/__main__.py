@@ -1,0 +1,29 @@
+"""python -m benchmarks [ROW...] prints the rows as Markdown. With none, it measures all."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks import reading, running, scheduling, stack
+from benchmarks.tools import Measurement
+
+ROWS: dict[str, Measurement] = {
+    "keras": stack.keras_suite,
+    "overhead": running.overhead,
+    "build": stack.cold_build,
+    "verdict": running.verdict,
+    "verdict-horovod": stack.verdict,
+    "report": reading.report,
+    "plan": reading.plan,
+    "diagnose": reading.diagnose,
+    "history": reading.history,
+    "schedule": scheduling.simulate,
+}
+
+if unknown := set(sys.argv[1:]) - ROWS.keys():
+    sys.exit(f"No row {', '.join(unknown)}. The rows are: {', '.join(ROWS)}.")
+print("| Work | Harness | Baseline | Result |\n|---|---|---|---|")
+for name in sys.argv[1:] or ROWS:
+    with tempfile.TemporaryDirectory() as folder:
+        for row in ROWS[name](Path(folder)):
+            print(f"| {' | '.join(row)} |", flush=True)
