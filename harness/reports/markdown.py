@@ -75,7 +75,7 @@ def _totals(counts: Counts, before: Counts | None) -> list[str]:
         [k, figure(k), *(figure(f"{k}_{state}") for state in states)] for k in ("tests", "runs")
     ]
     return [
-        f"{figure('files')} files, {figure('suites')} suites, {time}",
+        f"Files: {figure('files')}. Suites: {figure('suites')}. Time: {time}.",
         "",
         *markup.table(["", "total", *states], rows),
     ]

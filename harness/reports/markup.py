@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from harness.text import printable
 
 # An underscore inside a word means nothing, so test names stay readable.
-_ACTIVE = re.compile(r"[\\`*\[\]<>|&~#$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//|\w+:)|(?<=www)\.")
-_SAFE_IN_BACKTICKS = re.compile(r"[^`|<>&\n]+")
+_ACTIVE = re.compile(r"[\\`*\[\]<|&~#$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//|\w+:)|(?<=www)\.")
+_SAFE_IN_BACKTICKS = re.compile(r"[^`|<&\n]+")
 
 
 def text(foreign: str) -> str:

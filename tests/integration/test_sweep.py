@@ -147,7 +147,7 @@ def test_three_nights_in_which_a_floating_dependency_breaks_and_is_fixed(project
     status, second, _ = night("2.0", 41)
     assert status == 1
     assert second.split("\n### ")[1].startswith("Newly failing")
-    assert "package harness-sample: 1.0 -&#62; 2.0" in second
+    assert "package harness-sample: 1.0 -> 2.0" in second
     status, again, _ = night("2.0", 41)
     assert (status, "### Still failing" in again) == (0, True)
     status, third, _ = night("3.0", 42)

@@ -1,4 +1,4 @@
-// The parts above and below the list of tests.
+// The parts above the list of tests.
 
 const MAX_LISTED = 8;
 
@@ -62,8 +62,8 @@ function showCauses() {
     const test = job.tests[testIndex];
     const onclick = () => goTo({ cell: job.cell, suite: job.suite, search: test.id }, test);
     const link = element("button", { className: "link", type: "button", onclick }, test.id);
-    const rank = test.cause?.rank === undefined ? "" : `, rank ${test.cause.rank}`;
-    return [link, quiet(` in ${job.cell}/${job.suite}${rank}`)];
+    const ranks = test.message?.match(/^ranks? \d+((, |-)\d+)*/);
+    return [link, quiet(` in ${job.cell}/${job.suite}${ranks ? `, ${ranks[0]}` : ""}`)];
   };
   const toCard = ({ cause, members }) => element("div", { className: "cause" },
     element("h3", {}, badge("failed", cause.category), " ", element("code", {}, cause.error)),
