@@ -54,6 +54,14 @@ def read_config_text(path: Path) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
+def odd_space_advice(text: str) -> str | None:
+    """Text copied from a web page has spaces that only look like spaces."""
+    if not (found := re.search(r"[^\S\x00-\x7f]", text)):
+        return None
+    line = text.count("\n", 0, found.start()) + 1
+    return f"Replace the special space {found[0]!a} on line {line} with a plain one"
+
+
 def printable(text: str) -> str:
     """Drop colour codes and spell out whatever a terminal would obey or XML would reject."""
     plain = _ESCAPE_SEQUENCE.sub("", text).replace("\r\n", "\n")

@@ -11,7 +11,7 @@ from pydantic_core import ErrorDetails
 
 from harness.config.fields import Table
 from harness.errors import ConfigError, suggest
-from harness.text import read_config_text
+from harness.text import odd_space_advice, read_config_text
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -36,7 +36,8 @@ def read_table(path: Path, model: type[_Table]) -> _Table:
     try:
         content = tomllib.loads(text)
     except ValueError as error:
-        raise ConfigError(f"{path}: not valid TOML: {error}. Correct that line.") from error
+        fix = odd_space_advice(text) or "Correct that line"
+        raise ConfigError(f"{path}: not valid TOML: {error}. {fix}.") from error
     except RecursionError:
         raise ConfigError(f"{path}: values are nested too deeply. Flatten them.") from None
     try:

@@ -23,7 +23,7 @@ def obstacle_to(
                 return finding.message.removesuffix(".")
     kind = arg_value(job.cell, "MPI_KIND")
     if job.suite.ranks and job.launcher == "mpi" and kind not in (None, "OpenMPI"):
-        return f"the cell has {kind}, and the launchers are Open MPI and Gloo"
+        return f"its MPI_KIND is '{kind}', and the launchers are for 'OpenMPI' and 'None' (Gloo)"
     return runtime.obstacle(job.cell, job.suite.isolated)
 
 

@@ -35,6 +35,7 @@ def listing(project, text, encoding="utf-8"):
         ),
         ("[[expect]]\nmessage = 'm'", "reason: this key is required"),
         ("[suites.unit", "not valid TOML"),
+        ("rules =\xa0[]", r"special space '\xa0' on line 2"),
         ("a = " + "[" * 5000, "harness.toml"),
     ],
 )

@@ -13,7 +13,7 @@ from harness.config.cell import Location
 from harness.config.compose.node import Kind, Node, Spelling, list_node, map_node
 from harness.config.compose.problems import MAX_NESTING, MAX_VALUES, error_at, quoted
 from harness.config.compose.scalars import resolve_plain
-from harness.text import read_config_text
+from harness.text import odd_space_advice, read_config_text
 
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _TYPED_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", "null")}
@@ -40,7 +40,7 @@ def load_document(path: Path) -> Node:
         fix = "Indent with spaces, not tabs" if indent_has_tab else "Check indentation and quotes"
         start = error.context_mark
         context = f" {error.context} that starts on line {start.line + 1}" if start else ""
-        message = f"not valid YAML: {error.problem}{context}. {fix}."
+        message = f"not valid YAML: {error.problem}{context}. {odd_space_advice(text) or fix}."
         raise error_at(Location(path, line + 1), message) from error
 
 
