@@ -14,11 +14,12 @@ from harness.cancel import Cancel
 from harness.compat.check import Checker
 from harness.config.cell import Cell
 from harness.config.pins import arg_value, find_pin
+from harness.errors import ConfigError
 from harness.execution.obstacles import gpu_facts, obstacle_to
 from harness.plan import Job, Plan
 from harness.runtimes.choice import choose_runtime
 from harness.runtimes.docker.engine import connect, engine_errors
-from harness.runtimes.protocol import Unavailable
+from harness.runtimes.protocol import Runtime, Unavailable
 from harness.schedule.demand import gpus_needed
 from harness.schedule.machine import Machine, inspect_machine
 from harness.text import count_of
@@ -63,10 +64,19 @@ def examine(plan: Plan, wanted_runtime: str, environ: Mapping[str, str]) -> Exam
     missing = {item.name for item in items if item.status == "missing"}
     jobs = {
         job.name: obstacle_to(job, runtime, machine, checker)
+        or _missing_recipe(job, runtime)
         or next((f"it needs {need}" for need in _needs(job, runtime.name) if need in missing), None)
         for job in plan.jobs
     }
     return Examination(runtime.name, items, jobs)
+
+
+def _missing_recipe(job: Job, runtime: Runtime) -> str | None:
+    try:
+        runtime.look_up(job.cell, ())
+    except ConfigError as error:
+        return str(error)
+    return None
 
 
 def _needs(job: Job, runtime: str) -> Iterator[str]:

@@ -44,7 +44,7 @@ def suggest(wrong: str, valid: Iterable[str]) -> str:
     """Return a sentence that offers the valid name nearest to a wrong one."""
     names = sorted(valid)
     if not names:
-        return "There are none."
+        return "There is no other to choose."
     if close := get_close_matches(wrong, names, n=1, cutoff=0.5):
         return f"Did you mean '{close[0]}'?"
     nearest = get_close_matches(wrong, names, n=12, cutoff=0)

@@ -17,6 +17,7 @@ _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 _ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)")
+_QUOTED = re.compile(r"""\\.|'[^']*'|"(?:[^"\\]|\\.)*\"""", re.DOTALL)
 _URL_CREDENTIALS = re.compile(r"://(?!git@)[^/\s]+@")
 _UNPRINTABLE = re.compile(
     r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
@@ -66,6 +67,11 @@ def printable(text: str) -> str:
     """Drop colour codes and spell out whatever a terminal would obey or XML would reject."""
     plain = _ESCAPE_SEQUENCE.sub("", text).replace("\r\n", "\n")
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], plain)
+
+
+def unquoted(command: str) -> str:
+    """Blank out what quotes and backslashes protect, to leave what a shell would act on."""
+    return _QUOTED.sub(".", command)
 
 
 def hide_credentials(text: str) -> str:

@@ -12,9 +12,8 @@ from harness.errors import ConfigError, ExitStatus
 from harness.execution.run import RunOptions
 from harness.plan import Selection, make_plan
 from harness.reports.console import Console
-from harness.results.model import Results
-from harness.results.names import selector_of
 from harness.results.outcome import exit_status
+from harness.results.reruns import failures_in
 from harness.results.store import load_results
 
 
@@ -59,12 +58,14 @@ def command(
     if not project.settings.suites:
         raise ConfigError(f"{options.config_path(config)}: no suites. Add a [suites.NAME] table.")
     require_history(history, fail_on)
+    failures = _last_failures(out) if failed else {}
     if failed:
-        failures = _failures_in(load_results(out))
         if not failures:
             console.line(f"Nothing failed in {out}, so there is nothing to rerun.")
             return ExitStatus.OK
         plan = make_plan(project, replace(selection, profiles=("*",))).narrowed_to(failures)
+        if not plan.jobs:
+            raise ConfigError(f"None of the failed jobs is selected: {', '.join(failures)}.")
     else:
         plan = make_plan(project, selection)
     with session_for(plan, inputs, console) as session:
@@ -80,19 +81,15 @@ def command(
             check=not no_check,
             rerun=tuple(rerun),
         )
-        results = execute(plan, run_options, session, history=history)
+        results = execute(plan, run_options, session, history=history, earlier_failures=failures)
     status = exit_status(results, fail_on == "new")
     # One step of a pipeline may have no test that matches. Its report step sees them all.
     return ExitStatus.OK if allow_deselected and status == ExitStatus.USAGE else status
 
 
-def _failures_in(results: Results) -> dict[str, list[str]]:
-    """Map each job to its failed tests, or to none when the whole job has to run again."""
-    failures: dict[str, list[str]] = {}
-    for job in results.jobs:
-        selectors = [selector_of(test.id) for test in job.tests if test.is_red]
-        if job.status in ("infrastructure", "unfinished") or None in selectors:
-            failures[job.name] = []
-        elif selectors:
-            failures[job.name] = list(dict.fromkeys(filter(None, selectors)))
+def _last_failures(out: Path) -> dict[str, tuple[str, ...]]:
+    results = load_results(out)
+    failures = failures_in(results)
+    if not failures and not any(job.ran for job in results.jobs):
+        raise ConfigError(f"{out}: the last run ran nothing. Run again without --failed.")
     return failures

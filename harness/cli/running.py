@@ -18,6 +18,7 @@ from harness.results.history import opened
 from harness.results.model import JobResult, Results, Sweep
 from harness.results.news import with_news
 from harness.schedule.machine import inspect_machine
+from harness.text import count_of
 
 
 def require_history(history: Path | None, fail_on: str) -> None:
@@ -37,6 +38,7 @@ def execute(
     history: Path | None = None,
     sweep: Sweep | None = None,
     earlier: Results | None = None,
+    earlier_failures: dict[str, tuple[str, ...]] | None = None,
     with_summary: bool = True,
 ) -> Results:
     """With `earlier`, go on from those results, and launch only the jobs that they lack."""
@@ -44,9 +46,14 @@ def execute(
     kept: Mapping[str, JobResult] = {j.name: j for j in earlier.jobs if j.ran} if earlier else {}
     built = {cell.name: cell for cell in earlier.cells if cell.key} if earlier else {}
 
+    if kept:
+        console.line(
+            f"keeping {count_of(len(kept), 'finished job')}, whether or not tests have changed"
+        )
+
     def whole(results: Results) -> Results:
         cells = tuple(cell if cell.key else built.get(cell.name, cell) for cell in results.cells)
-        return replace(results, sweep=sweep, cells=cells)
+        return replace(results, sweep=sweep, cells=cells, earlier_failures=earlier_failures or {})
 
     with claimed(out, resuming=bool(earlier)) as reserve:
 

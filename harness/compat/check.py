@@ -120,14 +120,18 @@ def _unknowns(cell: Cell, facts: Facts, book: RuleBook) -> Iterator[Finding]:
     for name in (*book.known, *SYSTEM_ARGS):
         if not (fact := facts.get(name)):
             continue
-        known = book.known.get(name)
+        known, place = book.known.get(name), fact.location or cell.location
+        # Anything with a slash may be a path or a URL that pip takes.
+        if known and f"{name}.distribution" not in facts and "/" not in fact.text:
+            message = f"{fact.text!r} is not a pip requirement. Write it like {name}==1.2.3."
+            yield Finding(cell.name, "invalid-pin", "error", message, str(place.file), place.line)
+            continue
         if fact.version is None:
             why = f"{hide_credentials(fact.text)} names no exact version"
         elif known and not known.covers(fact.version):
             why = f"the rules cover {known.oldest} to {known.newest}, and not {fact.text}"
         else:
             continue
-        place = fact.location or cell.location
         message = f"Whether this {name} fits the other pins is unknown: {why}."
         yield Finding(cell.name, UNKNOWN, "warning", message, str(place.file), place.line)
 

@@ -43,7 +43,7 @@ def nearest_pin(
             errors = {rule.id for rule in after if rule.severity == "error"}
             if conflict.rule not in after and errors <= before:
                 distance = abs(_position(facts.get(owner)) - _position(changed.get(owner)))
-                rank = len(errors), _weight(now.arg), order, distance
+                rank = _weight(now.arg), order, distance, len(errors)
                 options.append((rank, (now.arg, pin)))
     return min(options, key=lambda option: option[0])[1] if options else None
 

@@ -8,8 +8,10 @@ from typing import Annotated, TypeVar
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 from harness.config.conditions import check_condition
+from harness.text import unquoted
 
 _Item = TypeVar("_Item")
+_SHELL_SYNTAX = re.compile(r"[;&|<>`]|\$[({A-Za-z_]|\n(?!\s*-)")
 _SIZE = re.compile(r"(\d+(?:\.\d+)?) ?([kmgt])i?b?", re.IGNORECASE)
 
 
@@ -22,7 +24,16 @@ def _as_list(value: object) -> object:
 
 
 def _as_words(value: object) -> object:
-    return shlex.split(value) if isinstance(value, str) else value
+    if not isinstance(value, str):
+        return value
+    joined = value.replace("\\\n", " ").strip()
+    # Passed on as arguments, a second command would never run, and the first would decide alone.
+    if found := _SHELL_SYNTAX.search(unquoted(joined)):
+        what = "a second line that is not a flag" if found[0].isspace() else f"a bare {found[0]}"
+        raise ValueError(
+            f'no shell reads this, so it cannot have {what}. Write ["sh", "-ec", "..."]'
+        )
+    return shlex.split(joined)
 
 
 def as_bytes(value: object) -> int:

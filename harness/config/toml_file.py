@@ -14,7 +14,7 @@ from harness.errors import ConfigError, suggest
 from harness.text import odd_space_advice, read_config_text
 
 if sys.version_info >= (3, 11):
-    import tomllib
+    import tomllib as tomllib
 else:
     import tomli as tomllib
 

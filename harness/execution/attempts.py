@@ -16,6 +16,10 @@ from harness.results.model import Attempt
 from harness.runtimes.protocol import Silent
 from harness.text import count_of
 
+_NO_START_ADVICE = (
+    "Mend the failure that ended the launch. If there is none, check pytest's options."
+)
+_LIMIT_ADVICE = "Mend the failures before it, or raise the suite's `max_relaunches`."
 _Kind = Literal["first", "relaunch", "retry"]
 
 
@@ -63,13 +67,17 @@ class Attempts:
             if not remaining and not killers:
                 break
             if not (killers or runs.keys() & due.keys()):
-                self._ledger.give_up_on(remaining, "its launch ended before any test")
+                self._ledger.give_up_on(
+                    remaining, "its launch ended before any test", _NO_START_ADVICE
+                )
                 break
             # Ranks that differ only in a skip need a fresh launch too, but that is no fault.
             self._relaunches_left -= has_failure
             if self._relaunches_left < 0:
                 limit = count_of(self._job.suite.max_relaunches, "relaunch")
-                self._ledger.give_up_on(remaining, f"the job reached its limit of {limit}")
+                self._ledger.give_up_on(
+                    remaining, f"the job reached its limit of {limit}", _LIMIT_ADVICE
+                )
                 break
             broken_files += killers
             only = remaining or only

@@ -11,7 +11,7 @@ from harness.execution.agent import Site
 from harness.execution.attempts import Attempts
 from harness.execution.cells import Cells, FailedBuild
 from harness.execution.folder import job_folder
-from harness.execution.logs import JOB_LOG, JobLogs
+from harness.execution.logs import JOB_LOG, JobLogs, append_causes
 from harness.execution.sources import Sources
 from harness.execution.workload import Workload, workload_of
 from harness.plan import Job
@@ -93,6 +93,8 @@ class JobRun:
                 )
                 self._launch(workload, site)
         self._end(*self._ledger.conclude())
+        if self.result.log:
+            append_causes(shared.out / self.result.log, self.result.tests)
 
     def _launch(self, workload: Workload, site: Site) -> None:
         job = self._job

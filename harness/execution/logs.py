@@ -1,11 +1,14 @@
 """A job's files: one log of all ranks, and each rank's events."""
 
 import json
+from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TextIO
 
+from harness.results.diagnosis import stated
 from harness.results.journal import Event
+from harness.results.model import Test
 from harness.text import printable
 
 JOB_LOG = "job.log"
@@ -70,6 +73,12 @@ class JobLogs(ExitStack):
 
     def _open(self, name: str) -> TextIO:
         return self.enter_context((self._folder / name).open("w", encoding="utf-8"))
+
+
+def append_causes(log: Path, tests: Iterable[Test]) -> None:
+    """A timeout or a kill leaves no message of its own for `diagnose` to find."""
+    with log.open("a", encoding="utf-8") as file:
+        file.writelines(f"{stated(test.cause)}\n" for test in tests if test.is_red and test.cause)
 
 
 def _account(event: Event) -> str | None:

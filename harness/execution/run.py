@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Protocol
 
+from harness.agent.spec import enclosing_ids
 from harness.cancel import POLL_SECONDS, Cancel
 from harness.compat.check import Checker, Finding
 from harness.config.cell import Cell
@@ -21,6 +22,7 @@ from harness.execution.sources import Sources
 from harness.globs import matches
 from harness.plan import Job, Plan
 from harness.results.model import JobResult, Results
+from harness.results.names import BUILD, PINS
 from harness.results.verdicts import wrong_pins
 from harness.runtimes.packages import Package
 from harness.runtimes.protocol import Runtime
@@ -117,9 +119,9 @@ class Execution:
             self._wind_down()
         whole = ((job, self._results[job.name]) for job in runnable if not job.is_narrowed)
         self._durations.record((job, r.seconds) for job, r in whole if r.ran and r.attempts)
-        return replace(
-            self._snapshot(), unserved=() if self._cancel.requested else self._unserved()
-        )
+        if self._cancel.requested:
+            return self._snapshot()
+        return replace(self._snapshot(), unserved=self._unserved(), unmatched=self._unmatched())
 
     def _admit(self, job: Job, decided: Mapping[str, JobResult]) -> bool:
         rerun = (*self._options.rerun, "--cell", job.cell.name, "--suite", job.suite_name)
@@ -221,4 +223,16 @@ class Execution:
             for kind, patterns in asked.items()
             for pattern in patterns
             if not any(matches(getattr(job, kind), pattern) for job in served)
+        )
+
+    def _unmatched(self) -> tuple[str, ...]:
+        tried = [(job, self._results[job.name]) for job in self._plan.jobs if not job.keyword]
+        asked = (t for job, r in tried if r.ran or r.status == "deselected" for t in job.tests)
+        found = {name for _, r in tried for test in r.tests for name in enclosing_ids(test.id)}
+        # A file that failed to import may well hold the test.
+        broken = {test.id for _, result in tried for test in result.tests if test.is_red}
+        return tuple(
+            test
+            for test in dict.fromkeys(asked)
+            if test not in found and broken.isdisjoint([*enclosing_ids(test), BUILD, PINS])
         )

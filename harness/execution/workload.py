@@ -1,6 +1,5 @@
 """What a job copies into its cell, and the separate launches that it takes."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,12 +7,12 @@ from pathlib import Path
 from harness.agent.spec import is_selected
 from harness.config.conditions import holds
 from harness.errors import ConfigError
+from harness.execution.collection import collected_in
 from harness.execution.sources import ask_git
 from harness.keywords import keyword_matches
 from harness.plan import Job
 from harness.trees import expand, files_under
 
-_TEST_FILE = re.compile(r"test_.*\.py|.*_test\.py")
 _MAX_COPIED_BYTES = 1 << 30
 
 
@@ -101,12 +100,13 @@ def _pytest_launches(
             yield Launch(job.suite_name, targets)
         return
     # Files may initialise MPI as they are imported, each in its own way.
-    test_files = (
-        name
-        for path, names in kept.items()
-        for name in names
-        if path.is_file() or _TEST_FILE.fullmatch(Path(name).name)
-    )
+    test_files: list[str] = []
+    for path, names in kept.items():
+        folder = path.relative_to(root).as_posix()
+        is_file = path.is_file()
+        test_files += (
+            names if is_file else collected_in(folder, names, files, job.suite.pytest_args)
+        )
     for name in dict.fromkeys(test_files):
         yield Launch(name, [name], name)
 

@@ -13,7 +13,14 @@ from harness.reports.wording import duration, grid_of, rerun_command
 from harness.results.baseline import compare
 from harness.results.compatibility import compatibility_of
 from harness.results.model import JobResult, Results, Status, Test
-from harness.results.outcome import Group, conclude, group_failures, headline, tests_with
+from harness.results.outcome import (
+    Group,
+    conclude,
+    exit_status,
+    group_failures,
+    headline,
+    tests_with,
+)
 from harness.text import count_of, first_line
 
 STATUS_STYLES: dict[Status, str] = {
@@ -47,11 +54,15 @@ def print_summary(console: Console, results: Results, out: Path | None) -> None:
     console.line()
     for selector in results.unserved:
         console.line((f"{selector} ran nothing.", "red"))
+    for test in results.unmatched[:_MAX_MEMBERS]:
+        console.line((f"{test} matches no test. Was it renamed?", "red"))
     conclusion = conclude(results)
     style = {"PASSED": "green", "PARTIAL": "yellow"}.get(conclusion.word, "red")
     console.line((headline(results), style), f"; {duration(results.seconds)}")
-    if conclusion.exit_status == ExitStatus.USAGE:
-        console.line("The selection matches no test. Check -k and --test.")
+    if conclusion.exit_status == ExitStatus.USAGE and not results.unmatched:
+        console.line("-k matches no test.")
+    if conclusion.exit_status != exit_status(results, only_new_failures=True):
+        console.line("None of the failures is new, so --fail-on new lets them pass.")
     if out:
         console.line(f"Reports and logs: {out}")
 

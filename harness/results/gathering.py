@@ -43,6 +43,10 @@ def gather(paths: Sequence[Path], out: Path | None, with_tests: bool = True) -> 
             states.setdefault(cell, set()).update(found)
             if with_tests:
                 jobs.add(cell, file, root)
+            if (error := root.find("error" if root.tag == "testsuite" else "*/error")) is not None:
+                raise Unreadable(
+                    f"has an error outside any test: {error.get('message', error.text)}"
+                )
         except Unreadable as problem:
             problems[file] = str(problem)
             jobs.add_problem(cell, file, str(problem))

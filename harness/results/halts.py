@@ -13,6 +13,7 @@ from harness.text import name_ranks
 _LAST = math.inf
 _BUSY = ("starting", "testing", "exiting")
 _DOING = {"starting": " while starting", "exiting": " while exiting"}
+_EARLY_EXIT_ADVICE = "Find where this rank leaves the script without the others."
 _HANG_ADVICE = "It did not finish in time. See where its stack is, or raise the suite's `timeout`."
 
 
@@ -48,6 +49,9 @@ def _crash(halt: Halt) -> dict[int, Fault]:
         key=lambda pair: (pair[1].by_launcher, pair[1].order),
     )
     first, first_death = deaths[0]
+    leavers = sorted((p for p in halt.processes if p.left is not None), key=lambda p: p.left or 0)
+    if first_death.by_launcher and leavers:
+        return _left_early(halt, leavers[0])
     because = f"after {first.title.lower()} ended"
     faults = {p.slot: halt.stopped(p, f"Stopped{halt.place(p)} {because}") for p in halt.busy}
     for process, death in deaths:
@@ -56,6 +60,16 @@ def _crash(halt: Halt) -> dict[int, Fault]:
         else:
             faults[process.slot] = process.fault_of_death(death)
     return faults
+
+
+def _left_early(halt: Halt, leaver: Process) -> dict[int, Fault]:
+    """MPI ends the job when a rank exits without finalizing, even with status 0."""
+    killed = f"Killed by the launcher after {leaver.title.lower()} ended"
+    message = f"{leaver.title} exited with code 0 while the others were still running"
+    return {
+        **{p.slot: halt.stopped(p, killed) for p in halt.processes if p.left is None},
+        leaver.slot: Fault(message, cause_of("crash", message, _EARLY_EXIT_ADVICE), 0),
+    }
 
 
 def _blocked(halt: Halt) -> dict[int, Fault]:

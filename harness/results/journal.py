@@ -117,7 +117,7 @@ class Journal:
             facts = event["status"], event["by_launcher"], event["out_of_memory"]
             process.death = Death(*facts, next(self._order))
         elif self._spec.script:
-            process.finished, process.faults = True, []
+            process.finished, process.faults, process.left = True, [], next(self._order)
             seconds = time.monotonic() - process.since
             self.runs.add_clean(process.subject, process, "passed", "", seconds)
 

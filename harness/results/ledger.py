@@ -9,8 +9,6 @@ from harness.results.model import Attempt, Run, Status, Test
 from harness.results.skips import bound_skips, require_a_test
 from harness.results.verdicts import error_test, judge
 
-_UNREACHED_ADVICE = "Mend the failure that ended the launch, or raise the suite's `max_relaunches`."
-
 
 class Ledger:
     def __init__(self, job: Job, loaded: LoadedRecord) -> None:
@@ -38,10 +36,10 @@ class Ledger:
         self._runs.setdefault(test.id, [])
         self._found[test.id] = test
 
-    def give_up_on(self, tests: Iterable[str], why: str) -> None:
+    def give_up_on(self, tests: Iterable[str], why: str, advice: str) -> None:
         for test in tests:
             if not self._runs.get(test):
-                self.add_error(error_test(test, f"Never ran: {why}", _UNREACHED_ADVICE))
+                self.add_error(error_test(test, f"Never ran: {why}", advice))
 
     def worth_retrying(self, tests: Iterable[str]) -> list[str]:
         if self.loaded.differences:

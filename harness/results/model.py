@@ -182,6 +182,10 @@ class Results:
     interrupted: str | None = None
     # Each --cell or --suite that ran nothing.
     unserved: tuple[str, ...] = ()
+    # Each test that was asked for, and that no job has.
+    unmatched: tuple[str, ...] = ()
+    # What `--failed` set out to run, so that a narrower selection forgets none of it.
+    earlier_failures: dict[str, tuple[str, ...]] = field(default_factory=dict)
     cells: tuple[CellResult, ...] = ()
     jobs: tuple[JobResult, ...] = ()
     sweep: Sweep | None = None

@@ -36,6 +36,8 @@ def conclude(results: Results) -> Conclusion:
         only_deselected = "deselected" in statuses and "not-run" not in statuses
         status = ExitStatus.USAGE if only_deselected else ExitStatus.INFRASTRUCTURE
         return Conclusion("NOTHING RAN", status)
+    if results.unmatched:
+        return Conclusion("PARTIAL", ExitStatus.USAGE)
     if "not-run" in statuses or results.unserved:
         is_error = results.strict or results.unserved
         return Conclusion("PARTIAL", ExitStatus.INFRASTRUCTURE if is_error else ExitStatus.OK)

@@ -47,6 +47,8 @@ class Process:
     since: float = field(default_factory=time.monotonic)
     faults: list[Fault] = field(default_factory=list)
     death: Death | None = None
+    # When a script exited with status 0.
+    left: int | None = None
     output: Excerpt = field(default_factory=Excerpt)
     earlier_output: Excerpt = field(default_factory=Excerpt)
 

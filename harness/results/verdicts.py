@@ -34,7 +34,11 @@ def judge(test: str, runs: Sequence[Run], ranks: int | None, relaunched: bool = 
         message = f"No result from {name_ranks(missing)}"
         cause = replace(cause_of("launcher", message), rank=min(missing))
         return replace(judged, verdict="error", message=message, cause=cause)
-    return judged if has_passed else replace(judged, verdict="skipped", message=last[0].message)
+    # An expected failure on one rank is the test's, though the other ranks pass.
+    xfail = next((run for run in last if run.message.startswith("xfail:")), None)
+    if has_passed and not xfail:
+        return judged
+    return replace(judged, verdict="skipped", message=(xfail or last[0]).message)
 
 
 def error_test(test: str, message: str, advice: str, category: str = "harness") -> Test:

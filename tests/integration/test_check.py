@@ -76,6 +76,7 @@ STACKS = {
         "HOROVOD_NCCL_LINK=SHARED",
     ),
     "u": (stack("2.11.1", "0.27.0", NCCL_VERSION_OVERRIDE="2.11.4-1+cuda11.6"), [], None),
+    "w": (stack(None, TENSORFLOW_PACKAGE="tensorflow=2.15.1"), ["invalid-pin"], None),
     "v": (stack("2.11.0", PYTHON_VERSION="3.7"), [], None),
 }
 

@@ -34,6 +34,8 @@ def listing(project, text, encoding="utf-8"):
             ":5: expect[2]: add the",
         ),
         ("[[expect]]\nmessage = 'm'", "reason: this key is required"),
+        ("[suites.a]\ncommand = 'train && verify'", "cannot have a bare &"),
+        ("[suites.a]\ncommand = '''train\n --flag\nverify'''", "a second line"),
         ("[suites.unit", "not valid TOML"),
         ("rules =\xa0[]", r"special space '\xa0' on line 2"),
         ("a = " + "[" * 5000, "harness.toml"),

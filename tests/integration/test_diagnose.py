@@ -1,5 +1,6 @@
 import gzip
 
+import pytest
 from support.project import DATA
 
 LOG = DATA / "logs/29-cudnn-841-vs-860.log"
@@ -24,8 +25,11 @@ def test_what_is_no_log_is_exit_two(project):
         assert (result.status, result.stderr.startswith(f"error: {name}: ")) == (2, True)
 
 
-def test_the_log_of_a_job_is_understood(project):
-    project.suite("def test_a():\n    if rank: raise KeyError('x')", ranks=2)
+@pytest.mark.parametrize(
+    ("fault", "category"), [("raise KeyError", "user-code"), ("time.sleep(9999)", "stall")]
+)
+def test_the_log_of_a_job_is_understood(project, fault, category):
+    project.suite(f"def test_a():\n    if rank: {fault}", ranks=2, timeout=2)
     log = project.run().out / "jobs/cell/suite/job.log"
     answer = project.harness("diagnose", "--json", log).json
-    assert (answer["rank"], answer["error"]) == (1, "KeyError: 'x'")
+    assert (answer["rank"], answer["category"]) == (1, category)

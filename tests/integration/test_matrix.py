@@ -49,6 +49,7 @@ def test_selection(matrix):
         ("-k 'a and'", "not an expression"),
         ("--cell cell -k absent", "matches no test"),
         ("--cell cell --test test_suite.py::absent", "matches no test"),
+        ("--cell cell --test test_suite.py --test absent.py", "absent.py matches no test"),
         ("--source absent=.", "no such source"),
         ("--package tfar=.", "Did you mean 'tfra'?"),
         ("--package tfra=absent", "does not exist"),

@@ -68,6 +68,7 @@ def test_the_files_of_ranks_make_one_verdict_per_test(project):
         (junit(case("a"))[:70], "is cut short"),
         ("<coverage/>", "is not JUnit"),
         (junit(), "holds no test case"),
+        (junit(case("a"), '<error message="setup died"/>'), "outside any test: setup died"),
         ('<!DOCTYPE a [<!ENTITY e "x">]>' + junit(case("&e;")), "declares XML entities"),
         (
             '<!-- <testsuite> --><!DOCTYPE a [<!ENTITY e SYSTEM "good.xml">]><testsuite/>',

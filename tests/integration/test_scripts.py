@@ -29,6 +29,7 @@ def test_each_variant_is_a_test_behind_the_wrapper(anywhere):
     [
         ("sys.exit(4)", "SystemExit: 4"),
         ("ctypes.string_at(0)", "died of SIGSEGV"),
+        ("os._exit(0)", "rank 1 exited with code 0"),
         ("time.sleep(9999)", "rank 1 was elsewhere"),
     ],
 )

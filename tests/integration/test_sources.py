@@ -106,3 +106,18 @@ def test_sources_beside_the_tests_do_not_shadow_the_installed_library(project):
     project.write("mpi4py/tests/test_it.py", "from mpi4py import MPI\ndef test_a(): pass")
     project.add("suites", "suite", paths=["mpi4py/tests"])
     assert project.run().verdicts == {"test_a": "passed"}
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("t/pytest.ini", "[pytest]\npython_files = check_*.py"),
+        ("pyproject.toml", "[tool.pytest.ini_options]\npython_files = ['t/check_*.py']"),
+    ],
+)
+def test_ranks_run_the_files_that_pytest_would_collect(project, name, text):
+    project.write(name, text)
+    project.write("t/check_it.py", "def test_a(): pass")
+    project.write("t/test_left_out.py", "def test_b(): pass")
+    project.add("suites", "suite", paths=["t"], ranks=2)
+    assert project.run().verdicts == {"test_a": "passed"}

@@ -193,3 +193,20 @@ def test_failures_with_one_cause_are_grouped_across_tests_and_cells(project):
         "[cudnn] Loaded runtime CuDNN library: 8.4.1 but source was",
         "[user-code] KeyError: 'unrelated'",
     ]
+
+
+def test_failed_forgets_nothing_that_it_did_not_run(project):
+    project.suite("def test_a(): assert 0\ndef test_b(): assert 0")
+    project.run()
+    project.suite("def test_a(): pass\ndef test_b(): assert 0")
+    assert project.run("--failed", "-k", "test_a").status == 0
+    assert project.run("--failed").verdicts == {"test_b": "failed"}
+    project.suite("def test_a(): pass\ndef test_renamed(): assert 0")
+    gone = project.run("--failed")
+    assert (gone.status, "test_b matches no test" in gone.stdout) == (2, True)
+    assert project.run("-k", "typo").status == project.run("--failed").status == 2
+
+
+def test_an_xfail_on_one_rank_is_no_pass(project):
+    project.suite("@pytest.mark.xfail\ndef test_a(): assert rank == 0\ndef test_b(): pass", ranks=2)
+    assert project.run().verdicts == {"test_a": "skipped", "test_b": "passed"}

@@ -104,6 +104,7 @@ def test_a_build_is_seen_through_its_probes_and_wrappers(category, line):
         "2025-01-01 00:00:00.1: E cuda_driver.cc:282] failed call to cuInit: CUDA_ERROR_NO_DEVICE",
         "2025-01-01 00:00:00.1: E cuda_driver.cc:828] failed to allocate: CUDA_ERROR_OUT_OF_MEMORY",
         "Process 0 exit with status code 0.",
+        "Download failed: ConnectionResetError(104, 'Connection reset by peer'), retrying in 2 s",
     ],
 )
 def test_errors_that_a_job_survives_are_no_failure(log):

@@ -5,6 +5,7 @@ import shlex
 
 from harness.config.compose.node import Kind, Node
 from harness.config.compose.problems import error_at, quoted
+from harness.text import unquoted
 
 _FLAGS = {
     **dict.fromkeys(("true", "yes", "y", "on"), True),
@@ -14,7 +15,6 @@ _SIZE = re.compile(
     r"(?P<number>\d{1,20}(?:\.\d*)?|\.\d+)(?P<exponent>e\d\d?)? ?(?:(?P<unit>[kmgtp])(?:i?b)?|b)?",
     re.IGNORECASE | re.ASCII,
 )
-_QUOTED = re.compile(r"""\\.|'[^']*'|"(?:[^"\\]|\\.)*\"""", re.DOTALL)
 
 
 def is_off(node: Node) -> bool:
@@ -52,7 +52,7 @@ def command(node: Node | None) -> tuple[str, ...] | None:
     if node.kind is Kind.LIST:
         return tuple(item.text for item in node.items)
     # Compose silently drops all that follows a shell operator.
-    if stray := re.search(r"""[;&|<>'"\\]""", _QUOTED.sub("", node.text)):
+    if stray := re.search(r"""[;&|<>'"\\]""", unquoted(node.text)):
         raise error_at(
             node.location,
             f"no shell reads this command, so it cannot hold a bare {stray[0]}. "

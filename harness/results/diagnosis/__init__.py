@@ -8,6 +8,7 @@ from harness.results.diagnosis.diagnose import (
     diagnose_signal,
 )
 from harness.results.diagnosis.findings import cause_key
+from harness.results.diagnosis.statement import stated
 
 __all__ = [
     "cause_key",
@@ -16,4 +17,5 @@ __all__ = [
     "diagnose_exit",
     "diagnose_log",
     "diagnose_signal",
+    "stated",
 ]

@@ -14,7 +14,9 @@ from harness.text import first_line
 
 
 def diagnose_log(file: BufferedIOBase | IO[bytes]) -> Cause:
-    return _scan(file).conclude() or Cause("none", None, None, advice_for("none"))
+    scanner = _scan(file)
+    advice = advice_for("none") if scanner.has_read_text else "The log is empty."
+    return scanner.conclude() or Cause("none", None, None, advice)
 
 
 def cause_of(category: str, message: str, advice: str | None = None) -> Cause:

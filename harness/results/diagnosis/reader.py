@@ -24,6 +24,7 @@ _PYTEST_FAILURE = re.compile(r"_{3,} .+ _{3,}$")
 _PYTEST_SECTION = re.compile(r"={3,}|-{3,} Captured")
 _PYTEST_ERROR = re.compile(r" ?E(?: {2,}|$)")
 _PYTEST_SUMMARY = re.compile(r"(?:FAILED|ERROR) \S+.*? - (.+)")
+_RETRIED = re.compile(r"\b([Rr]etrying|will retry|[Tt]rying again)\b")
 _MISSING_RANK = re.compile(r"^(\d+)!?: \[|\[missing ranks: (\d+)")
 _STRENGTH = {"follow-on": 0, "exception": 1, "warning": 2, "symptom": 2, "cause": 3}
 _MAX_LINES_OF_ONE_ERROR = 400
@@ -102,6 +103,8 @@ class RankReader:
         text = line.strip()
         if self._in_pytest_failure:
             self._in_pytest_failure = not _PYTEST_SECTION.match(text)
+        elif not self._in_traceback and _RETRIED.search(text):
+            return
         elif summary := _PYTEST_SUMMARY.match(text):
             self._report(exception_finding(self._rank, summary[1], ""))
         elif found := self._match_exception(line):

@@ -2,7 +2,9 @@
 
 import re
 from collections import Counter
+from dataclasses import replace
 
+from harness.results.diagnosis import statement
 from harness.results.diagnosis.findings import (
     Finding,
     cause_key,
@@ -12,9 +14,10 @@ from harness.results.diagnosis.findings import (
 from harness.results.diagnosis.prefixes import RankSorter
 from harness.results.diagnosis.reader import RankReader
 from harness.results.model import Cause
+from harness.text import printable
 
 # Texts without which a line names no rank for the launcher.
-VERDICT_LEADS = ("Process name:", "process rank", "invoked on rank")
+VERDICT_LEADS = ("Process name:", "process rank", "invoked on rank", statement.LEAD)
 
 _LAUNCHER_VERDICT = re.compile(
     r"(?:Process name: (?:\[\S+,)?|process rank |MPI_ABORT was invoked on rank )(\d{1,6})"
@@ -28,12 +31,14 @@ _MAX_LINES_BETWEEN_RANK_LINES = 4000
 class Scanner:
     def __init__(self) -> None:
         self.findings: list[Finding] = []
+        self.has_read_text = False
         self._sorter = RankSorter()
         self._readers: dict[int | None, RankReader] = {}
         self._counts: Counter[str] = Counter()
         self._sealed = 0
         self._launcher_blames: int | None = None
         self._attention = 0
+        self._stated: Cause | None = None
 
     @property
     def is_listening(self) -> bool:
@@ -42,10 +47,14 @@ class Scanner:
 
     def feed(self, line: str) -> None:
         self._attention -= 1
+        self.has_read_text |= bool(line)
+        self._stated = self._stated or statement.read_statement(line)
         for rank, text in self._sorter.sort(line):
             self._read(rank, text)
 
     def conclude(self) -> Cause | None:
+        if self._stated:
+            return replace(self._stated, error=printable(self._stated.error or ""))
         for rank, text in self._sorter.unfinished():
             self._read(rank, text)
         root = choose_root(self.findings)

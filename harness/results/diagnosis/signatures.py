@@ -57,4 +57,4 @@ def match(line: str, context: str = "") -> Signature | None:
 
 
 def advice_for(category: str) -> str:
-    return _table().advice[category]
+    return _table().advice.get(category, "The run's summary has the advice.")

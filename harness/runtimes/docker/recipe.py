@@ -52,7 +52,7 @@ def _dockerfile(cell: Cell) -> Path:
     if not cell.build.dockerfile.is_file():
         raise ConfigError(
             f"{cell.location}: the Dockerfile of {cell.name}, {cell.build.dockerfile}, does not "
-            "exist. Correct its `build`."
+            "exist. Correct its `build`, or pass --runtime venv."
         )
     return cell.build.dockerfile
 
