@@ -7,6 +7,11 @@ x-container: &container
   security_opt: ["no-new-privileges:true"]
   shm_size: 2gb
 
+x-known-bad: &known-bad
+  profiles: [known-bad]
+  labels:
+    harness.suites: "*-stack"
+
 services:
   cpu-base:
     <<: *container
@@ -144,7 +149,7 @@ services:
   # recommenders-addons#487
   bad-gpu-keras3:
     extends: gpu-cuda12.3-cudnn8.9-tf2.16
-    profiles: [known-bad]
+    <<: *known-bad
     build:
       args:
         TF_KERAS_PACKAGE: None
@@ -153,19 +158,19 @@ services:
 
   bad-cpu-keras3:
     extends: cpu-tf2.16-keras3
-    profiles: [known-bad]
+    <<: *known-bad
 
   # This wheel declares TensorFlow 2.16, and was compiled for 2.15.
   bad-gpu-tfra0.8.0:
     extends: gpu-cuda12.3-cudnn8.9-tf2.16
-    profiles: [known-bad]
+    <<: *known-bad
     build:
       args:
         TFRA_PACKAGE: tensorflow-recommenders-addons==0.8.0
 
   bad-cpu-tfra0.8.0:
     extends: cpu-tf2.16-keras2
-    profiles: [known-bad]
+    <<: *known-bad
     build:
       args:
         TFRA_PACKAGE: tensorflow-recommenders-addons==0.8.0
@@ -173,7 +178,7 @@ services:
   # horovod#3775
   bad-gpu-cudnn8.5:
     extends: gpu-cuda11.8-cudnn8.6-tf2.13
-    profiles: [known-bad]
+    <<: *known-bad
     build:
       args:
         CUDNN_VERSION: 8.5.0.96-1+cuda11.7
@@ -181,7 +186,7 @@ services:
   # horovod#3831
   bad-gpu-static-nccl:
     extends: gpu-cuda11.8-cudnn8.6-tf2.13
-    profiles: [known-bad]
+    <<: *known-bad
     build:
       args:
         TENSORFLOW_PACKAGE: tensorflow==2.11.1
@@ -198,7 +203,7 @@ services:
 
   bad-cpu-horovod0.26:
     extends: cpu-base
-    profiles: [known-bad]
+    <<: *known-bad
     build:
       args:
         PYTHON_VERSION: "3.10"

@@ -130,7 +130,6 @@ def _job(project: Project, selection: Selection, cell: Cell, name: str) -> Job:
     suite = project.settings.suites[name]
     if suite.ranks and selection.ranks:
         suite = suite.model_copy(update={"ranks": selection.ranks})
-    unmet = next((need for need in suite.needs if not holds(need.condition, cell)), None)
     return Job(
         cell,
         name,
@@ -138,8 +137,15 @@ def _job(project: Project, selection: Selection, cell: Cell, name: str) -> Job:
         tuple(one for one in expectations_of(project, cell) if matches(name, one.suite)),
         selection.keyword,
         selection.tests,
-        None if unmet is None else unmet.reason or f"the suite needs {unmet.condition}",
+        _why_inapplicable(cell, name, suite),
     )
+
+
+def _why_inapplicable(cell: Cell, name: str, suite: Suite) -> str | None:
+    if not any(matches(name, pattern) for pattern in cell.suites):
+        return f"the cell runs only {' and '.join(cell.suites)}"
+    unmet = (need for need in suite.needs if not holds(need.condition, cell))
+    return next((need.reason or f"the suite needs {need.condition}" for need in unmet), None)
 
 
 def _active_profiles(selection: Selection, declared: list[Sequence[str]]) -> set[str]:

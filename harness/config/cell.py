@@ -76,5 +76,9 @@ class Cell:
     unhonoured: tuple[UnhonouredKey, ...] = ()
 
     @property
+    def suites(self) -> list[str]:
+        return self.labels.get("harness.suites", "").split() or ["*"]
+
+    @property
     def experimental(self) -> bool:
         return self.labels.get("harness.experimental", "").lower() in ("true", "yes", "1")

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from harness.reports import markup
 from harness.reports.console import Console
+from harness.reports.wording import short_paths
 from harness.results.compatibility import Compatibility, Row
 from harness.text import first_line
 
@@ -40,4 +41,4 @@ def remarks(table: Compatibility) -> list[str]:
 
 
 def _detail(row: Row) -> str:
-    return (f"{row.category}: " if row.category else "") + first_line(row.detail, 400)
+    return (f"{row.category}: " if row.category else "") + first_line(short_paths(row.detail), 400)

@@ -1,7 +1,6 @@
 """The account at the end of a run: failures by cause, the grid, and the headline."""
 
 import os
-import re
 from collections import Counter
 from pathlib import Path
 
@@ -9,7 +8,7 @@ from harness.errors import ExitStatus
 from harness.reports.compatibility import print_compatibility
 from harness.reports.console import Console, Span, columns
 from harness.reports.news import news_sections
-from harness.reports.wording import duration, grid_of, rerun_command
+from harness.reports.wording import duration, grid_of, rerun_command, short_paths
 from harness.results.baseline import compare
 from harness.results.compatibility import compatibility_of
 from harness.results.model import JobResult, Results, Status, Test
@@ -33,7 +32,6 @@ STATUS_STYLES: dict[Status, str] = {
     "infrastructure": "red",
     "unfinished": "red",
 }
-_SITE_PACKAGES = re.compile(r"""[^\s"]*/(site|dist)-packages/""")
 _MAX_GROUPS = 30
 _MAX_MEMBERS = 10
 _MAX_STACK_LINES = 9
@@ -113,7 +111,7 @@ def _print_ranks(console: Console, test: Test) -> None:
         is_stack = run.details.startswith("Stack")
         if is_lead or is_stack:
             for line in lines[:_MAX_STACK_LINES] if is_stack else lines[-_MAX_STACK_LINES:]:
-                console.line((f"| {_SITE_PACKAGES.sub('', line)[:200]}", "dim"), indent=6)
+                console.line((f"| {short_paths(line)[:200]}", "dim"), indent=6)
 
 
 def print_baseline(console: Console, before: Results, now: Results) -> None:

@@ -1,5 +1,6 @@
 """Phrases and layouts that every kind of report shares."""
 
+import re
 import shlex
 from dataclasses import dataclass
 
@@ -59,6 +60,10 @@ def duration(seconds: float) -> str:
     if hours:
         return f"{hours} h {minutes} min"
     return f"{minutes} min {rest} s" if minutes else f"{rest} s"
+
+
+def short_paths(text: str) -> str:
+    return re.sub(r"""(?<![^\s"])/[^\s"]*/(site|dist)-packages/""", "", text)
 
 
 def rerun_command(job: JobResult, test: Test | None = None) -> str | None:

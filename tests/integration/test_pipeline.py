@@ -56,7 +56,7 @@ def test_the_shipped_matrix(project):
     ]
     assert "Build bad-cpu-keras3" not in steps
     shared = [steps["Build cpu-tf2.16-keras3"]["key"]]
-    assert steps["bad-cpu-keras3/dlrm"]["depends_on"] == shared
+    assert steps["bad-cpu-keras3/tfra-stack"]["depends_on"] == shared
     gpu = "gpu-cuda12.3-cudnn8.9-tf2.15"
     assert steps[f"Build {gpu}"]["depends_on"] == [steps["Check pins"]["key"]]
     queues = [

@@ -1,17 +1,22 @@
 """The history under many writers, a kill, and foreign files; and what it makes of a night."""
 
+import json
 import math
+import shutil
 import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
+from support.project import DATA
 
 from harness.errors import ConfigError
 from harness.results import model
 from harness.results.history import opened
 from harness.results.news import with_news
+from harness.results.store import load_results, to_json
 
 
 def night(number, cell="cell", **verdicts):
@@ -110,3 +115,24 @@ def test_a_database_that_is_not_ours_to_write_is_left_alone(tmp_path, statement,
     with pytest.raises(ConfigError, match=words):
         with_news(night(1, test="passed"), path)
     assert path.read_bytes() == before
+
+
+def test_what_schema_1_stored_opens_whole(tmp_path):
+    stored = DATA / "stored/schema-1"
+    results = load_results(stored)
+    assert_holds(json.loads(to_json(results)), json.loads((stored / "results.json").read_text()))
+    shutil.copy(stored / "history.db", tmp_path)
+    tonight = replace(results, jobs=tuple(replace(job, started=2e9) for job in results.jobs))
+    changes = with_news(tonight, tmp_path / "history.db").news.changes
+    assert {(change.kind, change.test) for change in changes} == {
+        ("still", "test_it.py::test_fails"),
+        ("flaky", "test_it.py::test_flaky"),
+    }
+
+
+def assert_holds(new, old):
+    if isinstance(old, dict | list):
+        for key in old if isinstance(old, dict) else range(len(old)):
+            assert_holds(new[key], old[key])
+    else:
+        assert new == old

@@ -1,0 +1,49 @@
+"""Faults under real Horovod, with both launchers. Compiling it is too slow for `make test`."""
+
+import os
+
+import pytest
+from support.project import HEADER, Project
+
+from harness.cache import cache_root
+
+FAULTS = """
+import horovod.tensorflow as hvd
+hvd.init()
+def test_fails():
+    assert hvd.rank() != 1, "on rank one"
+    hvd.allreduce(1.0)
+def test_crashes():
+    if hvd.rank() == 1:
+        ctypes.string_at(0)
+    hvd.allreduce(1.0)
+def test_hangs():
+    if hvd.rank() == 1:
+        time.sleep(9999)
+    hvd.allreduce(1.0)
+def test_last():
+    assert hvd.allreduce(1.0, op=hvd.Sum) == 2
+"""
+
+
+@pytest.mark.parametrize("cell", ["cpu-tf2.15", "cpu-tf2.15-gloo"])
+def test_each_fault_is_charged_to_its_rank(tmp_path, cell):
+    project = Project(tmp_path, cache_root(os.environ))
+    project.harness("init", save=False)
+    project.write("test_faults.py", HEADER + FAULTS)
+    with (project.root / "harness.toml").open("a") as config:
+        config.write(
+            '[suites.faults]\npaths = ["test_faults.py"]\nranks = 2\ntimeout = 8\ngrace = 2'
+        )
+    # This run may have to compile, which takes longer than the helpers wait.
+    assert project.start("build", "--cell", cell, save=False, stdout=None, stderr=None).wait() == 0
+    run = project.run("--cell", cell, "--suite", "faults", save=False)
+
+    assert list(run.verdicts.values()) == ["failed", "failed", "failed", "passed"]
+    assert [test["cause"]["rank"] for test in run.job["tests"][:3]] == [1, 1, 1]
+    assert "on rank one" in run.tests["test_fails"]["message"]
+    assert "SIGSEGV" in run.tests["test_crashes"]["message"]
+    assert "rank 1 was elsewhere" in run.tests["test_hangs"]["message"]
+    waiting = run.tests["test_hangs"]["runs"][1]
+    assert "hvd.allreduce(1.0)" in waiting["details"]
+    assert "Missing ranks" in waiting["output"]
