@@ -1,6 +1,7 @@
 """harness run"""
 
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import click
@@ -58,8 +59,11 @@ def command(
     if not project.settings.suites:
         raise ConfigError(f"{options.config_path(config)}: no suites. Add a [suites.NAME] table.")
     require_history(history, fail_on)
-    failures = _last_failures(out) if failed else {}
+    failures: dict[str, tuple[str, ...]] = {}
     if failed:
+        last = load_results(out)
+        failures = _failures_to_rerun(last, out)
+        selection, inputs = _as_in(last, selection, inputs)
         if not failures:
             console.line(f"Nothing failed in {out}, so there is nothing to rerun.")
             return ExitStatus.OK
@@ -87,8 +91,30 @@ def command(
     return ExitStatus.OK if allow_deselected and status == ExitStatus.USAGE else status
 
 
-def _last_failures(out: Path) -> dict[str, tuple[str, ...]]:
-    results = load_results(out)
+def _as_in(
+    last: Results, selection: Selection, inputs: options.Inputs
+) -> tuple[Selection, options.Inputs]:
+    """Without the last run's --package, say, a rerun would test something else."""
+    words = next((job.rerun for job in last.jobs if job.rerun), ())
+    given = dict(pairwise(words))
+
+    def named(flag: str) -> tuple[tuple[str, Path], ...]:
+        pairs = (value.partition("=") for word, value in pairwise(words) if word == flag)
+        return tuple((name, Path(path)) for name, _, path in pairs)
+
+    return replace(
+        selection,
+        ranks=selection.ranks or int(given.get("--ranks", 0)) or None,
+        sweep=selection.sweep or given.get("--sweep"),
+        refresh=selection.refresh or given.get("--refresh", ""),
+    ), replace(
+        inputs,
+        sources=inputs.sources or named("--source"),
+        packages=inputs.packages or named("--package"),
+    )
+
+
+def _failures_to_rerun(results: Results, out: Path) -> dict[str, tuple[str, ...]]:
     failures = failures_in(results)
     if not failures and not any(job.ran for job in results.jobs):
         raise ConfigError(f"{out}: the last run ran nothing. Run again without --failed.")

@@ -46,8 +46,9 @@ def test_a_branch_is_followed(project, upstream):
 
 
 def test_a_checkout_takes_the_place_of_the_fetch(project, upstream):
-    project.write("../upstream/t/test_it.py", "def test_uncommitted(): pass")
-    assert list(project.run("--source", f"up={upstream}").verdicts) == ["test_uncommitted"]
+    project.write("../upstream/t/test_it.py", "def test_uncommitted(): assert 0")
+    assert project.run("--source", f"up={upstream}").verdicts == {"test_uncommitted": "failed"}
+    assert project.run("--failed").verdicts == {"test_uncommitted": "failed"}
     assert not list(upstream.rglob("__pycache__"))
 
 
