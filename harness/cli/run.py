@@ -13,6 +13,7 @@ from harness.errors import ConfigError, ExitStatus
 from harness.execution.run import RunOptions
 from harness.plan import Selection, make_plan
 from harness.reports.console import Console
+from harness.results.model import Results
 from harness.results.outcome import exit_status
 from harness.results.reruns import failures_in
 from harness.results.store import load_results

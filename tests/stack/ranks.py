@@ -24,8 +24,12 @@ def data_of_all(*shape):
     return np.stack([data_of(rank, *shape) for rank in range(SIZE)])
 
 
-def assert_close(actual, expected, message=""):
-    np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-5, err_msg=message)
+def assert_close(actual, expected, message="The values are wrong"):
+    try:
+        np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-5)
+    except AssertionError as error:
+        # Reports show the first line, and NumPy's says only that something differs.
+        raise AssertionError(f"{message}{error}") from None
 
 
 def assert_same_on_all_ranks(arrays, what):
