@@ -31,6 +31,4 @@ def command(folder: Path) -> None:
         target = folder / name
         if name not in new and not (target.is_file() and target.read_bytes() == path.read_bytes()):
             console.line(("kept", "yellow"), f" {target}, which differs from the shipped one")
-    console.line(
-        f"Wrote {count_of(len(new), 'file')} into {folder.absolute()}, where `harness run` now works"
-    )
+    console.line(f"Wrote {count_of(len(new), 'file')} into {folder.absolute()}. Next: harness run")
