@@ -1,5 +1,6 @@
-# shellcheck shell=bash
-# The stages that only an image has: what the venv runtime takes from its host. Needs common.sh.
+# shellcheck shell=bash disable=SC2154
+# The stages that only an image has: what the venv runtime takes from its host. Needs common.sh,
+# which sets $scratch.
 
 UV_REQUIREMENT=uv==0.13.15
 

@@ -10,7 +10,6 @@ from functools import partial
 from pathlib import Path
 from typing import Protocol
 
-from harness.agent.spec import enclosing_ids
 from harness.cancel import POLL_SECONDS, Cancel
 from harness.compat.check import Checker, Finding
 from harness.config.cell import Cell
@@ -18,11 +17,10 @@ from harness.execution.cells import Cells
 from harness.execution.git import GitCache
 from harness.execution.jobs import QUEUED, JobRun, Shared
 from harness.execution.obstacles import obstacle_to
+from harness.execution.shortfalls import unmatched_tests, unserved_selectors
 from harness.execution.sources import Sources
-from harness.globs import matches
 from harness.plan import Job, Plan
 from harness.results.model import JobResult, Results
-from harness.results.names import BUILD, PINS
 from harness.results.verdicts import wrong_pins
 from harness.runtimes.packages import Package
 from harness.runtimes.protocol import Runtime
@@ -108,8 +106,8 @@ class Execution:
         """`decided` holds the results of jobs that are not to be launched."""
         runnable = [job for job in self._plan.grid if self._admit(job, decided or {})]
         save(self._snapshot())
-        self._start_all(runnable)
         try:
+            self._start_all(runnable)
             while self._running and not self._cancel.requested:
                 self._serve()
                 if not self._is_saved and self._running:
@@ -121,7 +119,11 @@ class Execution:
         self._durations.record((job, r.seconds) for job, r in whole if r.ran and r.attempts)
         if self._cancel.requested:
             return self._snapshot()
-        return replace(self._snapshot(), unserved=self._unserved(), unmatched=self._unmatched())
+        return replace(
+            self._snapshot(),
+            unserved=unserved_selectors(self._plan, self._results),
+            unmatched=unmatched_tests(self._plan, self._results),
+        )
 
     def _admit(self, job: Job, decided: Mapping[str, JobResult]) -> bool:
         rerun = (*self._options.rerun, "--cell", job.cell.name, "--suite", job.suite_name)
@@ -149,11 +151,9 @@ class Execution:
         demands, pool = demands_of(jobs, self._machine), self._shared.pool
         pool.hold()
         for job in jobs:
-            demand = (
-                replace(demands[job.name], gpus=0)
-                if self._options.without_gpus
-                else demands[job.name]
-            )
+            demand = demands[job.name]
+            if self._options.without_gpus:
+                demand = replace(demand, gpus=0)
             self._start(job, demand, priority_of(demand, self._durations.expected(job)))
         deadline = time.monotonic() + _GATHERING_SECONDS
         while len(jobs) > 1 and time.monotonic() < deadline:
@@ -211,28 +211,4 @@ class Execution:
             self._cancel.signal_name,
             cells=tuple(map(self._shared.cells.result_of, self._plan.cells)),
             jobs=tuple(self._results.values()),
-        )
-
-    def _unserved(self) -> tuple[str, ...]:
-        served = [
-            j for j in self._results.values() if j.status not in ("not-run", "not-applicable")
-        ]
-        asked = {"cell": self._plan.selection.cells, "suite": self._plan.selection.suites}
-        return tuple(
-            f"--{kind} {pattern}"
-            for kind, patterns in asked.items()
-            for pattern in patterns
-            if not any(matches(getattr(job, kind), pattern) for job in served)
-        )
-
-    def _unmatched(self) -> tuple[str, ...]:
-        tried = [(job, self._results[job.name]) for job in self._plan.jobs if not job.keyword]
-        asked = (t for job, r in tried if r.ran or r.status == "deselected" for t in job.tests)
-        found = {name for _, r in tried for test in r.tests for name in enclosing_ids(test.id)}
-        # A file that failed to import may well hold the test.
-        broken = {test.id for _, result in tried for test in result.tests if test.is_red}
-        return tuple(
-            test
-            for test in dict.fromkeys(asked)
-            if test not in found and broken.isdisjoint([*enclosing_ids(test), BUILD, PINS])
         )
