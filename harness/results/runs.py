@@ -71,12 +71,12 @@ class AttemptRuns:
 
 
 def _with_root_line(fault: Fault) -> str:
-    """Add the line that the output gave as the cause, when the message itself lacks it."""
+    """Reports show a message's first line, so put the root line there if it is elsewhere."""
     root = fault.cause.error if fault.cause else None
     gist = (root or "").removesuffix("...").partition(": ")[2] or root
-    if not gist or gist in printable(fault.message):
-        return fault.message
     first, newline, rest = fault.message.partition("\n")
+    if not gist or gist in printable(first):
+        return fault.message
     return f"{first} [{root}]{newline}{rest}"
 
 

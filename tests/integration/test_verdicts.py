@@ -210,3 +210,8 @@ def test_failed_forgets_nothing_that_it_did_not_run(project):
 def test_an_xfail_on_one_rank_is_no_pass(project):
     project.suite("@pytest.mark.xfail\ndef test_a(): assert rank == 0\ndef test_b(): pass", ranks=2)
     assert project.run().verdicts == {"test_a": "skipped", "test_b": "passed"}
+
+
+def test_a_cause_deep_in_a_message_is_brought_to_its_first_line(project):
+    project.suite("def test_a(): raise TypeError('in user code:\\n\\n    KeyError: deep')")
+    assert project.run().junit.find(".//failure").get("message").endswith("[KeyError: deep]")
