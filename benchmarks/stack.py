@@ -68,9 +68,9 @@ def keras_suite(folder: Path) -> Iterator[Row]:
 
 def verdict(folder: Path) -> Iterator[Row]:
     timed([HARNESS, "init"], folder)
-    start = "import horovod.tensorflow as hvd\nhvd.init()\nrank = hvd.rank()\n"
+    start = "import horovod.tensorflow as hvd, numpy\nhvd.init()\nrank = hvd.rank()\n"
     (folder / "test_it.py").write_text(
-        f"{start}allreduce = lambda: hvd.allreduce(1.0){THREE_TESTS}"
+        f"{start}allreduce = lambda: hvd.allreduce(numpy.ones(1)){THREE_TESTS}"
     )
     with (folder / "harness.toml").open("a") as config:
         config.write('[suites.it]\npaths = ["test_it.py"]\nranks = 2\ntimeout = 300\n')

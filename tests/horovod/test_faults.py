@@ -9,20 +9,22 @@ from harness.cache import cache_root
 
 FAULTS = """
 import horovod.tensorflow as hvd
+import numpy
 hvd.init()
+one = numpy.ones(1)
 def test_fails():
     assert hvd.rank() != 1, "on rank one"
-    hvd.allreduce(1.0)
+    hvd.allreduce(one)
 def test_crashes():
     if hvd.rank() == 1:
         ctypes.string_at(0)
-    hvd.allreduce(1.0)
+    hvd.allreduce(one)
 def test_hangs():
     if hvd.rank() == 1:
         time.sleep(9999)
-    hvd.allreduce(1.0)
+    hvd.allreduce(one)
 def test_last():
-    assert hvd.allreduce(1.0, op=hvd.Sum) == 2
+    assert hvd.allreduce(one, op=hvd.Sum) == 2
 """
 
 
@@ -45,5 +47,5 @@ def test_each_fault_is_charged_to_its_rank(tmp_path, cell):
     assert "SIGSEGV" in run.tests["test_crashes"]["message"]
     assert "rank 1 was elsewhere" in run.tests["test_hangs"]["message"]
     waiting = run.tests["test_hangs"]["runs"][1]
-    assert "hvd.allreduce(1.0)" in waiting["details"]
+    assert "hvd.allreduce(one)" in waiting["details"]
     assert "Missing ranks" in waiting["output"]
