@@ -27,7 +27,8 @@ def launch_command(spec: AttemptSpec) -> list[str]:
 def launch_environment(spec: AttemptSpec) -> dict[str, str]:
     """Our defaults yield to whatever the cell or the suite sets."""
     scratch = in_root(SCRATCH_FOLDER)
-    stall_warning = max(1, min(_HOROVOD_STALL_WARNING_SECONDS, int(spec.timeout / 2)))
+    # Horovod also checks only this often, so its warning can take twice as long.
+    stall_warning = max(1, min(_HOROVOD_STALL_WARNING_SECONDS, int(spec.timeout / 3)))
     defaults = {
         "PYTHONUNBUFFERED": "1",
         # Parameters taken from a set must come in the same order on every rank.
