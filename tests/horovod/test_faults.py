@@ -48,4 +48,5 @@ def test_each_fault_is_charged_to_its_rank(tmp_path, cell):
     assert "rank 1 was elsewhere" in run.tests["test_hangs"]["message"]
     waiting = run.tests["test_hangs"]["runs"][1]
     assert "hvd.allreduce(one)" in waiting["details"]
-    assert "Missing ranks" in waiting["output"]
+    # With Gloo, Horovod prints no such warning even under a plain horovodrun.
+    assert "Missing ranks" in waiting["output"] or cell.endswith("gloo")
