@@ -1,5 +1,6 @@
 """The `harness` command."""
 
+import gc
 import importlib
 import io
 import os
@@ -62,6 +63,8 @@ def cli(config: str | None) -> None:
 
 
 def main() -> NoReturn:
+    # Imports and parsing make many objects and next to no cycles, so collecting often is waste.
+    gc.set_threshold(200_000)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -91,4 +94,6 @@ def _leave(status: int) -> NoReturn:
     except OSError:
         # Python would try again at exit, and put its own status in place of ours.
         os._exit(status)
+    # Spare the last collection a walk over every module.
+    gc.freeze()
     sys.exit(status)
