@@ -33,14 +33,7 @@ def keras_suite(folder: Path) -> Iterator[Row]:
     files = sorted(tests.glob("test_tensorflow2_keras*.py"))
 
     def one_cell(own: dict[str, str]) -> int:
-        launcher = [
-            "horovodrun",
-            "-np",
-            "2",
-            "-H",
-            "localhost:2",
-            "--mpi-args=--mca btl self,vader",
-        ]
+        launcher = ["horovodrun", "-np", "2", "-H", "localhost:2"]
         logs = (
             timed([*launcher, "pytest", "-q", file], tests, own, (0, 1)).output for file in files
         )
