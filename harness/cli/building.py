@@ -79,7 +79,7 @@ class Builder:
 
     def _failed(self, cell: Cell, failure: FailedBuild) -> tuple[ExitStatus, str, str]:
         for known in expectations_of(self._plan.project, cell):
-            if known.build and any(message in failure.log_tail for message in known.message):
+            if known.build and known.fits(failure.log_tail):
                 return ExitStatus.OK, "KNOWN", known.reason
         self.failed_jobs += [
             failure.as_result(job, JobResult(cell.name, job.suite_name, "failed"))

@@ -92,11 +92,8 @@ class Checker:
         for expectation in expectations_of(self._project, cell):
             if not expectation.rule:
                 continue
-            texts = expectation.message or [""]
             met = [
-                f
-                for f in findings
-                if f.rule == expectation.rule and any(t in f.message for t in texts)
+                f for f in findings if f.rule == expectation.rule and expectation.fits(f.message)
             ]
             findings = [
                 replace(f, declared=expectation.reason) if f in met else f for f in findings

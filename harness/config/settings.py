@@ -41,6 +41,10 @@ class Expectation(Table):
     def covers_job(self) -> bool:
         return not (self.test or self.build or self.rule)
 
+    def fits(self, text: str) -> bool:
+        """Only a rule may be declared with no message, and then any text fits."""
+        return not self.message or any(message in text for message in self.message)
+
     @model_validator(mode="after")
     def _is_specific(self) -> "Expectation":
         if sum(map(bool, (self.test, self.build, self.rule))) > 1:

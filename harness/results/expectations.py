@@ -38,7 +38,7 @@ def unmet_job_expectations(job: Job, tests: Sequence[Test]) -> list[Test]:
 def apply_to_build(job: Job, test: Test, log: str) -> Test:
     declared = [one for one in job.expectations if one.build]
     for expectation in declared:
-        if any(message in log for message in expectation.message):
+        if expectation.fits(log):
             return replace(test, verdict="known", known_because=expectation.reason)
     return _noting_the_difference(test, declared)
 
@@ -46,10 +46,7 @@ def apply_to_build(job: Job, test: Test, log: str) -> Test:
 def _excuse(test: Test, expectations: Sequence[Expectation]) -> Test:
     """Every rank's own failure has to be a declared one, so that none hides a new one."""
     texts = [run.message for run in last_failures(test)] or [test.message]
-    explaining = [
-        next((one for one in expectations if any(m in text for m in one.message)), None)
-        for text in texts
-    ]
+    explaining = [next((one for one in expectations if one.fits(text)), None) for text in texts]
     if all(explaining) and (first := explaining[0]):
         return replace(test, verdict="known", known_because=first.reason)
     return _noting_the_difference(test, expectations)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from xml.etree.ElementTree import Element
 
-from harness.results.diagnosis import cause_of, diagnose_exception
+from harness.results.diagnosis import diagnose_exception
 from harness.results.excerpt import abridged
 from harness.results.junit_counts import (
     ERRORED,
@@ -84,7 +84,7 @@ def _run(case: Element, rank: int | None) -> Run:
         return replace(run, message=message)
     streams = (case.findtext(stream) or "" for stream in ("system-out", "system-err"))
     output = abridged("".join(streams), _TEXT_LIMIT)
-    cause = diagnose_exception(message, details, output) if message else cause_of("user-code", "")
+    cause = diagnose_exception(message, details, output)
     return replace(
         run, message=message, details=details, output=output, cause=replace(cause, rank=rank)
     )

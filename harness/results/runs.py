@@ -56,9 +56,6 @@ class AttemptRuns:
         if not any(run.is_failure for _, run in runs.values()):
             runs.update({slot: (at, replace(run, output="")) for slot, (at, run) in runs.items()})
 
-    def __len__(self) -> int:
-        return len(self._runs)
-
     def by_test(self) -> dict[str, list[Run]]:
         return {
             test: [run for _, run in sorted(runs.values(), key=_lead_first)]

@@ -11,6 +11,8 @@ import docker
 from harness.errors import InfrastructureError
 from harness.runtimes.protocol import Unavailable
 
+LOST_ENGINE = "Lost the Docker engine. Check that it runs, then retry."
+
 _PING_SECONDS = 5
 _CALL_SECONDS = 120
 _MAX_CONNECTIONS = 256
@@ -39,6 +41,4 @@ def engine_errors() -> Iterator[None]:
     except APIError as error:
         raise InfrastructureError(f"The Docker engine failed: {error.explanation}") from error
     except (DockerException, RequestException, ConnectionError) as error:
-        raise InfrastructureError(
-            "Lost the Docker engine. Check that it runs, then retry."
-        ) from error
+        raise InfrastructureError(LOST_ENGINE) from error

@@ -10,7 +10,7 @@ from harness.cancel import Cancel
 from harness.config.cell import Cell
 from harness.errors import InfrastructureError
 from harness.runtimes.docker.containers import OWNER_LABEL, created, remove
-from harness.runtimes.docker.engine import connect, engine_errors
+from harness.runtimes.docker.engine import LOST_ENGINE, connect, engine_errors
 from harness.runtimes.docker.images import Images
 from harness.runtimes.docker.recipe import image_key
 from harness.runtimes.docker.streams import attached, relay
@@ -109,6 +109,4 @@ class DockerRuntime:
         try:
             connect(self._environ).close()
         except Unavailable as error:
-            raise InfrastructureError(
-                "Lost the Docker engine. Check that it runs, then retry."
-            ) from error
+            raise InfrastructureError(LOST_ENGINE) from error
