@@ -37,7 +37,10 @@ def install(home: Path, pins: str) -> None:
     print(f"Installing the harness into {home}", flush=True)
     uv = [str(home / "bin/uv"), "pip", "install", "--quiet", "--compile-bytecode"]
     argv = [*uv, "--python", str(home / "bin/python"), "-r", pins, "-e", str(HERE.parent)]
-    sys.exit(subprocess.call(argv, env={**pip_settings(home), **os.environ}))
+    if status := subprocess.call(argv, env={**pip_settings(home), **os.environ}):
+        sys.exit(status)
+    # Under PYTHONDONTWRITEBYTECODE, as in many CI images, every command would compile it afresh.
+    subprocess.call([home / "bin/python", "-m", "compileall", "-qq", HERE.parent / "harness"])
 
 
 def pip_settings(home: Path) -> "dict[str, str]":
