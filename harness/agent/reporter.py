@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import sys
+import threading
 import traceback
 import unittest
 from time import monotonic
@@ -67,6 +68,9 @@ class Reporter:
         began = monotonic()
         result = yield
         if result.excinfo:
+            if _is_lost_controller(result.excinfo[1]):
+                # It is not the test's fault. The supervisor names the controller, and ends us.
+                threading.Event().wait()
             self._send_exception(item, result.excinfo[1])
             self._outcome = "failed"
             item.session.testsfailed += 1
@@ -148,6 +152,12 @@ class Reporter:
         frames = error.__traceback__ and error.__traceback__.tb_next
         details = "".join(traceback.format_exception(type(error), error, frames))
         self._channel.send_failure(item.nodeid, phase, describe(error), details, place_of(error))
+
+
+def _is_lost_controller(error: BaseException) -> bool:
+    """An xdist worker finds out when it next reports to its controller."""
+    callers = (frame.f_code.co_name for frame, _ in traceback.walk_tb(error.__traceback__))
+    return isinstance(error, OSError) and "sendevent" in callers
 
 
 def _skip_reason(report: pytest.TestReport | pytest.CollectReport) -> str:

@@ -90,7 +90,8 @@ class Watchdog:
     def release(self, now: float) -> list[Slot]:
         """Return the waiting slots that may go on, which are then counted as having done so."""
         waiting = [slot for slot in self._testers if slot.phase == WAITING]
-        if self._draining or self._collections_differ():
+        is_ending = self._draining or any(slot.died_at is not None for slot in self.slots)
+        if is_ending or self._collections_differ():
             return []
         if self._spec.ranks and (len(waiting) < len(self._testers) or self._diverged()):
             return []

@@ -59,6 +59,10 @@ def _crash(halt: Halt) -> dict[int, Fault]:
             faults[process.slot] = halt.stopped(process, f"Killed by the launcher {because}")
         else:
             faults[process.slot] = process.fault_of_death(death)
+    if first.rank is None:
+        # Workers are in different tests, so no run of the dead process stands beside theirs.
+        cause = faults[first.slot].cause
+        return {slot: replace(one, cause=one.cause or cause) for slot, one in faults.items()}
     return faults
 
 

@@ -106,23 +106,29 @@ def test_more_crashes_than_xdist_would_bear(project, options):
     assert all(len(test["runs"]) == 1 for test in run.job["tests"])
 
 
-def test_a_killed_xdist_controller_is_red_and_its_tests_go_on(project):
+@pytest.mark.parametrize("then", ["pass", "time.sleep(9999)"], ids=["returns", "goes-on"])
+def test_a_killed_xdist_controller_is_the_only_cause_and_the_rest_go_on(project, then):
     project.suite(
-        """
-        def test_kills():
-            keeper = open(f"/proc/{os.getppid()}/stat").read().rpartition(")")[2].split()
-            if not os.path.exists(os.environ["FLAG"]):
-                open(os.environ["FLAG"], "w").close()
-                os.kill(int(keeper[1]), signal.SIGKILL)
+        f"""
+        def test_before(): pass
+        def test_running():
+            keeper = open(f"/proc/{{os.getppid()}}/stat").read().rpartition(")")[2].split()
+            os.kill(int(keeper[1]), signal.SIGKILL)
+            while os.path.exists(f"/proc/{{keeper[1]}}"):
+                time.sleep(0.01)
+            {then}
         def test_after(): pass
         """,
         workers=1,
-        env={"FLAG": str(project.root / "flag")},
     )
     run = project.run()
-    assert run.status == 1
-    assert "The xdist controller died of SIGKILL" in run.stdout
-    assert run.verdicts["test_after"] == "passed"
+    assert run.verdicts == {
+        **dict.fromkeys(["test_before", "test_after"], "passed"),
+        **dict.fromkeys(["test_running", "(exit)"], "failed"),
+    }
+    assert [line for line in run.stdout.splitlines() if line.startswith("[")] == [
+        "[crash] The xdist controller died of SIGKILL (signal 9)"
+    ]
 
 
 def test_a_crash_on_import_costs_only_its_file(project):
