@@ -10,7 +10,10 @@ _WORD = re.compile(r"[\w:+.\[\]\\/-]+")
 
 def keyword_matches(expression: str, name: str) -> bool:
     reader = _Reader(expression, name)
-    value = reader.either() if reader.tokens else True
+    try:
+        value = reader.either() if reader.tokens else True
+    except RecursionError:
+        raise ConfigError("-k is nested too deeply. Use fewer parentheses.") from None
     if reader.tokens:
         raise reader.invalid()
     return value

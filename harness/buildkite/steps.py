@@ -10,10 +10,11 @@ from harness.cache import digest
 from harness.config.cell import Cell
 from harness.config.settings import Buildkite
 from harness.errors import ConfigError, ExitStatus
-from harness.plan import Job, Plan, Selection
+from harness.plan import Job, Plan
 from harness.runtimes.docker.recipe import image_key
 from harness.runtimes.packages import applies_to
 from harness.schedule.demand import gpus_needed
+from harness.selection import Selection
 
 Step = dict[str, Any]
 

@@ -4,25 +4,27 @@ import itertools
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import click
 
 from harness.cli import options
+from harness.cli.output import print_json
+from harness.cli.project import open_project
 from harness.cli.running import execute
 from harness.cli.session import session_for
-from harness.cli.sweep import DEFAULT_HISTORY
 from harness.config.cell import Cell
 from harness.errors import ExitStatus, Interruption
 from harness.execution.folder import claimed
-from harness.execution.run import RunOptions
-from harness.plan import Plan, Selection, make_plan
 from harness.reports.console import Console
 from harness.reports.news import describe_differences
+from harness.results.history import DEFAULT_HISTORY
 from harness.results.model import JobResult
 from harness.results.news import differences_between
+from harness.selection import Selection
 from harness.sweep.bisection import Bisection, Bisector, Trial
-from harness.sweep.ends import End, find_end
+from harness.sweep.ends import End, find_end, plan_in_cell
 from harness.text import count_of, hide_credentials
 
 
@@ -32,9 +34,7 @@ from harness.text import count_of, hide_credentials
 @options.config_option
 @options.sweep_selection_options
 @options.input_options
-@options.jobs_option
-@options.out_option
-@options.strict_option
+@options.control_options
 @options.history_option
 @options.json_option
 def command(
@@ -43,9 +43,7 @@ def command(
     config: Path | None,
     selection: Selection,
     inputs: options.Inputs,
-    jobs: int | None,
-    out: Path,
-    strict: bool,
+    controls: options.Controls,
     history: Path | None,
     as_json: bool,
 ) -> ExitStatus:
@@ -58,28 +56,20 @@ def command(
     Example:
       harness bisect cpu-tf2.16-keras2 cpu-tf2.16-keras3 --suite tfra-stack
     """
-    project, console = options.open_project(config), Console(sys.stderr if as_json else None)
+    project, console = open_project(config), Console(sys.stderr if as_json else None)
     ends = [
         find_end(project, spec, history or project.root / DEFAULT_HISTORY) for spec in (good, bad)
     ]
-    # A known failure is still a failure here.
-    settings = ends[1].project.settings.model_copy(update={"expect": []})
-
-    def plan_for(cell: Cell, suites: Sequence[str] = (), tests: Sequence[str] = ()) -> Plan:
-        others = [other for other in project.cells if other.name != cell.name]
-        widened = replace(project, settings=settings, cells=(cell, *others))
-        suites, tests = suites or selection.suites, tests or selection.tests
-        only = replace(selection, cells=(cell.name,), suites=tuple(suites), tests=tuple(tests))
-        return make_plan(widened, only)
-
-    first, numbers, home = plan_for(ends[1].cell), itertools.count(1), out / "bisect"
+    plan_for = partial(plan_in_cell, project, ends[1])
+    first = plan_for(ends[1].cell, selection)
+    numbers, home = itertools.count(1), controls.out / "bisect"
     with session_for(first, inputs, console) as session, claimed(home):
 
         def run_job(cell: Cell, suite: str, tests: Sequence[str]) -> JobResult:
             folder = home / "jobs" / f"{next(numbers)}-{cell.name}"
-            run_options = RunOptions(folder, session.checkouts, session.packages, jobs, check=False)
-            plan = plan_for(cell, suites=[suite], tests=tests)
-            results = execute(plan, run_options, session, with_summary=False)
+            run_options = replace(session.run_options(controls), out=folder, check=False)
+            only = replace(selection, suites=(suite,), tests=tuple(tests) or selection.tests)
+            results = execute(plan_for(cell, only), run_options, session, with_summary=False)
             if results.interrupted:
                 raise Interruption(results.interrupted)
             return results.jobs[0]
@@ -92,8 +82,8 @@ def command(
         found = bisector.bisect([job.suite_name for job in first.jobs])
     _print(console, found, *ends)
     if as_json:
-        options.print_json(found)
-    if strict and any(trial.outcome == "inconclusive" for trial in found.trials):
+        print_json(found)
+    if controls.strict and any(trial.outcome == "inconclusive" for trial in found.trials):
         return ExitStatus.INFRASTRUCTURE
     return ExitStatus.OK if found.culprits else ExitStatus.RED
 

@@ -6,10 +6,13 @@ from pathlib import Path
 import click
 
 from harness.cli import options
+from harness.cli.output import print_json
+from harness.cli.project import open_project
 from harness.compat.check import UNKNOWN, Checker, Finding
 from harness.errors import ExitStatus
-from harness.plan import Selection, make_plan
+from harness.plan import make_plan
 from harness.reports.console import Console
+from harness.selection import Selection
 from harness.text import count_of
 
 
@@ -29,12 +32,12 @@ def command(
     Example:
       harness check -f docker-compose.test.yml
     """
-    project = options.open_project(config, compose)
+    project = open_project(config, compose)
     plan = make_plan(project, replace(selection, profiles=selection.profiles or ("*",)))
     checker = Checker(plan.project)
     findings = [finding for cell in plan.cells for finding in checker.findings(cell)]
     if as_json:
-        options.print_json({"findings": findings})
+        print_json({"findings": findings})
     else:
         _print(Console(), findings, len(plan.cells))
     return ExitStatus.RED if any(finding.is_red for finding in findings) else ExitStatus.OK

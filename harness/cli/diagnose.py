@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from harness.cli import options
+from harness.cli.output import print_json
 from harness.errors import ConfigError
 from harness.reports.console import Console
 from harness.results.diagnosis import diagnose_log
@@ -29,9 +30,7 @@ def command(log: Path, as_json: bool) -> None:
     """
     cause = _diagnose(log)
     if as_json:
-        options.print_json(
-            {key: vars(cause)[key] for key in ("category", "rank", "error", "advice")}
-        )
+        print_json({key: vars(cause)[key] for key in ("category", "rank", "error", "advice")})
         return
     console = Console()
     if cause.error:

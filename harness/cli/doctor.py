@@ -6,10 +6,13 @@ from pathlib import Path
 import click
 
 from harness.cli import options
+from harness.cli.output import print_json
+from harness.cli.project import open_project
 from harness.doctor import Examination, examine
 from harness.errors import ExitStatus
-from harness.plan import Selection, make_plan
+from harness.plan import make_plan
 from harness.reports.console import Console
+from harness.selection import Selection
 from harness.text import count_of
 
 _STYLES = {"ok": "green", "warning": "yellow", "missing": "red"}
@@ -30,9 +33,9 @@ def command(
     Example:
       harness doctor --cell 'gpu-*' --strict
     """
-    found = examine(make_plan(options.open_project(config), selection), runtime, os.environ)
+    found = examine(make_plan(open_project(config), selection), runtime, os.environ)
     if as_json:
-        options.print_json(found)
+        print_json(found)
     else:
         _print(Console(), found)
     return ExitStatus.INFRASTRUCTURE if strict and any(found.jobs.values()) else ExitStatus.OK

@@ -5,9 +5,12 @@ from pathlib import Path
 import click
 
 from harness.cli import options
+from harness.cli.output import print_json, warn
+from harness.cli.project import open_project
 from harness.config.pins import describe_stack
-from harness.plan import Plan, Selection, make_plan
+from harness.plan import Plan, make_plan
 from harness.reports.console import Console
+from harness.selection import Selection
 from harness.text import count_of, hide_credentials
 
 
@@ -23,10 +26,10 @@ def command(config: Path | None, compose: Path | None, selection: Selection, as_
     Example:
       harness list --profile nightly --cell 'cpu-*'
     """
-    plan = make_plan(options.open_project(config, compose), selection)
-    options.warn(plan.unhonoured())
+    plan = make_plan(open_project(config, compose), selection)
+    warn(plan.unhonoured())
     if as_json:
-        options.print_json(_as_json(plan))
+        print_json(_as_json(plan))
         return
     console = Console()
     rows = [[cell.name, "GPU" if cell.gpu else "CPU", describe_stack(cell)] for cell in plan.cells]

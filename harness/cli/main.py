@@ -12,7 +12,7 @@ import click
 from harness.errors import ExitStatus, HarnessError, describe_os_error, suggest
 from harness.reports.console import Console
 
-# Each is imported when it is called, so that `list` does not pay for Docker or Jinja.
+# Each is imported when it is called, so that `list` does not pay for Docker or SQLite.
 _COMMANDS = {
     "list": "listing",
     "check": "check",

@@ -1,19 +1,15 @@
 """Options that several commands share, so that they mean the same everywhere."""
 
 import functools
-import json
 import os
-import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
 import click
 
-from harness.config.project import DEFAULT_CONFIG, Project, load_bare_compose, load_project
-from harness.plan import Selection
-from harness.reports.console import Console
+from harness.selection import Selection
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -32,6 +28,15 @@ class Inputs:
         return [
             w for flag, named in pairs for name, path in named for w in (flag, f"{name}={path}")
         ]
+
+
+@dataclass(frozen=True)
+class Controls:
+    """How much runs at once, where its results go, and whether all of it has to run."""
+
+    out: Path
+    jobs: int | None = None
+    strict: bool = False
 
 
 class _NamedPath(click.ParamType[tuple[str, Path]]):
@@ -149,7 +154,7 @@ compose_option = click.option(
     help="Read a bare Compose file, and no harness.toml.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-jobs_option = click.option(
+_JOBS = click.option(
     "--jobs", "-j", type=click.IntRange(1), metavar="N", help="Run at most N jobs at once."
 )
 strict_option = click.option("--strict", is_flag=True, help="Exit 3 if any job is NOT RUN.")
@@ -166,27 +171,9 @@ out_option = click.option(
 )
 
 
-def config_path(config: Path | None) -> Path:
-    """--config may also stand before the command."""
-    before = click.get_current_context().find_root().params.get("config")
-    return config or Path(before or DEFAULT_CONFIG)
+control_options = _bundle("controls", Controls, _JOBS, out_option, strict_option)
 
 
-def open_project(config: Path | None, compose: Path | None = None) -> Project:
-    if compose and config:
-        raise click.UsageError("Give -f or --config, not both.")
-    if compose:
-        project = load_bare_compose(compose, os.environ)
-    else:
-        project = load_project(config_path(config), os.environ)
-    warn(project.warnings)
-    return project
-
-
-def warn(warnings: Iterable[str]) -> None:
-    for warning in warnings:
-        Console(sys.stderr).line(("warning: ", "yellow"), warning)
-
-
-def print_json(content: object) -> None:
-    click.echo(json.dumps(content, indent=2, default=vars))
+def check_fail_on(fail_on: str, history: Path | None) -> None:
+    if fail_on == "new" and not history:
+        raise click.UsageError("--fail-on new needs --history FILE.")

@@ -8,11 +8,12 @@ import click
 from harness.buildkite.steps import Request, Steps
 from harness.buildkite.uploads import upload_yaml
 from harness.cli import options
-from harness.cli.session import config_words, refuse_unhonoured
+from harness.cli.project import config_words, open_project, refuse_unhonoured
 from harness.config.settings import Buildkite
 from harness.errors import ConfigError, InfrastructureError
 from harness.execution.sources import check_source_names
-from harness.plan import Selection, make_plan
+from harness.plan import make_plan
+from harness.selection import Selection
 from harness.sweep.planning import plan_sweep, refresh_token
 
 
@@ -38,7 +39,7 @@ def command(
       harness pipeline --cell 'gpu-*' --source horovod=. --package horovod=. > steps.yml
       buildkite-agent pipeline upload --no-interpolation steps.yml
     """
-    project = options.open_project(config)
+    project = open_project(config)
     if selection.sweep:
         selection = replace(selection, refresh=selection.refresh or refresh_token())
     elif no_prune or fail_on != "any":
@@ -66,7 +67,6 @@ def command(
         fail_on,
     )
     again = [*selection.words(), *inputs.words(), "--runtime", inputs.runtime, "--fail-on", fail_on]
-    again += ["--no-prune"] * no_prune + ["--registry", inputs.registry or ""] * bool(
-        inputs.registry
-    )
+    again += ["--no-prune"] if no_prune else []
+    again += ["--registry", inputs.registry] if inputs.registry else []
     click.echo(upload_yaml(Steps(plan, request), part, again), nl=False)

@@ -5,11 +5,13 @@ from pathlib import Path
 import click
 
 from harness.cli import options
+from harness.cli.project import open_project
 from harness.cli.session import Session, session_for
 from harness.config.fields import as_bytes
-from harness.plan import Plan, Selection
+from harness.plan import Plan
 from harness.reports.console import Console
 from harness.runtimes.pruning import prune
+from harness.selection import Selection
 from harness.text import count_of
 
 
@@ -24,7 +26,7 @@ def command(config: Path | None, runtime: str, max_size: int) -> None:
     Example:
       harness prune --runtime docker --max-size 100GB
     """
-    nothing = Plan(options.open_project(config), Selection(), (), ())
+    nothing = Plan(open_project(config), Selection(), (), ())
     with session_for(nothing, options.Inputs(runtime), Console()) as session:
         prune_and_tell(session, max_size)
 

@@ -1,23 +1,15 @@
 """harness report"""
 
-from dataclasses import replace
 from pathlib import Path
 
 import click
 
 from harness.cli import options
+from harness.cli.output import print_counts
 from harness.errors import ConfigError, ExitStatus
-from harness.plan import Selection, make_plan
-from harness.reports.console import Console
-from harness.reports.files import write_reports
-from harness.reports.markdown import Baseline
-from harness.reports.terminal import print_baseline, print_summary
-from harness.results.completeness import completed, excusing_experimental
-from harness.results.counts import counts_of
-from harness.results.gathering import gather
-from harness.results.news import with_news
-from harness.results.outcome import exit_status
-from harness.sweep.planning import plan_sweep
+from harness.results.discovery import Found, find_results
+from harness.results.junit_counts import JunitCounter
+from harness.selection import Selection
 
 _PATH = click.Path(path_type=Path)
 
@@ -59,36 +51,28 @@ def command(
     """
     if selection != Selection() and not against_plan:
         raise click.UsageError("A selection names the jobs to expect. Add --against-plan.")
-    if fail_on == "new" and not history:
-        raise click.UsageError("--fail-on new needs --history FILE.")
-    only_counting = as_json and not (out or history or against_plan)
-    found = gather(paths, out, with_tests=not only_counting)
-    if not (found.counts.files or found.problems or against_plan):
+    options.check_fail_on(fail_on, history)
+    found = find_results(paths, out)
+    if not (found.runs or found.junit or against_plan):
         raise ConfigError(f"{paths[0]}: holds no results.json and no .xml file. Check the path.")
-    results, counts = found.results, found.counts
+    if as_json and not (found.runs or out or baseline or history or against_plan):
+        return _only_count(found)
+
+    # Imported late: loading it takes as long as counting thousands of files.
+    from harness.cli.reporting import Report
+
+    report = Report(found, out)
     if against_plan:
-        plan = make_plan(options.open_project(config), selection)
-        if selection.sweep:
-            plan, sweep = plan_sweep(plan, (), prune=not no_prune)
-            results = replace(results, sweep=sweep)
-        results = completed(results, plan)
-        counts = counts_of(results, counts.files)
-    results = with_news(results, history) if history else results
-    before = gather(baseline, out) if baseline else None
-    if out:
-        out.mkdir(parents=True, exist_ok=True)
-        write_reports(
-            results, out, counts, Baseline(before.results, before.counts) if before else None
-        )
-    if as_json:
-        options.warn(f"{file} {problem}" for file, problem in found.problems.items())
-        options.print_json({"counts": counts.as_dict(), "unreadable": found.problems})
-    else:
-        if before:
-            print_baseline(Console(), before.results, results)
-        print_summary(Console(), results, out)
-    if only_counting and (found.has_red_junit or not results.jobs):
-        return ExitStatus.RED if found.has_red_junit else ExitStatus.OK
-    return exit_status(
-        excusing_experimental(results) if against_plan else results, fail_on == "new"
-    )
+        report.hold_against_plan(config, selection, prune=not no_prune)
+    if history:
+        report.record_in(history)
+    report.show(find_results(baseline, out) if baseline else None, as_json)
+    return report.exit_status(only_new_failures=fail_on == "new")
+
+
+def _only_count(found: Found) -> ExitStatus:
+    counter = JunitCounter()
+    for file, cell in found.junit.items():
+        counter.read(file, cell)
+    print_counts(counter.counts(), counter.problems)
+    return ExitStatus.RED if counter.is_red else ExitStatus.OK

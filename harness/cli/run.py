@@ -7,16 +7,17 @@ from pathlib import Path
 import click
 
 from harness.cli import options
-from harness.cli.running import execute, require_history
+from harness.cli.project import config_path, open_project
+from harness.cli.running import execute
 from harness.cli.session import rerun_prefix, session_for
 from harness.errors import ConfigError, ExitStatus
-from harness.execution.run import RunOptions
-from harness.plan import Selection, make_plan
+from harness.plan import make_plan
 from harness.reports.console import Console
 from harness.results.model import Results
 from harness.results.outcome import exit_status
 from harness.results.reruns import failures_in
 from harness.results.store import load_results
+from harness.selection import Selection
 
 
 @click.command("run")
@@ -24,9 +25,7 @@ from harness.results.store import load_results
 @options.test_selection_options
 @click.option("--failed", is_flag=True, help="Only what failed in the last run into --out.")
 @options.input_options
-@options.jobs_option
-@options.out_option
-@options.strict_option
+@options.control_options
 @options.no_check_option
 @options.history_option
 @options.fail_on_option
@@ -41,9 +40,7 @@ def command(
     selection: Selection,
     failed: bool,
     inputs: options.Inputs,
-    jobs: int | None,
-    out: Path,
-    strict: bool,
+    controls: options.Controls,
     no_check: bool,
     history: Path | None,
     fail_on: str,
@@ -56,17 +53,17 @@ def command(
     Example:
       harness run --cell cpu-tf2.15 --suite horovod-keras --source horovod=../horovod
     """
-    project, console = options.open_project(config), Console()
+    project, console = open_project(config), Console()
     if not project.settings.suites:
-        raise ConfigError(f"{options.config_path(config)}: no suites. Add a [suites.NAME] table.")
-    require_history(history, fail_on)
+        raise ConfigError(f"{config_path(config)}: no suites. Add a [suites.NAME] table.")
+    options.check_fail_on(fail_on, history)
     failures: dict[str, tuple[str, ...]] = {}
     if failed:
-        last = load_results(out)
-        failures = _failures_to_rerun(last, out)
+        last = load_results(controls.out)
+        failures = _failures_to_rerun(last, controls.out)
         selection, inputs = _as_in(last, selection, inputs)
         if not failures:
-            console.line(f"Nothing failed in {out}, so there is nothing to rerun.")
+            console.line(f"Nothing failed in {controls.out}, so there is nothing to rerun.")
             return ExitStatus.OK
         plan = make_plan(project, replace(selection, profiles=("*",))).narrowed_to(failures)
         if not plan.jobs:
@@ -76,12 +73,8 @@ def command(
     with session_for(plan, inputs, console) as session:
         rerun = rerun_prefix(config, inputs, session.runtime.name, selection)
         rerun += ["--no-check"] * no_check + ["--without-gpus"] * without_gpus
-        run_options = RunOptions(
-            out,
-            session.checkouts,
-            session.packages,
-            max_jobs=jobs,
-            strict=strict,
+        run_options = replace(
+            session.run_options(controls),
             without_gpus=without_gpus,
             check=not no_check,
             rerun=tuple(rerun),

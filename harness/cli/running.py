@@ -5,8 +5,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-import click
-
 from harness.cli.session import Session
 from harness.execution.folder import claimed
 from harness.execution.run import Execution, RunOptions
@@ -19,15 +17,6 @@ from harness.results.model import JobResult, Results, Sweep
 from harness.results.news import with_news
 from harness.schedule.machine import inspect_machine
 from harness.text import count_of
-
-
-def require_history(history: Path | None, fail_on: str) -> None:
-    """Find out that the history is unusable before the run, and not after."""
-    if history:
-        with opened(history):
-            return
-    if fail_on == "new":
-        raise click.UsageError("--fail-on new needs --history FILE.")
 
 
 def execute(
@@ -55,6 +44,10 @@ def execute(
         cells = tuple(cell if cell.key else built.get(cell.name, cell) for cell in results.cells)
         return replace(results, sweep=sweep, cells=cells, earlier_failures=earlier_failures or {})
 
+    if history:
+        # Find out that it is unusable before the run, and not after.
+        with opened(history):
+            pass
     with claimed(out, resuming=bool(earlier)) as reserve:
 
         def save(results: Results) -> None:

@@ -10,15 +10,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.cancel import Cancel, Cancelled
-from harness.cli.options import Inputs, config_path
-from harness.config.project import DEFAULT_CONFIG
-from harness.errors import ConfigError, Interruption
+from harness.cli.options import Controls, Inputs
+from harness.cli.project import config_words, refuse_unhonoured
+from harness.errors import Interruption
+from harness.execution.run import RunOptions
 from harness.execution.sources import check_checkouts
-from harness.plan import Plan, Selection
+from harness.plan import Plan
 from harness.reports.console import Console
 from harness.runtimes.choice import choose_runtime
 from harness.runtimes.packages import Package, load_package
 from harness.runtimes.protocol import Runtime
+from harness.selection import Selection
 from harness.text import count_of
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -31,6 +33,11 @@ class Session:
     checkouts: dict[str, Path]
     cancel: Cancel
     console: Console
+
+    def run_options(self, controls: Controls) -> RunOptions:
+        return RunOptions(
+            controls.out, self.checkouts, self.packages, controls.jobs, controls.strict
+        )
 
 
 @contextlib.contextmanager
@@ -52,22 +59,12 @@ def session_for(plan: Plan, inputs: Inputs, console: Console) -> Iterator[Sessio
             raise Interruption(cancel.signal_name) from None
 
 
-def refuse_unhonoured(plan: Plan) -> None:
-    if problems := plan.unhonoured():
-        remedy = "To run without such a key, add it to `ignore_compose_keys` in harness.toml."
-        raise ConfigError("\n".join([*problems, remedy]))
-
-
 def rerun_prefix(
     config: Path | None, inputs: Inputs, runtime: str, selection: Selection
 ) -> list[str]:
     carried = Selection(ranks=selection.ranks, sweep=selection.sweep, refresh=selection.refresh)
     words = [*_own_command(), "run", *config_words(config), "--runtime", runtime]
     return [*words, *carried.words(), *inputs.words()]
-
-
-def config_words(config: Path | None) -> list[str]:
-    return [] if config_path(config) == DEFAULT_CONFIG else ["--config", str(config_path(config))]
 
 
 def _own_command() -> list[str]:

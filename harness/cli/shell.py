@@ -7,12 +7,15 @@ from pathlib import Path
 import click
 
 from harness.cli import options
-from harness.cli.building import Builder
+from harness.cli.building import build_and_tell, cells_for
+from harness.cli.project import open_project
 from harness.cli.session import session_for
 from harness.errors import ConfigError, ExitStatus
+from harness.execution.building import Builder
 from harness.execution.shell import open_shell
-from harness.plan import Selection, make_plan
+from harness.plan import make_plan
 from harness.reports.console import Console
+from harness.selection import Selection
 
 
 @click.command("shell")
@@ -39,15 +42,14 @@ def command(
       harness shell cpu-tf2.15 -- horovodrun --check-build
     """
     selection = Selection(cells=(cell,), suites=(suite,) if suite else (), sweep=sweep)
-    plan = make_plan(options.open_project(config), selection)
+    plan = make_plan(open_project(config), selection)
     if len(plan.cells) > 1 or (suite and len(plan.grid) > 1):
         raise ConfigError("A shell is in one cell, with at most one suite. Give their full names.")
     with session_for(plan, inputs, Console(sys.stderr)) as session:
-        builder = Builder(plan, session, out, check=False)
-        outcome = builder.build(plan.cells[0])
+        cells = cells_for(plan, session, options.Controls(out))
+        builder = Builder(plan, cells, out, check=False, push=False)
+        outcome = build_and_tell(builder, session.console, plan.cells[0])
         if outcome != ExitStatus.OK:
             return outcome or ExitStatus.INFRASTRUCTURE
         job = plan.grid[0] if suite else None
-        return open_shell(
-            plan, builder.cells, job, session.checkouts, argv, os.environ, session.cancel
-        )
+        return open_shell(plan, cells, job, session.checkouts, argv, os.environ, session.cancel)

@@ -9,24 +9,26 @@ from pathlib import Path
 import click
 
 from harness.cli import options
+from harness.cli.output import print_json
+from harness.cli.project import open_project
 from harness.cli.prune import prune_and_tell
-from harness.cli.running import execute, require_history
+from harness.cli.running import execute
 from harness.cli.session import Session, rerun_prefix, session_for
 from harness.errors import ConfigError, ExitStatus
-from harness.execution.run import RunOptions
-from harness.plan import Plan, Selection, make_plan
+from harness.plan import Plan, make_plan
 from harness.reports.console import Console
 from harness.reports.wording import duration
 from harness.results.compatibility import compatibility_of
-from harness.results.model import Results, Sweep
+from harness.results.history import DEFAULT_HISTORY
+from harness.results.model import RESULTS_FILE, Results, Sweep
 from harness.results.outcome import exit_status
-from harness.results.store import RESULTS_FILE, load_results
+from harness.results.store import load_results
 from harness.schedule.durations import Durations
+from harness.selection import Selection
 from harness.sweep.compose_block import compose_block
 from harness.sweep.planning import cost_of, plan_sweep, refresh_token, still_valid
 from harness.text import count_of
 
-DEFAULT_HISTORY = "harness-history.db"
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600}
 
 
@@ -41,9 +43,7 @@ def _seconds(text: str) -> float:
 @options.config_option
 @options.sweep_selection_options
 @options.input_options
-@options.jobs_option
-@options.out_option
-@options.strict_option
+@options.control_options
 @options.no_prune_option
 @options.history_option
 @options.fail_on_option
@@ -57,9 +57,7 @@ def command(
     config: Path | None,
     selection: Selection,
     inputs: options.Inputs,
-    jobs: int | None,
-    out: Path,
-    strict: bool,
+    controls: options.Controls,
     no_prune: bool,
     history: Path | None,
     fail_on: str,
@@ -77,8 +75,8 @@ def command(
     Example:
       harness sweep tfra --no-prune --budget 2h
     """
-    project = options.open_project(config)
-    earlier = _unfinished(out, name) if resume else None
+    project = open_project(config)
+    earlier = _unfinished(controls.out, name) if resume else None
     refresh = earlier.sweep.refresh if earlier and earlier.sweep else refresh_token()
     selection = replace(selection, sweep=name, refresh="" if compose else refresh)
     replaced = [package for package, _ in inputs.packages]
@@ -93,19 +91,16 @@ def command(
             _print_cost(plan, sweep, session, as_json)
             return ExitStatus.OK
         history = history or project.root / DEFAULT_HISTORY
-        require_history(history, fail_on)
         if budget is not None:
             session.cancel.set_budget(budget)
         rerun = (*rerun_prefix(config, inputs, session.runtime.name, selection), "--no-check")
-        run_options = RunOptions(
-            out, session.checkouts, session.packages, jobs, strict, check=False, rerun=rerun
-        )
+        run_options = replace(session.run_options(controls), check=False, rerun=rerun)
         kept = earlier and still_valid(earlier, plan, session.packages)
         results = execute(plan, run_options, session, history=history, sweep=sweep, earlier=kept)
         if settings.max_cache and not results.interrupted:
             prune_and_tell(session, settings.max_cache)
     if as_json:
-        options.print_json(compatibility_of(results))
+        print_json(compatibility_of(results))
     return exit_status(results, fail_on == "new")
 
 
@@ -121,7 +116,7 @@ def _unfinished(out: Path, name: str) -> Results | None:
 def _print_cost(plan: Plan, sweep: Sweep, session: Session, as_json: bool) -> None:
     cost = cost_of(plan, session.runtime, session.packages, Durations(os.environ))
     if as_json:
-        options.print_json({"cells": sweep.cells, "cost": cost})
+        print_json({"cells": sweep.cells, "cost": cost})
         return
     console, running = session.console, {job.cell.name for job in plan.jobs}
     for cell in sweep.cells:

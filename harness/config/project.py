@@ -63,9 +63,9 @@ def swept(project: Project, name: str, refresh: str = "") -> Project:
         raise ConfigError(
             f"sweeps.{name}.base: no cell '{sweep.base}'. {suggest(sweep.base, by_name)}"
         )
-    for suite in set(sweep.suites) - settings.suites.keys():
+    if unknown := next((suite for suite in sweep.suites if suite not in settings.suites), None):
         raise ConfigError(
-            f"sweeps.{name}.suites: no suite '{suite}'. {suggest(suite, settings.suites)}"
+            f"sweeps.{name}.suites: no suite '{unknown}'. {suggest(unknown, settings.suites)}"
         )
     suites = {s: settings.suites[s].model_copy(update={"profiles": []}) for s in sweep.suites}
     # A glob written for the matrix must not excuse a sweep's cell by accident.

@@ -12,7 +12,7 @@ from harness.plan import Job
 from harness.results.journal import Event, Journal
 from harness.results.ledger import Ledger
 from harness.results.loaded import gpu_library_files
-from harness.results.model import Attempt
+from harness.results.model import Attempt, Run
 from harness.runtimes.protocol import Silent
 from harness.text import count_of
 
@@ -54,16 +54,14 @@ class Attempts:
         done: set[str] = set()
         broken_files: list[str] = []
         while True:
-            journal = self._attempt(launch, only, broken_files, kind)
-            runs = journal.runs.by_test()
-            due.update(dict.fromkeys(_collected(journal)))
+            collected, runs = self._attempt(launch, only, broken_files, kind)
+            due.update(dict.fromkeys(collected or ()))
             done.update(runs)
             remaining = [test for test in due if test not in done]
             has_failure = any(its_runs[0].is_failure for its_runs in runs.values())
             # A file that kills its importer is left out, so that the other files still run.
-            killers = (
-                [] if journal.collected else self._files_among(list(runs), launch, broken_files)
-            )
+            suspects = list(runs) if collected is None else []
+            killers = self._files_among(suspects, launch, broken_files)
             if not remaining and not killers:
                 break
             if not (killers or runs.keys() & due.keys()):
@@ -92,7 +90,8 @@ class Attempts:
 
     def _attempt(
         self, launch: Launch, only: list[str] | None, ignored: Sequence[str], kind: _Kind
-    ) -> Journal:
+    ) -> tuple[list[str] | None, dict[str, list[Run]]]:
+        """Return the collected tests, or None if no process got that far, and their runs."""
         number, began = len(self._ledger.attempts) + 1, time.monotonic()
         spec = self._spec(launch, only, ignored)
         journal = Journal(number, spec, launch.file)
@@ -117,9 +116,10 @@ class Attempts:
         finally:
             seconds = round(time.monotonic() - began, 3)
             attempt = Attempt(number, kind, launch.title, seconds, journal.halted_by)
-            self._ledger.record(attempt, _collected(journal), journal.runs.by_test())
+            collected, runs = _collected(journal), journal.runs.by_test()
+            self._ledger.record(attempt, collected, runs)
             self._ledger.deselected += journal.deselected
-        return journal
+        return collected if journal.collected else None, runs
 
     def _note_probe(self, event: Event) -> None:
         if event["kind"] == "probe":

@@ -13,6 +13,7 @@ from harness.cancel import Cancel
 from harness.config.cell import Cell
 from harness.execution.agent import Site, run_agent
 from harness.execution.folder import build_log, mark_as_ours
+from harness.execution.lines import LineSplitter
 from harness.execution.once import Once
 from harness.plan import Job
 from harness.results import names
@@ -26,7 +27,7 @@ from harness.results.model import Cause, CellResult, JobResult, Run, Test
 from harness.runtimes.network import Redactor
 from harness.runtimes.packages import Package, packages_for
 from harness.runtimes.protocol import BuildError, BuildRequest, OnOutput, Prepared, Runtime
-from harness.text import LineSplitter, printable
+from harness.text import printable
 
 _STEP_OUTPUT = re.compile(r"#\d+ \d+\.\d+ (.*\S)")
 _EXCERPT = 8000

@@ -8,7 +8,7 @@ from fnmatch import fnmatch
 from pathlib import Path, PurePosixPath
 
 from harness.config.toml_file import tomllib
-from harness.text import read_config_text
+from harness.decoding import read_config_text
 
 _DEFAULT = ("test_*.py", "*_test.py")
 _KEY = "python_files"

@@ -9,8 +9,8 @@ from harness.reports.markdown import Baseline, to_markdown
 from harness.results.compatibility import compatibility_of
 from harness.results.counts import Counts, counts_of
 from harness.results.junit_writer import to_junit
-from harness.results.model import Results
-from harness.results.store import RESULTS_FILE, to_json, write_whole
+from harness.results.model import RESULTS_FILE, Results
+from harness.results.store import to_json, write_whole
 
 
 def write_results(results: Results, out: Path) -> None:

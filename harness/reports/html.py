@@ -102,20 +102,17 @@ def _test(job: JobResult, test: Test) -> dict[str, object]:
 def _versions(job: JobResult, cell: Cell) -> Iterator[tuple[str, str, str, bool]]:
     """Yield a name, what is pinned, what was loaded, and whether the two disagree."""
     facts, packages = job.loaded.facts, job.loaded.packages
-
-    def differs(arg: str) -> bool:
-        record = LoadedRecord(Cell(cell.name, cell.location, {arg: cell.args.get(arg, "")}))
-        record.add({**vars(job.loaded), "final": True})
-        return bool(record.differences)
-
+    record = LoadedRecord(cell)
+    record.add({**vars(job.loaded), "final": True})
+    differing = set(record.differences.values())
     for pin in pins_of(cell):
         module = job.loaded.modules.get((pin.distribution or "").replace("-", "_"))
         had = module or packages.get(pin.distribution or "", "not installed")
-        yield pin.name, cell.args[pin.arg], had, differs(pin.arg)
+        yield pin.name, cell.args[pin.arg], had, pin.arg in differing
     for name, value in facts.items():
         arg = SYSTEM_ARGS.get(name, "")
         if not name.endswith(".from"):
-            yield name, arg_value(cell, arg) or "", value, bool(arg) and differs(arg)
+            yield name, arg_value(cell, arg) or "", value, arg in differing
 
 
 def _as_cell(cell: CellResult) -> Cell:

@@ -15,6 +15,7 @@ from harness.errors import ConfigError, InfrastructureError
 from harness.results.model import CellResult, JobResult, Results
 
 SCHEMA = 1
+DEFAULT_HISTORY = "harness-history.db"
 # "HRNS", so that we never write into another program's database.
 _APPLICATION_ID = 0x48524E53
 _LOCK_PATIENCE_SECONDS = 120

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from xml.etree.ElementTree import Element
 
 from harness.results.counts import STATES, Counts
+from harness.results.junit_file import Unreadable, parse_junit
 
 SKIPPED, PASSED, FAILED, ERRORED = range(4)
 
@@ -39,27 +40,50 @@ class JunitCounter:
     """A test is a distinct class and name, in however many files."""
 
     def __init__(self) -> None:
-        self.files = 0
-        self._suites, self._seconds = 0, 0.0
+        # What is wrong with each file that is red in itself.
+        self.problems: dict[str, str] = {}
+        self._files, self._suites, self._seconds = 0, 0, 0.0
         self._tests: dict[tuple[str | None, str | None], int] = {}
-        self._runs = [0] * len(STATES)
+        self._runs_by_cell: dict[str, list[int]] = {}
 
-    def add(self, root: Element) -> set[int]:
-        """Return the states that the file's cases have."""
+    def read(self, file: str, cell: str) -> Element | None:
+        """Count a file, and return its content if it has a test case."""
+        self._files += 1
+        try:
+            root = parse_junit(file)
+        except Unreadable as problem:
+            self.problems[file] = str(problem)
+            return None
         for suite in suites_in(root):
             self._suites += 1
             self._seconds += seconds_of(suite)
-        tests, runs, before = self._tests, self._runs, list(self._runs)
-        for case in root.iter("testcase"):
+        if not (cases := list(root.iter("testcase"))):
+            self.problems[file] = "holds no test case"
+            return None
+        self._count(cases, self._runs_by_cell.setdefault(cell, [0] * len(STATES)))
+        for suite in [root] if root.tag == "testsuite" else root:
+            if (error := suite.find("error")) is not None and suite.tag != "testcase":
+                message = error.get("message", error.text)
+                self.problems.setdefault(file, f"has an error outside any test: {message}")
+        return root
+
+    @property
+    def is_red(self) -> bool:
+        cells = self._runs_by_cell.values()
+        return bool(self.problems) or any(r[FAILED] or r[ERRORED] or not r[PASSED] for r in cells)
+
+    def counts(self) -> Counts:
+        cells = self._runs_by_cell.values()
+        runs = Counter({name: sum(r[state] for r in cells) for state, name in enumerate(STATES)})
+        named = Counter(STATES[state] for key, state in self._tests.items() if any(key))
+        # Cases with no name cannot be told apart, so they count as tests only when all are so.
+        return Counts(self._files, self._suites, self._seconds, named or runs, runs)
+
+    def _count(self, cases: list[Element], runs: list[int]) -> None:
+        tests = self._tests
+        for case in cases:
             state = state_of(case)
             runs[state] += 1
             key = case.get("classname"), case.get("name")
             if tests.get(key, -1) < state:
                 tests[key] = state
-        return {state for state, count in enumerate(runs) if count > before[state]}
-
-    def counts(self) -> Counts:
-        runs = Counter(dict(zip(STATES, self._runs, strict=True)))
-        named = Counter(STATES[state] for key, state in self._tests.items() if any(key))
-        # Cases with no name cannot be told apart, so they count as tests only when all are so.
-        return Counts(self.files, self._suites, self._seconds, named or runs, runs)

@@ -5,7 +5,7 @@ import os
 from xml.etree.ElementTree import Element, ParseError, fromstring
 from xml.parsers import expat
 
-from harness.text import detect_encoding
+from harness.decoding import detect_encoding
 
 _MAX_BYTES = 1 << 30
 

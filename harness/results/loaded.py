@@ -7,7 +7,7 @@ from typing import Any
 from packaging.utils import canonicalize_name
 
 from harness.config.cell import Cell
-from harness.config.pins import Pin, arg_value, parse_version, pins_of, system_version
+from harness.config.pins import SYSTEM_ARGS, Pin, arg_value, parse_version, pins_of, system_version
 from harness.results import names
 from harness.results.model import Loaded, Test
 from harness.results.verdicts import error_test, turned_red
@@ -26,7 +26,8 @@ class LoadedRecord:
 
     def __init__(self, cell: Cell, replaced: Collection[str] = ()) -> None:
         self.loaded = Loaded()
-        self.differences: dict[str, None] = {}
+        # Each difference in words, and the build arg that it is a difference from.
+        self.differences: dict[str, str] = {}
         self.is_complete = False
         self._cell = cell
         overridden = {canonicalize_name(name) for name in replaced}
@@ -42,10 +43,10 @@ class LoadedRecord:
         self.loaded.facts.update(facts)
         self.loaded.modules.update(modules)
         self.loaded.packages.update(packages)
-        differences = list(self._system_differences(facts))
+        self.differences.update(self._system_differences(facts))
         for pin in self._pins:
-            differences += _package_differences(pin, packages, modules)
-        self.differences.update(dict.fromkeys(differences))
+            if difference := _package_difference(pin, packages, modules):
+                self.differences[difference] = pin.arg
 
     def judge(self, tests: Sequence[Test]) -> list[Test]:
         judged = list(tests)
@@ -67,20 +68,21 @@ class LoadedRecord:
             )
         return judged
 
-    def _system_differences(self, facts: dict[str, str]) -> Iterator[str]:
+    def _system_differences(self, facts: dict[str, str]) -> Iterator[tuple[str, str]]:
         for name, (title, parts) in _SYSTEM.items():
             pinned, actual = system_version(self._cell, name), facts.get(name)
             if pinned is None or actual is None:
                 continue
             wanted = [str(part) for part in pinned.release[:parts]]
+            claim = f"{title} {'.'.join(wanted)} is pinned"
             if actual == "missing":
-                yield f"{title} {'.'.join(wanted)} is pinned, but cannot be loaded"
+                yield f"{claim}, but cannot be loaded", SYSTEM_ARGS[name]
             elif actual.split(".")[: len(wanted)] != wanted:
                 origin = f" from {facts[f'{name}.from']}" if f"{name}.from" in facts else ""
-                yield f"{title} {'.'.join(wanted)} is pinned, but the tests had {actual}{origin}"
+                yield f"{claim}, but the tests had {actual}{origin}", SYSTEM_ARGS[name]
         kind, mpi = arg_value(self._cell, "MPI_KIND"), facts.get("mpi", "")
         if kind == "OpenMPI" and mpi[:1].isalpha() and "Open MPI" not in mpi:
-            yield f"Open MPI is pinned, but the tests had {mpi}"
+            yield f"Open MPI is pinned, but the tests had {mpi}", "MPI_KIND"
 
 
 def gpu_library_files(cell: Cell) -> dict[str, str] | None:
@@ -95,22 +97,22 @@ def gpu_library_files(cell: Cell) -> dict[str, str] | None:
     return files
 
 
-def _package_differences(pin: Pin, packages: dict[str, str], modules: dict[str, str]) -> list[str]:
+def _package_difference(pin: Pin, packages: dict[str, str], modules: dict[str, str]) -> str | None:
     if not (pin.distribution and pin.specifier):
-        return []
+        return None
     pinned = f"{pin.distribution}{pin.specifier} is pinned"
     installed = packages.get(pin.distribution)
     if packages and installed is None:
-        return [f"{pinned}, but is not installed"]
+        return f"{pinned}, but is not installed"
     version = parse_version(installed or "")
     if version and not pin.specifier.contains(version, prereleases=True):
-        return [f"{pinned}, but the tests had {installed}"]
+        return f"{pinned}, but the tests had {installed}"
     # Another distribution or folder may provide the module, whatever is installed.
     module = pin.distribution.removesuffix("-gpu").removesuffix("-cpu").replace("-", "_")
     imported = parse_version(modules.get(module, ""))
     if imported and pin.version and _release(imported.release) != _release(pin.version.release):
-        return [f"{pinned}, but the tests had {modules[module]}"]
-    return []
+        return f"{pinned}, but the tests had {modules[module]}"
+    return None
 
 
 def _release(parts: tuple[int, ...]) -> tuple[int, ...]:

@@ -1,10 +1,11 @@
-"""The records in results.json. docs/results.md describes them."""
+"""The records in results.json. docs/reports.md describes them."""
 
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
+RESULTS_FILE = "results.json"
 SCHEMA = 1
 
 # A stopped run was ended because of what happened on another rank.

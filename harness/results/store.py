@@ -8,9 +8,7 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from harness.errors import ConfigError
-from harness.results.model import SCHEMA, Results
-
-RESULTS_FILE = "results.json"
+from harness.results.model import RESULTS_FILE, SCHEMA, Results
 
 
 def to_json(results: Results) -> bytes:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from harness.config.cell import Cell
 from harness.runtimes.packages import Package
@@ -91,3 +91,12 @@ class Runtime(Protocol):
 
     def clear_leftovers(self) -> int:
         """Remove what killed harnesses left, and count it."""
+
+
+@runtime_checkable
+class Publisher(Protocol):
+    """A runtime that can share what it built through a registry."""
+
+    def is_published(self, cell: Cell, packages: Sequence[Package]) -> bool: ...
+
+    def publish(self, prepared: Prepared) -> None: ...

@@ -10,7 +10,9 @@ from harness.config.cell import Cell
 from harness.config.floating import frozen
 from harness.config.project import Project, swept
 from harness.errors import ConfigError, suggest
+from harness.plan import Plan, make_plan
 from harness.results.history import opened
+from harness.selection import Selection
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,14 @@ def find_end(project: Project, spec: str, history: Path) -> End:
         cell, args=recorded("pin", cell.args), environment=recorded("variable", cell.environment)
     )
     return End(frozen(then, recorded("package", {})), home, setting)
+
+
+def plan_in_cell(project: Project, bad: End, cell: Cell, selection: Selection) -> Plan:
+    """Plan the bad end's suites in one cell. A known failure is still a failure here."""
+    settings = bad.project.settings.model_copy(update={"expect": []})
+    others = [other for other in project.cells if other.name != cell.name]
+    widened = replace(project, settings=settings, cells=(cell, *others))
+    return make_plan(widened, replace(selection, cells=(cell.name,)))
 
 
 def differences(good: Cell, bad: Cell) -> list[str]:

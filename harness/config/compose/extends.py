@@ -8,7 +8,7 @@ from harness.config.compose import schema
 from harness.config.compose.merging import merge
 from harness.config.compose.node import Kind, Node
 from harness.config.compose.problems import error_at, quoted
-from harness.config.compose.project import Project
+from harness.config.compose.project import ComposeProject
 from harness.config.compose.validation import validate
 from harness.errors import suggest
 
@@ -23,7 +23,7 @@ class _Service(NamedTuple):
         return self.document.location.file, self.name
 
 
-def resolve_services(project: Project) -> dict[str, Node]:
+def resolve_services(project: ComposeProject) -> dict[str, Node]:
     """Return the main file's services, each merged with all that it extends."""
     resolved: dict[tuple[Path, str], Node] = {}
     services = {}
@@ -44,7 +44,7 @@ def _services(document: Node) -> Mapping[str, Node]:
 
 
 def _unresolved_chain(
-    start: _Service, resolved: dict[tuple[Path, str], Node], project: Project
+    start: _Service, resolved: dict[tuple[Path, str], Node], project: ComposeProject
 ) -> tuple[list[_Service], Node | None]:
     """Walk up to the first ancestor that is already merged, and return it too."""
     chain: dict[tuple[Path, str], _Service] = {}
@@ -62,7 +62,7 @@ def _unresolved_chain(
     return list(chain.values()), resolved[service.identity]
 
 
-def _parent(service: _Service, extends: Node, project: Project) -> _Service:
+def _parent(service: _Service, extends: Node, project: ComposeProject) -> _Service:
     validate(extends, schema.EXTENDS, f"services.{service.name}.extends")
     target = extends.entries["service"] if extends.kind is Kind.MAP else extends
     file = extends.get("file")

@@ -13,10 +13,10 @@ from harness.config.compose.interpolation import Interpolator
 from harness.config.compose.node import Node
 from harness.config.compose.problems import MAX_VALUES, Warnings, error_at, quoted
 from harness.config.compose.validation import validate
-from harness.text import read_config_text
+from harness.decoding import read_config_text
 
 
-class Project:
+class ComposeProject:
     def __init__(self, path: Path, environ: Mapping[str, str]) -> None:
         self.folder = Path(os.path.abspath(path)).parent
         self.warnings = Warnings()

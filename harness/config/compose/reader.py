@@ -6,7 +6,7 @@ from pathlib import Path
 
 from harness.config.cell import Cell
 from harness.config.compose.extends import resolve_services
-from harness.config.compose.project import Project
+from harness.config.compose.project import ComposeProject
 from harness.config.compose.service import to_cell
 
 
@@ -18,7 +18,7 @@ class ComposeFile:
 
 def read_compose(path: Path, environ: Mapping[str, str]) -> ComposeFile:
     """Return the cells of every profile, in file order."""
-    project = Project(path, environ)
+    project = ComposeProject(path, environ)
     # Bases are checked too, since Compose rejects the whole file over one of them.
     services = [to_cell(name, node, project) for name, node in resolve_services(project).items()]
     cells = tuple(service for service in services if not service.name.endswith("-base"))

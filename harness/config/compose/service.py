@@ -10,7 +10,7 @@ from harness.config.compose.devices import asks_for_gpu
 from harness.config.compose.merging import long_form
 from harness.config.compose.node import Node
 from harness.config.compose.problems import error_at, quoted
-from harness.config.compose.project import Project, path_of
+from harness.config.compose.project import ComposeProject, path_of
 from harness.config.compose.unhonoured import find_unhonoured, is_remote
 from harness.config.compose.validation import validate
 
@@ -18,7 +18,7 @@ from harness.config.compose.validation import validate
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}")
 
 
-def to_cell(name: str, service: Node, project: Project) -> Cell:
+def to_cell(name: str, service: Node, project: ComposeProject) -> Cell:
     if not _NAME.fullmatch(name):
         raise error_at(
             service.location,
@@ -54,7 +54,7 @@ def _distinct(service: Node, key: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(item.text for item in service.items_at(key)))
 
 
-def _build(build: Node | None, project: Project) -> Build | None:
+def _build(build: Node | None, project: ComposeProject) -> Build | None:
     if build is None:
         return None
     context = build.get("context")

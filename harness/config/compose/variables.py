@@ -7,15 +7,15 @@ from harness.config.compose.dotenv import Variable
 from harness.config.compose.merging import long_form
 from harness.config.compose.node import Kind, Node, named_values
 from harness.config.compose.problems import error_at, quoted
-from harness.config.compose.project import Project, existing_file, path_of
+from harness.config.compose.project import ComposeProject, existing_file, path_of
 from harness.config.compose.values import flag
 
 
-def build_args(service: Node, project: Project) -> dict[str, Variable]:
+def build_args(service: Node, project: ComposeProject) -> dict[str, Variable]:
     return _passed_through(_written(service.get("build", "args"), project), project)
 
 
-def environment(service: Node, project: Project) -> dict[str, Variable]:
+def environment(service: Node, project: ComposeProject) -> dict[str, Variable]:
     written = _written(service.get("environment"), project)
     own = _passed_through(written, project)
     from_files = _from_files(service, "env_file", own, project)
@@ -23,7 +23,7 @@ def environment(service: Node, project: Project) -> dict[str, Variable]:
     return {name: value for name, value in from_files.items() if name not in written} | own
 
 
-def labels(service: Node, project: Project) -> dict[str, str]:
+def labels(service: Node, project: ComposeProject) -> dict[str, str]:
     own = {name: node.text for name, node in _written(service.get("labels"), project).items()}
     return values_of(_from_files(service, "label_file", {}, project)) | own
 
@@ -32,7 +32,7 @@ def values_of(variables: Mapping[str, Variable]) -> dict[str, str]:
     return {name: variable.value for name, variable in variables.items()}
 
 
-def _written(block: Node | None, project: Project) -> Mapping[str, Node]:
+def _written(block: Node | None, project: ComposeProject) -> Mapping[str, Node]:
     entries = named_values(block)
     for name, node in entries.items():
         if not name or name != name.strip() or "=" in name:
@@ -47,7 +47,7 @@ def _written(block: Node | None, project: Project) -> Mapping[str, Node]:
     return entries
 
 
-def _passed_through(entries: Mapping[str, Node], project: Project) -> dict[str, Variable]:
+def _passed_through(entries: Mapping[str, Node], project: ComposeProject) -> dict[str, Variable]:
     variables = {}
     for name, node in entries.items():
         value = project.variables.get(name) if node.kind is Kind.NULL else node.text
@@ -57,7 +57,7 @@ def _passed_through(entries: Mapping[str, Node], project: Project) -> dict[str, 
 
 
 def _from_files(
-    service: Node, key: str, own: Mapping[str, Variable], project: Project
+    service: Node, key: str, own: Mapping[str, Variable], project: ComposeProject
 ) -> dict[str, Variable]:
     variables: dict[str, Variable] = {}
     files = service.get(key)

@@ -10,10 +10,10 @@ from functools import cache, partial
 from io import BufferedIOBase
 from typing import IO
 
+from harness.decoding import detect_encoding
 from harness.results.diagnosis.lines import LEADS
 from harness.results.diagnosis.scanner import VERDICT_LEADS, Scanner
 from harness.results.diagnosis.signatures import known_texts
-from harness.text import detect_encoding
 
 _BLOCK_BYTES = 1 << 20
 _MAX_LINE_BYTES = 1 << 14

@@ -2,11 +2,9 @@
 
 import contextlib
 import json
-import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 from docker.errors import APIError
 from docker.models.images import Image
@@ -14,20 +12,16 @@ from docker.models.images import Image
 from docker import DockerClient
 from harness.cache import cache_root, locked, mark_used
 from harness.cancel import Cancel
-from harness.config.cell import Build, Cell
-from harness.config.floating import REFRESH_ARG
+from harness.config.cell import Build
 from harness.errors import InfrastructureError
+from harness.runtimes.docker.command import BASES_LABEL, DockerCommand
 from harness.runtimes.docker.recipe import base_images, image_key
-from harness.runtimes.network import ca_bundle, index_settings, proxy_variables
 from harness.runtimes.owner import scratch_folder
 from harness.runtimes.packages import INSTALL_SCRIPT
-from harness.runtimes.processes import stream_process
-from harness.runtimes.protocol import BuildError, BuildRequest, OnOutput, Prepared, Stored
-from harness.text import read_config_text
+from harness.runtimes.protocol import BuildError, BuildRequest, Prepared, Stored
 from harness.trees import write_tree
 
 REPOSITORY = "harness-cell"
-_BASES_LABEL = "harness.bases"
 _PACKAGE_MOUNTS = (
     "--mount=type=bind,target=/harness-package,rw "
     "--mount=type=cache,target=/var/cache/harness "
@@ -39,8 +33,8 @@ class Images:
     def __init__(
         self, client: DockerClient, environ: Mapping[str, str], cancel: Cancel, registry: str | None
     ) -> None:
-        self._client, self._environ, self._cancel = client, environ, cancel
-        self._registry = registry
+        self._client, self._cancel, self._registry = client, cancel, registry
+        self._docker = DockerCommand(client, environ, cancel)
         self._home = cache_root(environ) / "images"
 
     def prepare(self, request: BuildRequest) -> Prepared:
@@ -64,8 +58,8 @@ class Images:
     def publish(self, prepared: Prepared) -> None:
         said, name = bytearray(), f"{self._registry}:{prepared.key}"
         try:
-            self._docker(["tag", prepared.location, name], said.extend)
-            self._docker(["push", name], said.extend)
+            self._docker.run(["tag", prepared.location, name], said.extend)
+            self._docker.run(["push", name], said.extend)
         except BuildError as error:
             why = said.decode(errors="replace").strip().rpartition("\n")[2]
             raise InfrastructureError(f"Cannot push {name}: {why}. Check the login.") from error
@@ -93,8 +87,8 @@ class Images:
             mark_used(self._home / key)
             if not self.has(key) and self.is_published(key):
                 with request.turn() as log:
-                    self._docker(["pull", name], log)
-                    self._docker(["tag", name, tag], log)
+                    self._docker.run(["pull", name], log)
+                    self._docker.run(["tag", name, tag], log)
                 self._untag(name)
             return Prepared(request.cell, key, tag, cached=True) if self.has(key) else None
 
@@ -104,7 +98,7 @@ class Images:
         cached = self._find(cell.image) is not None
         if not cached:
             with request.turn() as log:
-                self._docker(["pull", "--", cell.image], log)
+                self._docker.run(["pull", "--", cell.image], log)
         return Prepared(cell, image_key(cell), cell.image, cached)
 
     def _built(self, request: BuildRequest, build: Build) -> Prepared:
@@ -131,60 +125,12 @@ class Images:
             # A base keeps its name when it is replaced, so its id is checked too.
             base_ids = [str(image.id) for image in map(self._find, bases) if image]
             image = self._find(tag)
-            built_on = image.labels.get(_BASES_LABEL, "").split() if image else []
+            built_on = image.labels.get(BASES_LABEL, "").split() if image else []
             cached = image is not None and (not built_on or set(base_ids) <= set(built_on))
             if not cached:
                 with request.turn() as log:
-                    self._build(request.cell, build, tag, base_ids, log)
+                    self._docker.build(request.cell, build, tag, base_ids, log)
         return Prepared(request.cell, key, tag, cached)
-
-    def _build(
-        self, cell: Cell, build: Build, tag: str, base_ids: Sequence[str], log: OnOutput
-    ) -> None:
-        options = [
-            "--progress=plain",
-            f"--file={build.dockerfile}",
-            f"--tag={tag}",
-            f"--label={_BASES_LABEL}={' '.join(base_ids)}",
-            *(f"--build-arg={name}={value}" for name, value in cell.args.items()),
-            # Docker keeps these out of the image's history, and takes their values from us.
-            *(f"--build-arg={name}" for name in proxy_variables(self._environ)),
-        ]
-        if REFRESH_ARG in cell.args and REFRESH_ARG not in read_config_text(build.dockerfile):
-            options.append("--no-cache")
-        if build.target:
-            options.append(f"--target={build.target}")
-        if network := build.network or self._default_network():
-            options.append(f"--network={network}")
-        with scratch_folder() as secrets:
-            options += self._secret_options(secrets)
-            self._docker(["build", *options, str(build.context)], log)
-
-    def _secret_options(self, folder: Path) -> list[str]:
-        bundle = ca_bundle(self._environ)
-        exports = (
-            f"export {name}={shlex.quote(value)}\n"
-            for name, value in index_settings(self._environ).items()
-        )
-        secrets: dict[str, Path | bytes] = {
-            # BuildKit does not mount an empty secret.
-            "package-indexes": "".join(["# Set by the harness.\n", *exports]).encode(),
-            "ca-bundle": bundle or b"",
-        }
-        write_tree(secrets, folder)
-        return [f"--secret=id={name},src={folder / name}" for name in secrets]
-
-    def _default_network(self) -> str | None:
-        """On an engine with no bridge, only the host's network reaches a package index."""
-        names = [network["Name"] for network in self._client.api.networks()]
-        return None if "bridge" in names else "host"
-
-    def _docker(self, arguments: list[str], log: OnOutput) -> None:
-        environment = {**self._environ, "DOCKER_BUILDKIT": "1"}
-        if status := stream_process(["docker", *arguments], environment, log, self._cancel):
-            # When the engine is gone, that is the error, and not the build.
-            self._client.ping()
-            raise BuildError(f"docker {arguments[0]} exited with code {status}")
 
     def _find(self, name: str) -> Image | None:
         with contextlib.suppress(APIError):

@@ -11,9 +11,9 @@ from docker.utils.build import PatternMatcher
 
 from harness.cache import digest, digest_files
 from harness.config.cell import Build, Cell
+from harness.decoding import read_config_text
 from harness.errors import ConfigError
 from harness.runtimes.packages import Package
-from harness.text import read_config_text
 from harness.trees import expand, files_under
 
 _VARIABLE = re.compile(r"\$\{(\w+)(?::?-([^{}$]*))?\}|\$(\w+)")
