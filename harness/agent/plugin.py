@@ -15,6 +15,7 @@ from .layout import SLOT_VARIABLE, keeper_command
 from .reporter import Reporter
 from .spec import AttemptSpec
 from .stacks import offer_stack
+from .tuning import collecting_rarely
 
 _SPEC = AttemptSpec.load()
 _SLOT = int(os.environ[SLOT_VARIABLE])
@@ -48,6 +49,12 @@ def _worker_spec(slot: int) -> str:
 def pytest_configure(config: pytest.Config) -> None:
     if not _IS_CONTROLLER:
         config.pluginmanager.register(Reporter(Channel(_SLOT), _SPEC), "harness-reporter")
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_collection() -> Generator[None, object, None]:
+    with collecting_rarely():
+        yield
 
 
 @pytest.hookimpl(tryfirst=True)

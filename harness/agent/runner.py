@@ -8,6 +8,7 @@ import sys
 from .layout import SLOT_VARIABLE
 from .spec import AttemptSpec
 from .stacks import offer_stack
+from .tuning import on_a_roomy_stack
 
 _TESTS_FAILED, _INTERRUPTED, _NO_TESTS = 1, 2, 5
 
@@ -41,7 +42,8 @@ def main(_arguments: list[str]) -> int:
         "--no-summary",
         "--quiet",
     ]
-    status = int(pytest.main([*options, *spec.pytest_args], plugins=[ending]))
+    arguments = [*options, *spec.pytest_args]
+    status = on_a_roomy_stack(lambda: int(pytest.main(arguments, plugins=[ending])))
     if not ending.finished:
         # A normal exit would wait in MPI_Finalize for ranks that are waiting for us.
         sys.stdout.flush()
