@@ -6,57 +6,48 @@ import re
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from uv import find_uv_bin
 
 from benchmarks.running import THREE_TESTS, time_verdict
-from benchmarks.tools import HARNESS, REPOSITORY, Row, tests_of, timed, venv_of
+from benchmarks.tools import HARNESS, REPOSITORY, Row, Timing, medians, tests_of, timed, venv_of
+from harness.text import first_line
 
 _CONFIG = REPOSITORY / "harness.toml"
+_HOROVOD = ("v0.28.1", "https://github.com/horovod/horovod")
 _CELLS = {"cpu-tf2.15": {}, "cpu-tf2.16-keras2": {"TF_USE_LEGACY_KERAS": "1"}}
 
 
 def keras_suite(folder: Path) -> Iterator[Row]:
+    work = "Horovod's Keras suite on two cells"
+    clone = timed(["git", "clone", "-q", "--depth=1", "-b", *_HOROVOD], folder, statuses=(0, 128))
+    if not (tests := folder / "horovod/test/parallel").exists():
+        yield work, "not measured", "", first_line(clone.output)
+        return
     variables = [{**venv_of(cell, folder, _CONFIG), **own} for cell, own in _CELLS.items()]
-    clone = [
-        "git",
-        "clone",
-        "-q",
-        "--depth=1",
-        "-b",
-        "v0.28.1",
-        "https://github.com/horovod/horovod",
-    ]
-    timed(clone, folder)
-    tests = folder / "horovod/test/parallel"
-    files = sorted(tests.glob("test_tensorflow2_keras*.py"))
 
     def one_cell(own: dict[str, str]) -> int:
-        launcher = ["horovodrun", "-np", "2", "-H", "localhost:2"]
-        logs = (
-            timed([*launcher, "pytest", "-q", file], tests, own, (0, 1)).output for file in files
-        )
+        argv = ["horovodrun", "-np", "2", "-H", "localhost:2", "pytest", "-q"]
+        files = sorted(tests.glob("test_tensorflow2_keras*.py"))
+        logs = (timed([*argv, file], tests, own, (0, 1)).output for file in files)
         return sum(int(re.findall(r"(\d+) passed", log)[0]) for log in logs)
 
-    def baseline(at_once: int) -> tuple[float, int]:
+    def baseline(at_once: int) -> Timing:
         began = time.monotonic()
         with ThreadPoolExecutor(at_once) as threads:
             passed = sum(threads.map(one_cell, variables))
-        return time.monotonic() - began, passed
+        assert passed == sum(test["verdict"] == "passed" for test in tests_of(folder))
+        return Timing(time.monotonic() - began)
 
     selection = ["--suite=horovod-keras", *(f"--cell={cell}" for cell in _CELLS)]
     options = ["--config", _CONFIG, "--runtime=venv", "--source=horovod=horovod"]
-    ours = timed([HARNESS, "run", *options, *selection], folder).seconds
-    for way, at_once in (("in turn", 1), ("all at once", 2)):
-        seconds, passed = baseline(at_once)
-        assert passed == sum(test["verdict"] == "passed" for test in tests_of(folder))
-        yield (
-            "Horovod's Keras suite on two cells",
-            f"{ours:.0f} s",
-            f"`horovodrun` {way}: {seconds:.0f} s",
-            f"{seconds / ours:.1f} times faster",
-        )
+    with_harness = partial(timed, [HARNESS, "run", *options, *selection], folder)
+    ours, *others = medians(with_harness, partial(baseline, 1), partial(baseline, 2), rounds=3)
+    for way, seconds in zip(("in turn", "all at once"), others, strict=True):
+        faster = f"{seconds / ours:.2f} times faster"
+        yield work, f"{ours:.0f} s", f"`horovodrun` {way}: {seconds:.0f} s", faster
 
 
 def verdict(folder: Path) -> Iterator[Row]:
@@ -77,7 +68,8 @@ def cold_build(folder: Path) -> Iterator[Row]:
         name: str(folder / name) for name in ("HARNESS_CACHE", "UV_CACHE_DIR", "PIP_CACHE_DIR")
     }
     build = [HARNESS, "build", "--runtime=venv"]
-    ours = timed([*build, "--cell=cpu-*"], folder, caches).seconds
+    cold = timed([*build, "--cell=cpu-*"], folder, caches)
+    ours = cold.seconds
     cells = json.loads(timed([HARNESS, "list", "--json", "--cell=cpu-*"], folder).output)["cells"]
     with_pip = sum(_with_pip(folder / cell["name"], cell["args"], caches) for cell in cells)
     faster = f"{with_pip / ours:.1f} times faster"
@@ -88,7 +80,8 @@ def cold_build(folder: Path) -> Iterator[Row]:
     again = timed([*build, "--cell=cpu-tf2.15"], folder, caches).seconds
     log = (folder / "harness-results/builds/cpu-tf2.15.log").read_text()
     outcome = "compiled again" if "compiling Horovod" in log else "no Horovod compile"
-    yield "Rebuild after a TFRA change", f"{again:.0f} s", "", outcome
+    its_own = re.findall(r"built cpu-tf2.15 in (.*)", cold.output)[0]
+    yield "Rebuild after a TFRA change", f"{again:.0f} s", f"its cold build: {its_own}", outcome
 
 
 def _with_pip(home: Path, args: dict[str, str], caches: dict[str, str]) -> float:

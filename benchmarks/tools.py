@@ -23,8 +23,8 @@ Measurement = Callable[[Path], Iterator[Row]]
 @dataclass(frozen=True)
 class Timing:
     seconds: float
-    megabytes: float
-    output: str
+    megabytes: float = 0
+    output: str = ""
 
 
 def timed(

@@ -18,3 +18,10 @@ services:
     extends: as-pinned
     environment:
       LD_LIBRARY_PATH: /opt/planted
+
+  without-cudnn:
+    extends: as-pinned
+    profiles: [rebuild]
+    build:
+      args:
+        CUDNN_VERSION: None

@@ -18,11 +18,19 @@ def harness(*arguments, **variables):
     return subprocess.run(argv, env={**os.environ, **variables}, stdout=subprocess.PIPE, text=True)
 
 
-@pytest.fixture(scope="module")
-def jobs():
-    built = harness("build", "--cell", "stand-in")
+def build(cell, **variables):
+    built = harness("build", "--cell", cell, **variables)
     assert built.returncode == 0, built.stdout
-    base = built.stdout.rpartition("stand-in: ")[2].split()[0]
+    return built.stdout.rpartition(f"{cell}: ")[2].split()[0]
+
+
+@pytest.fixture(scope="module")
+def base():
+    return build("stand-in")
+
+
+@pytest.fixture(scope="module")
+def jobs(base):
     run = harness("run", "--without-gpus", HARNESS_GPU_BASE=base)
     print(run.stdout)
     assert run.returncode == 1, run.stdout
@@ -48,3 +56,15 @@ def test_with_no_gpu_no_test_passes(jobs):
     assert "saw no GPU" in environment_error(jobs["as-pinned"])
     assert len(jobs["as-pinned"]["tests"]) > 1
     assert {test["verdict"] for test in jobs["as-pinned"]["tests"]} == {"failed", "error"}
+
+
+def test_a_change_of_cudnn_keeps_the_layer_with_horovod(base):
+    def layers(cell):
+        image = build(cell, HARNESS_GPU_BASE=base)
+        inspect = ["docker", "image", "inspect", "--format={{json .RootFS.Layers}}", image]
+        return json.loads(subprocess.check_output(inspect))
+
+    # The last two are cuDNN's and the working directory's.
+    pinned, changed = layers("as-pinned"), layers("without-cudnn")
+    assert pinned[:-2] == changed[:-2]
+    assert pinned[-2] != changed[-2]
