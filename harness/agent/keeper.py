@@ -38,7 +38,8 @@ def main(arguments: list[str]) -> int:
     stop_requests = []
     signal.signal(signal.SIGTERM, lambda number, _: stop_requests.append(number))
     channel = Channel(slot)
-    channel.send("launched")
+    # Output that came before this was heard would not count as the test's.
+    channel.ask("launched")
     try:
         child = subprocess.Popen(
             command, env=environment, stdout=stdout, stderr=output, close_fds=False

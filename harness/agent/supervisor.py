@@ -131,6 +131,8 @@ class Supervisor:
             emit("start", slot=number, test=self._spec.script_name)
         else:
             emit(**event)
+        if kind == "launched":
+            caller.let_go()
 
     def _on_hang_up(self, caller: Caller) -> None:
         if caller.slot is None:

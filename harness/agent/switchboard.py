@@ -9,7 +9,6 @@ import selectors
 import socket
 import struct
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, Callable
 
 from .output import BoundedOutput
@@ -40,23 +39,39 @@ class Switchboard:
         self._listener = socket.socket(socket.AF_UNIX)
         self._listener.bind("\0" + self.address)
         self._listener.listen(socket.SOMAXCONN)
-        self._selector.register(self._listener, selectors.EVENT_READ, self._accept)
+        self._listener.setblocking(False)
+        self._selector.register(self._listener, selectors.EVENT_READ)
 
     def watch(self, output: BoundedOutput) -> None:
-        self._selector.register(output.descriptor, selectors.EVENT_READ, output.drain)
+        self._selector.register(output.descriptor, selectors.EVENT_READ, output)
 
     def poll(self, seconds: float) -> None:
-        for key, _ in self._selector.select(seconds):
-            key.data()
+        """A keeper tells of an exit, so first hear all that the process itself had sent."""
+        ready = self._ready(seconds)
+        if keepers := [source for source in ready if _is_keeper(source)]:
+            self._accept_all()
+            ready = [source for source in self._ready(0) if not _is_keeper(source)] + keepers
+        for source in ready:
+            if isinstance(source, Caller):
+                self._receive(source)
+            elif source:
+                source.drain()
+            else:
+                self._accept_all()
 
-    def _accept(self) -> None:
-        connection, _ = self._listener.accept()
-        credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-        if struct.unpack("3I", credentials)[1] != os.geteuid():
-            connection.close()
-            return
-        receive = partial(self._receive, Caller(connection))
-        self._selector.register(connection, selectors.EVENT_READ, receive)
+    def _ready(self, seconds: float) -> list[Caller | BoundedOutput | None]:
+        """None stands for the listener."""
+        return [key.data for key, _ in self._selector.select(seconds)]
+
+    def _accept_all(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            while True:
+                connection, _ = self._listener.accept()
+                credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+                if struct.unpack("3I", credentials)[1] == os.geteuid():
+                    self._selector.register(connection, selectors.EVENT_READ, Caller(connection))
+                else:
+                    connection.close()
 
     def _receive(self, caller: Caller) -> None:
         try:
@@ -74,3 +89,7 @@ class Switchboard:
             caller.slot = event["slot"]
             caller.is_keeper |= event["kind"] == "launched"
             self._on_event(caller, event)
+
+
+def _is_keeper(source: object) -> bool:
+    return isinstance(source, Caller) and source.is_keeper
