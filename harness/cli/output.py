@@ -19,6 +19,6 @@ def print_json(content: object) -> None:
     click.echo(json.dumps(content, indent=2, default=vars))
 
 
-def print_counts(counts: Counts, problems: Mapping[str, str]) -> None:
+def print_counts(counts: Counts, problems: Mapping[str, str], **more: object) -> None:
     warn(f"{file} {problem}" for file, problem in problems.items())
-    print_json({"counts": counts.as_dict(), "unreadable": problems})
+    print_json({"counts": counts.as_dict(), "unreadable": problems, **more})

@@ -6,11 +6,13 @@ from pathlib import Path
 from harness.cli.output import print_counts
 from harness.cli.project import open_project
 from harness.errors import ExitStatus
+from harness.execution.folder import mark_as_ours
 from harness.plan import make_plan
 from harness.reports.console import Console
 from harness.reports.files import write_reports
 from harness.reports.markdown import Baseline
 from harness.reports.terminal import print_baseline, print_summary
+from harness.results.baseline import compare
 from harness.results.completeness import completed, excusing_experimental
 from harness.results.counts import counts_of
 from harness.results.discovery import Found
@@ -23,6 +25,8 @@ from harness.sweep.planning import plan_sweep
 
 class Report:
     def __init__(self, found: Found, out: Path | None) -> None:
+        if out:
+            mark_as_ours(out)
         gathered = gather(found, out)
         self._results, self._counts = gathered.results, gathered.counts
         self._problems, self._out = gathered.problems, out
@@ -43,15 +47,18 @@ class Report:
     def show(self, baseline: Found | None, as_json: bool) -> None:
         before = gather(baseline, self._out) if baseline else None
         if self._out:
-            self._out.mkdir(parents=True, exist_ok=True)
-            compared = Baseline(before.results, before.counts) if before else None
-            write_reports(self._results, self._out, self._counts, compared)
-        if as_json:
+            earlier = Baseline(before.results, before.counts) if before else None
+            write_reports(self._results, self._out, self._counts, earlier)
+        if as_json and before:
+            changes = compare(before.results, self._results)
+            compared = {"counts": before.counts.as_dict(), "changes": changes}
+            print_counts(self._counts, self._problems, baseline=compared)
+        elif as_json:
             print_counts(self._counts, self._problems)
-            return
-        if before:
-            print_baseline(Console(), before.results, self._results)
-        print_summary(Console(), self._results, self._out)
+        else:
+            if before:
+                print_baseline(Console(), before.results, self._results)
+            print_summary(Console(), self._results, self._out)
 
     def exit_status(self, only_new_failures: bool) -> ExitStatus:
         results = excusing_experimental(self._results) if self._is_planned else self._results

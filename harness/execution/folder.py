@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from harness.errors import ConfigError
+from harness.results.store import load_results
 from harness.trees import RUN_FOLDER_MARKER
 
 _REPORTS = ("results.json", "junit.xml", "summary.md", "report.html")
@@ -29,7 +30,9 @@ def mark_as_ours(out: Path) -> Path:
     try:
         out.mkdir(parents=True, exist_ok=True)
         # In this order, because another thread of ours makes the marker first.
-        if (theirs := [n for n in (_JOBS, _BUILDS) if (out / n).exists()]) and not marker.exists():
+        taken = (_JOBS, _BUILDS, *_REPORTS, *_REPORTS_OF_A_SWEEP)
+        theirs = [name for name in taken if (out / name).exists()]
+        if theirs and not (marker.exists() or _holds_results(out)):
             raise ConfigError(f"{out / theirs[0]}: no run made this. Choose another --out.")
         marker.touch()
     except (FileExistsError, NotADirectoryError, PermissionError) as error:
@@ -60,6 +63,15 @@ def claimed(out: Path, resuming: bool = False) -> Iterator[Path]:
             yield reserve
         finally:
             reserve.unlink(missing_ok=True)
+
+
+def _holds_results(out: Path) -> bool:
+    """A copy of a run's folder, such as a CI artifact, may have lost the marker."""
+    try:
+        load_results(out)
+    except ConfigError:
+        return False
+    return True
 
 
 def _safe(name: str) -> str:

@@ -26,25 +26,34 @@ def find_results(paths: Sequence[Path], out: Path | None) -> Found:
     top = os.path.commonpath([os.path.abspath(p if p.is_dir() else p.parent) for p in paths])
     found, seen = Found({}, {}), set()
     for folder, names in (listing for path in paths for listing in _walk(path, out)):
-        absolute = os.path.abspath(folder)
+        absolute, real = os.path.abspath(folder), os.path.realpath(folder)
         cell = _ONE_CELL if absolute == top else os.path.relpath(absolute, top)
         prefix = os.path.join(folder, "").removeprefix("./")
         for name in names:
-            if (absolute, name) not in seen:
-                seen.add((absolute, name))
+            if (real, name) not in seen:
+                seen.add((real, name))
                 (found.runs if name.endswith(".json") else found.junit)[prefix + name] = cell
     return found
 
 
 def _walk(path: Path, out: Path | None) -> Iterator[tuple[str, list[str]]]:
+    """Follow links, but into no folder twice."""
     if not path.is_dir():
         yield str(path.parent), [path.name]
-    for folder, subfolders, names in os.walk(path):
+        return
+    visited = {os.path.realpath(out)} - {os.path.realpath(path)} if out else set()
+    for folder, subfolders, names in os.walk(path, onerror=_refuse, followlinks=True):
         subfolders.sort()
-        if folder != str(path) and out and os.path.abspath(folder) == os.path.abspath(out):
+        if (real := os.path.realpath(folder)) in visited:
             subfolders.clear()
         elif RESULTS_FILE in names:
             subfolders.clear()
             yield folder, [RESULTS_FILE]
         else:
             yield folder, sorted(name for name in names if name.lower().endswith(".xml"))
+        visited.add(real)
+
+
+def _refuse(error: OSError) -> None:
+    """A folder that we cannot list may hold failures."""
+    raise ConfigError(f"{error.filename}: {error.strerror}. Make it readable, or leave it out.")

@@ -8,6 +8,12 @@ from harness.results.counts import STATES, Counts
 from harness.results.junit_file import Unreadable, parse_junit
 
 SKIPPED, PASSED, FAILED, ERRORED = range(4)
+# GoogleTest and CTest may say it in an attribute alone.
+_STATUSES: dict[str | None, int] = {
+    **dict.fromkeys(("disabled", "notrun", "skipped"), SKIPPED),
+    **dict.fromkeys(("fail", "failed", "failure"), FAILED),
+    "error": ERRORED,
+}
 
 
 def state_of(case: Element) -> int:
@@ -18,7 +24,7 @@ def state_of(case: Element) -> int:
             return FAILED
         if case.find("skipped") is not None:
             return SKIPPED
-    return SKIPPED if case.get("status") == "disabled" else PASSED
+    return _STATUSES.get(case.get("status"), PASSED)
 
 
 def suites_in(root: Element) -> Iterator[Element]:
@@ -34,6 +40,14 @@ def seconds_of(element: Element) -> float:
     except ValueError:
         return 0
     return seconds if 0 < seconds < 1e9 else 0
+
+
+def _fault_outside_cases(root: Element) -> Element | None:
+    for suite in (root, *root.iter("testsuite")):
+        for tag in ("error", "failure"):
+            if (fault := suite.find(tag)) is not None:
+                return fault
+    return None
 
 
 class JunitCounter:
@@ -61,10 +75,9 @@ class JunitCounter:
             self.problems[file] = "holds no test case"
             return None
         self._count(cases, self._runs_by_cell.setdefault(cell, [0] * len(STATES)))
-        for suite in [root] if root.tag == "testsuite" else root:
-            if (error := suite.find("error")) is not None and suite.tag != "testcase":
-                message = error.get("message", error.text)
-                self.problems.setdefault(file, f"has an error outside any test: {message}")
+        if (fault := _fault_outside_cases(root)) is not None:
+            message = fault.get("message", fault.text)
+            self.problems[file] = f"has a <{fault.tag}> outside any test: {message}"
         return root
 
     @property

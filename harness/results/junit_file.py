@@ -1,5 +1,6 @@
 """Parse one outside JUnit file, safely."""
 
+import codecs
 import contextlib
 import os
 from xml.etree.ElementTree import Element, ParseError, fromstring
@@ -8,6 +9,7 @@ from xml.parsers import expat
 from harness.decoding import detect_encoding
 
 _MAX_BYTES = 1 << 30
+_MALFORMED = "is cut short, or is not XML"
 
 
 class Unreadable(Exception):
@@ -28,11 +30,23 @@ def parse_junit(path: str) -> Element:
         raise Unreadable(f"cannot be read ({error.strerror})") from error
     try:
         root = fromstring(_without_entities(content))
-    except (ParseError, expat.ExpatError, ValueError, LookupError) as error:
-        raise Unreadable(f"is cut short, or is not XML ({error})") from error
+    except (ParseError, expat.ExpatError, UnicodeError) as error:
+        fault = "is not UTF-8 or UTF-16 text" if _is_misencoded(content) else _MALFORMED
+        raise Unreadable(f"{fault} ({error})") from error
+    except (ValueError, LookupError) as error:
+        raise Unreadable(f"declares an encoding that is not supported ({error})") from error
     if root.tag not in ("testsuites", "testsuite"):
         raise Unreadable(f"is not JUnit: it starts with <{root.tag[:40]}>")
     return root
+
+
+def _is_misencoded(content: bytes) -> bool:
+    """A character that is only cut short at the end does not count."""
+    try:
+        codecs.getincrementaldecoder(detect_encoding(content))().decode(content)
+    except UnicodeError:
+        return True
+    return False
 
 
 def _without_entities(content: bytes) -> bytes | str:

@@ -15,7 +15,6 @@ from harness.results.junit_counts import (
     SKIPPED,
     seconds_of,
     state_of,
-    suites_in,
 )
 from harness.results.ledger import status_of
 from harness.results.model import JobResult, Outcome, Run, Test
@@ -33,7 +32,7 @@ _OUTCOMES: dict[int, tuple[Outcome, str]] = {
     ERRORED: ("error", "error"),
 }
 _TEXT_LIMIT = 12_000
-_FILE_ADVICE = "Whatever wrote this file was killed or ran no tests. Read that step's log."
+_FILE_ADVICE = "Read the log of the step that wrote it. A killed step leaves an empty or cut file."
 
 
 class JunitJobs:
@@ -45,8 +44,8 @@ class JunitJobs:
     def add(self, cell: str, path: str, root: Element) -> None:
         found = _RANK.search(path)
         rank = int(found[1]) if found else None
-        for suite in [root] * (root.tag == "testsuites") + list(suites_in(root)):
-            if cases := suite.findall("testcase"):
+        for suite in dict.fromkeys([root, *root.iter("testsuite")]):
+            if cases := _cases_of(suite):
                 job = _own_job(suite) or (cell, SUITE)
                 self._seconds[job] += round(seconds_of(suite))
                 tests = self._runs.setdefault(job, {})
@@ -67,6 +66,14 @@ class JunitJobs:
             yield JobResult(*job, status_of(tests), seconds=self._seconds[job], tests=tuple(tests))
 
 
+def _cases_of(suite: Element) -> list[Element]:
+    """At any depth, short of a suite within it."""
+    below = list(suite)
+    for element in below:
+        below += () if element.tag == "testsuite" else element
+    return [element for element in below if element.tag == "testcase"]
+
+
 def _own_job(suite: Element) -> tuple[str, str] | None:
     """Our own junit.xml names its jobs."""
     named = {one.get("name"): one.get("value", "") for one in suite.findall("properties/property")}
@@ -76,8 +83,10 @@ def _own_job(suite: Element) -> tuple[str, str] | None:
 def _run(case: Element, rank: int | None) -> Run:
     outcome, tag = _OUTCOMES[state_of(case)]
     run = Run(1, rank, outcome, seconds_of(case))
-    if (result := case.find(tag) if tag else None) is None:
+    if not tag:
         return run
+    if (result := case.find(tag)) is None:
+        result = Element(tag, message=f"Its status is {case.get('status')}")
     details = abridged(result.text or "", _TEXT_LIMIT)
     message = abridged(result.get("message") or details.strip() or outcome, _TEXT_LIMIT)
     if outcome == "skipped":

@@ -181,11 +181,12 @@ def test_docker_asked_for_and_absent_is_exit_three(project):
     assert project.run("--runtime", "docker").status == 3
 
 
-def test_a_run_clears_only_what_a_run_made(project):
+@pytest.mark.parametrize("name", ["jobs/precious.txt", "summary.md", "results.json"])
+def test_a_run_clears_only_what_a_run_made(project, name):
     project.suite(PASSES)
-    theirs = project.write("mine/jobs/precious.txt", "")
+    theirs = project.write(f"mine/{name}", "theirs")
     assert project.run("--out", "mine").status == 2
-    assert theirs.exists()
+    assert theirs.read_text() == "theirs"
 
 
 @pytest.mark.parametrize("no_color", ["", "1"])

@@ -69,6 +69,8 @@ def test_the_files_of_ranks_make_one_verdict_per_test(project):
         ("<coverage/>", "is not JUnit"),
         (junit(), "holds no test case"),
         (junit(case("a"), '<error message="setup died"/>'), "outside any test: setup died"),
+        (junit(f"<testsuite><failure>deep</failure>{case('a')}</testsuite>"), "any test: deep"),
+        ('<?xml version="1.0" encoding="shift_jis"?><testsuite/>', "an encoding that is not"),
         ('<!DOCTYPE a [<!ENTITY e "x">]>' + junit(case("&e;")), "declares XML entities"),
         (
             '<!-- <testsuite> --><!DOCTYPE a [<!ENTITY e SYSTEM "good.xml">]><testsuite/>',
@@ -87,9 +89,18 @@ def test_a_bad_file_is_named_and_red_and_the_rest_count(project, content, words,
 
 
 @pytest.mark.parametrize("as_json", [["--json"], []])
-@pytest.mark.parametrize(("result", "status"), [("", 0), ("<skipped/>", 1)])
-def test_green_means_that_something_ran(project, as_json, result, status):
-    project.write("a.xml", junit(case("a", result)))
+@pytest.mark.parametrize(
+    ("only", "status"),
+    [
+        (case("a", extra='status="run"'), 0),
+        (case("a", "<skipped/>"), 1),
+        (case("a", extra='status="notrun"'), 1),
+        (case("a", extra='status="fail"'), 1),
+        (case("a", case("within", "<failure/>")), 1),
+    ],
+)
+def test_green_means_that_something_ran_and_nothing_failed(project, as_json, only, status):
+    project.write("a.xml", junit(only))
     assert project.harness("report", "a.xml", *as_json).status == status
 
 
@@ -100,6 +111,26 @@ def test_a_file_as_a_shell_saves_it(project, encoding):
     assert project.harness("report", "a b.xml", "--out", "harness-results").verdicts == {
         "café": "passed"
     }
+
+
+def test_a_file_in_another_encoding_is_named_as_such(project):
+    (project.root / "a.xml").write_bytes(junit(case("café")).encode("latin-1"))
+    assert "a.xml is not UTF-8 or UTF-16 text" in project.harness("report", "a.xml").stdout
+
+
+def test_linked_folders_count_once(project):
+    project.write("ci/a.xml", junit(case("a")))
+    project.write("elsewhere/b.xml", junit(case("b", "<failure/>")))
+    for name, target in {"one": "../elsewhere", "two": "../elsewhere", "loop": "."}.items():
+        (project.root / "ci" / name).symlink_to(target)
+    found = counts(project, "ci")
+    assert (found["files"], found["runs_failed"]) == (2, 1)
+
+
+def test_an_input_is_not_overwritten(project):
+    theirs = project.write("ci/junit.xml", junit(case("a")))
+    assert project.harness("report", "ci", "--out", "ci").status == 2
+    assert theirs.read_text() == junit(case("a"))
 
 
 def test_paths_with_nothing_to_read_are_exit_two(project):
@@ -133,7 +164,9 @@ def test_a_baseline_shows_what_changed(project):
     after = [case("breaks", "<error/>"), case("mends"), case("sleeps", "<skipped/>"), case("same")]
     project.write("main/gloo/a.xml", junit(*before))
     project.write("branch/gloo/a.xml", junit(*after))
-    project.harness("report", "branch", "--baseline", "main", "--out", "out")
+    report = project.harness("report", "branch", "--baseline", "main", "--out", "out", "--json")
+    assert report.json["baseline"]["counts"]["tests"] == 5
+    assert report.json["baseline"]["changes"]["gloo"]["Vanished"] == ["JUnit: mod.Case::goes"]
     summary = (project.root / "out/summary.md").read_text()
     assert "| tests | 4 (-1) | 2 (-2) | 1 (+1) | 0 (-1) | 1 (+1) |" in summary
     for kind, name in {
