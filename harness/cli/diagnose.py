@@ -1,18 +1,14 @@
 """harness diagnose"""
 
-import gzip
-import sys
-import zlib
 from pathlib import Path
 
 import click
 
 from harness.cli import options
 from harness.cli.output import print_json
-from harness.errors import ConfigError
 from harness.reports.console import Console
 from harness.results.diagnosis import diagnose_log
-from harness.results.model import Cause
+from harness.results.log_file import opened_log
 
 
 @click.command("diagnose")
@@ -22,13 +18,14 @@ from harness.results.model import Cause
 def command(log: Path, as_json: bool) -> None:
     """Name the cause in the log of a failed mpirun, horovodrun or image build.
 
-    LOG may be gzipped, or - for standard input.
+    LOG may be packed with gzip, bzip2 or xz, and may be - for standard input.
 
     \b
     Example:
       harness diagnose train.log
     """
-    cause = _diagnose(log)
+    with opened_log(log) as file:
+        cause = diagnose_log(file)
     if as_json:
         print_json({key: vars(cause)[key] for key in ("category", "rank", "error", "advice")})
         return
@@ -37,17 +34,3 @@ def command(log: Path, as_json: bool) -> None:
         rank = "" if cause.rank is None else f" rank {cause.rank}:"
         console.line((f"[{cause.category}]{rank} {cause.error}", "red"))
     console.line(cause.advice)
-
-
-def _diagnose(log: Path) -> Cause:
-    if str(log) == "-":
-        return diagnose_log(sys.stdin.buffer)
-    try:
-        with log.open("rb") as file:
-            if file.peek(2).startswith(b"\x1f\x8b"):
-                return diagnose_log(gzip.GzipFile(fileobj=file))
-            return diagnose_log(file)
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise ConfigError(f"{log}: a damaged gzip file. Unpack what is left with zcat.") from error
-    except OSError as error:
-        raise ConfigError(f"{log}: {error.strerror}. Give the path of a log file.") from error

@@ -1,4 +1,7 @@
+import bz2
 import gzip
+import lzma
+import shutil
 
 import pytest
 from support.project import DATA
@@ -6,10 +9,11 @@ from support.project import DATA
 LOG = DATA / "logs/29-cudnn-841-vs-860.log"
 
 
-def test_a_file_a_gzipped_file_and_standard_input_agree(project):
-    packed = project.root / "a log.gz"
-    packed.write_bytes(gzip.compress(LOG.read_bytes()))
-    with LOG.open() as stdin:
+@pytest.mark.parametrize("packer", [gzip, bz2, lzma])
+def test_a_file_a_packed_file_and_standard_input_agree(project, packer):
+    packed = project.root / "a lög"
+    packed.write_bytes(packer.compress(LOG.read_bytes()))
+    with packed.open() as stdin:
         answers = [project.harness("diagnose", "--json", "-", stdin=stdin).json]
     answers += [project.harness("diagnose", "--json", path).json for path in (LOG, packed)]
     assert [(answer["category"], answer["rank"]) for answer in answers] == [("cudnn", 0)] * 3
@@ -20,7 +24,8 @@ def test_a_file_a_gzipped_file_and_standard_input_agree(project):
 
 def test_what_is_no_log_is_exit_two(project):
     (project.root / "cut.gz").write_bytes(gzip.compress(LOG.read_bytes())[:99])
-    for name in ("absent.log", "cell", "cut.gz"):
+    shutil.make_archive(project.root / "logs", "zip", LOG.parent)
+    for name in ("absent.log", "cell", "cut.gz", "logs.zip"):
         result = project.harness("diagnose", name)
         assert (result.status, result.stderr.startswith(f"error: {name}: ")) == (2, True)
 
