@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shlex
 import sys
+from pathlib import Path
 from typing import Generator
 
 import pytest
@@ -55,6 +56,27 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_collection() -> Generator[None, object, None]:
     with collecting_rarely():
         yield
+
+
+def _is_other_file(path: Path, config: pytest.Config) -> bool | None:
+    """None leaves the decision to pytest's own rules."""
+    if _SPEC.only_file is None:
+        return None
+    wanted = config.rootpath / _SPEC.only_file
+    # Before pytest 8, a package is collected through its __init__.py.
+    on_the_way = path.parent if path.name == "__init__.py" else path
+    return None if path == wanted or on_the_way in wanted.parents else True
+
+
+if hasattr(pytest, "version_tuple"):
+
+    def pytest_ignore_collect(collection_path: Path, config: pytest.Config) -> bool | None:
+        return _is_other_file(collection_path, config)
+
+else:
+    # pytest 6 has another name and type for the argument.
+    def pytest_ignore_collect(path: str, config: pytest.Config) -> bool | None:  # type: ignore[misc]
+        return _is_other_file(Path(path), config)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -24,6 +24,8 @@ class AttemptSpec:
     script_name: str | None = None
     pytest_args: list[str] = field(default_factory=list)
     only: list[str] | None = None
+    # The one file to collect, of those in the folder that pytest is given.
+    only_file: str | None = None
     # Set in a GPU cell: the file name of each pinned library, to look for if no test loads it.
     gpu_libraries: dict[str, str] | None = None
 

@@ -144,6 +144,7 @@ class Attempts:
             script_name=launch.title if launch.script else None,
             pytest_args=arguments,
             only=only,
+            only_file=launch.file,
             gpu_libraries=gpu_library_files(job.cell),
         )
 

@@ -100,15 +100,17 @@ def _pytest_launches(
             yield Launch(job.suite_name, targets)
         return
     # Files may initialise MPI as they are imported, each in its own way.
-    test_files: list[str] = []
+    # pytest gets the folder, since it applies no rule of ignoring to a file given by name.
+    targets_by_file: dict[str, str] = {}
     for path, names in kept.items():
-        folder = path.relative_to(root).as_posix()
-        is_file = path.is_file()
-        test_files += (
-            names if is_file else collected_in(folder, names, files, job.suite.pytest_args)
-        )
-    for name in dict.fromkeys(test_files):
-        yield Launch(name, [name], name)
+        target = path.relative_to(root).as_posix()
+        if path.is_file():
+            targets_by_file.update(dict.fromkeys(names, target))
+        else:
+            for name in collected_in(target, names, files, job.suite.pytest_args):
+                targets_by_file.setdefault(name, target)
+    for name, target in targets_by_file.items():
+        yield Launch(name, [target], name)
 
 
 def _narrowed(job: Job, launch: Launch, files: dict[str, Path]) -> Launch | None:
@@ -116,9 +118,11 @@ def _narrowed(job: Job, launch: Launch, files: dict[str, Path]) -> Launch | None
     if not job.tests:
         return launch
     asked = dict.fromkeys(test.partition("::")[0] for test in job.tests)
+    if launch.file:
+        return launch if launch.file in asked else None
     paths = [
         file
         for file in asked
         if file in files and any(Path(file).is_relative_to(path) for path in launch.paths)
     ]
-    return Launch(launch.title, paths, launch.file) if paths else None
+    return Launch(launch.title, paths) if paths else None

@@ -65,3 +65,24 @@ def test_every_kind_of_fault(project, stack, keys):
 def test_a_script(project, stack):
     project.script("assert rank == 0, 'not root'\ncomm.barrier()", ranks=2, grace=1)
     assert project.run().tests["script"]["message"] == "rank 1: AssertionError: not root"
+
+
+@pytest.mark.parametrize("is_package", [False, True])
+def test_ranks_honour_every_way_to_ignore_a_file(project, stack, is_package):
+    for name in ("test_conftest", "test_option", "test_ini", "old/test_folder", "deep/test_glob"):
+        project.write(f"t/{name}.py", "raise SystemExit('ignored')")
+    for name in ("test_a", "deep/test_b"):
+        code = "import sys\nassert not hasattr(sys, 'seen')\nsys.seen = 1\n"
+        project.write(f"t/{name}.py", f"{code}def {name[-6:]}(shared): pass")
+    for folder in ("t", "t/deep") if is_package else ():
+        project.write(f"{folder}/__init__.py", "")
+    conftest = """
+        import pytest
+        collect_ignore, collect_ignore_glob = ["test_conftest.py"], ["*_glob.py"]
+        @pytest.fixture(scope="package")
+        def shared(): pass
+    """
+    project.write("t/conftest.py", conftest)
+    project.write("pytest.ini", "[pytest]\naddopts = --ignore=t/test_ini.py\nnorecursedirs = old")
+    project.add("suites", "suite", paths=["t"], ranks=2, pytest_args="--ignore=t/test_option.py")
+    assert project.run().verdicts == {"test_a": "passed", "test_b": "passed"}
