@@ -30,7 +30,7 @@ def command(
 
     \b
     Example:
-      harness check -f docker-compose.test.yml
+      harness check --cell 'gpu-*'
     """
     project = open_project(config, compose)
     plan = make_plan(project, replace(selection, profiles=selection.profiles or ("*",)))

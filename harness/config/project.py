@@ -1,21 +1,17 @@
 """A project: harness.toml and the cells of the Compose file that it names."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
-
 from harness.config.cell import Cell
 from harness.config.compose import read_compose
-from harness.config.conditions import packages_in
 from harness.config.floating import refreshed
-from harness.config.pins import find_pin, package_args
 from harness.config.settings import Settings
 from harness.config.sweep import span
 from harness.config.toml_file import place_of, read_table
+from harness.config.typos import likely_typos
 from harness.errors import ConfigError, suggest
-from harness.globs import matches
 
 DEFAULT_CONFIG = Path("harness.toml")
 
@@ -44,7 +40,7 @@ def load_project(config: Path, environ: Mapping[str, str]) -> Project:
                 f"table. {suggest(suite.source, settings.sources)}"
             )
     compose = read_compose(config.parent / settings.compose, environ)
-    warnings = (*compose.warnings, *_likely_typos(config, settings, compose.cells))
+    warnings = (*compose.warnings, *likely_typos(config, settings, compose.cells))
     return Project(config.parent.absolute(), settings, compose.cells, warnings)
 
 
@@ -83,27 +79,3 @@ def swept(project: Project, name: str, refresh: str = "") -> Project:
         cells=tuple(refreshed(cell, refresh) for cell, _ in spanned),
         labels={cell.name: labels for cell, labels in spanned},
     )
-
-
-def _likely_typos(config: Path, settings: Settings, cells: tuple[Cell, ...]) -> Iterator[str]:
-    """Names that match nothing. They are no error, as one config may serve several matrices."""
-    packages = {name for cell in cells for name in package_args(cell)}
-    for name, suite in settings.suites.items():
-        for package in (found for need in suite.needs for found in packages_in(need.condition)):
-            if canonicalize_name(package) in packages or any(find_pin(c, package) for c in cells):
-                continue
-            yield (
-                f"{place_of(config, 'suites', name, 'needs')}: no cell pins '{package}'. "
-                f"{suggest(package, [*packages, 'cpu', 'gpu', 'mpi'])}"
-            )
-    names = {"cell": [cell.name for cell in cells], "suite": list(settings.suites)}
-    of_sweeps = tuple(f"{name}-" for name in settings.sweeps)
-    for index, expectation in enumerate(settings.expect):
-        for key, patterns in (("cell", expectation.cell), ("suite", [expectation.suite])):
-            for pattern in patterns:
-                is_exempt = pattern == "*" or pattern.startswith(of_sweeps)
-                if not is_exempt and not any(matches(name, pattern) for name in names[key]):
-                    yield (
-                        f"{place_of(config, 'expect', index, key)}: '{pattern}' matches no "
-                        f"{key}. {suggest(pattern, names[key])}"
-                    )

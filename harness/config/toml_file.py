@@ -21,6 +21,8 @@ else:
 _Table = TypeVar("_Table", bound=Table)
 _Keys = Sequence[str | int]
 _MAX_PROBLEMS = 10
+# The parser's time grows with the square of a dotted key's length.
+_TOO_MANY_DOTS = re.compile(r"""(?:\.[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ \t]*){64}""")
 _PLAIN_WORDS = {
     "missing": "this key is required",
     "model_type": "this should be a table",
@@ -33,13 +35,7 @@ _PLAIN_WORDS = {
 
 def read_table(path: Path, model: type[_Table]) -> _Table:
     text = read_config_text(path)
-    try:
-        content = tomllib.loads(text)
-    except ValueError as error:
-        fix = odd_space_advice(text) or "Correct that line"
-        raise ConfigError(f"{path}: not valid TOML: {error}. {fix}.") from error
-    except RecursionError:
-        raise ConfigError(f"{path}: values are nested too deeply. Flatten them.") from None
+    content = _parse(path, text)
     try:
         return model.model_validate(content)
     except ValidationError as error:
@@ -48,7 +44,9 @@ def read_table(path: Path, model: type[_Table]) -> _Table:
             keys = list(_keys_in(content, found))
             place = f"{path}{_line_of(text, keys)}: {_dotted(keys)}"
             problems.setdefault(place, []).append(_explain(found, model))
-        lines = [f"{place}: {', or '.join(ways)}" for place, ways in problems.items()]
+        lines = [
+            f"{place}: {', or '.join(dict.fromkeys(ways))}" for place, ways in problems.items()
+        ]
         ended = (line if line.endswith(("?", ".")) else f"{line}." for line in lines)
         raise ConfigError("\n".join(list(ended)[:_MAX_PROBLEMS])) from None
 
@@ -56,6 +54,21 @@ def read_table(path: Path, model: type[_Table]) -> _Table:
 def place_of(path: Path, *keys: str | int) -> str:
     """Name a key's file, line and path, as the start of a message."""
     return f"{path}{_line_of(read_config_text(path), keys)}: {_dotted(keys)}"
+
+
+def _parse(path: Path, text: str) -> dict[str, object]:
+    too_deep = ConfigError(f"{path}: keys or values are nested too deeply. Flatten them.")
+    if _TOO_MANY_DOTS.search(text):
+        raise too_deep
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        fix = odd_space_advice(text) or "Correct that line"
+        raise ConfigError(f"{path}: not valid TOML: {error}. {fix}.") from error
+    except ValueError as error:
+        raise ConfigError(f"{path}: a number has thousands of digits. Quote it.") from error
+    except RecursionError:
+        raise too_deep from None
 
 
 def _keys_in(content: object, found: ErrorDetails) -> Iterator[str | int]:

@@ -15,7 +15,10 @@ from harness.text import printable
 
 # How many parts of the version the library itself reports.
 _SYSTEM = {"python": ("Python", 3), "cuda": ("CUDA", 2), "cudnn": ("cuDNN", 3), "nccl": ("NCCL", 3)}
-_PIN_ADVICE = "Something replaces or shadows the pinned version. Look with `harness shell CELL`."
+_PIN_ADVICE = (
+    "The build did not install the pin, or something shadows it. "
+    "Read the build's log, or look with `harness shell CELL`."
+)
 _GPU_ADVICE = (
     "Run `harness doctor`, and look in the job's log for a CUDA library that did not load."
 )

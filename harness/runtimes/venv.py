@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from codecs import BOM_UTF8
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -119,6 +120,11 @@ class VenvRuntime:
     def _build(self, request: BuildRequest, script: Path, home: Path, log: OnOutput) -> None:
         from uv import find_uv_bin
 
+        first_line = script.read_bytes().partition(b"\n")[0]
+        if b"\r" in first_line or b"\0" in first_line or first_line.startswith(BOM_UTF8):
+            raise ConfigError(
+                f"{script}: has CRLF line ends, a BOM or UTF-16. Save it as plain UTF-8 with LF."
+            )
         # Built in place, because a virtualenv's scripts hold its path.
         shutil.rmtree(home, ignore_errors=True)
         uv = find_uv_bin()
@@ -164,8 +170,7 @@ class VenvRuntime:
             if error.filename != argv[0]:
                 raise
             raise ConfigError(
-                f"{argv[0]}: cannot be run ({error.strerror}). Start it with a #! line, "
-                "and save it with Unix line ends."
+                f"{argv[0]}: cannot be run ({error.strerror}). Start it with a #! line."
             ) from error
         if status:
             raise BuildError(f"{title} exited with code {status}")

@@ -59,6 +59,13 @@ def test_the_install_script_gets_what_it_was_promised(project):
     assert project.harness("build").status == 0
 
 
+@pytest.mark.parametrize("content", [b"true\r\n", "true\n".encode("utf-16"), b"\xef\xbb\xbftrue"])
+def test_an_install_script_as_windows_saves_it_is_refused(project, content):
+    (project.root / "cell/install.sh").write_bytes(content)
+    built = project.harness("build")
+    assert (built.status, "install.sh: has CRLF line ends, a BOM" in built.stderr) == (2, True)
+
+
 def test_a_package_is_installed_and_its_content_is_in_the_key(anywhere):
     anywhere.suite("import library\ndef test_a(): assert library.ANSWER == 42")
     runs = []

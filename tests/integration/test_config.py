@@ -38,8 +38,11 @@ def listing(project, text, encoding="utf-8"):
         ("[suites.a]\ncommand = '''train\n --flag\nverify'''", "a second line"),
         ("[suites.unit", "not valid TOML"),
         ("rules =\xa0[]", r"special space '\xa0' on line 2"),
-        ("a = " + "[" * 5000, "harness.toml"),
+        ("a = " + "[" * 5000, "nested too deeply"),
+        (f"[a{'.a' * 200_000}]", "nested too deeply"),
+        ("a = " + "9" * 5000, "thousands of digits"),
     ],
+    ids=lambda value: value[-30:],
 )
 def test_an_error_is_exit_two(project, text, words):
     result = listing(project, text)
@@ -56,8 +59,10 @@ def test_the_file_may_be_saved_any_way(project, encoding):
 
 def test_names_that_match_nothing_are_warned_of(project):
     text = SUITE + "needs = ['gpus']\n[[expect]]\ncell = 'cel'\nmessage = 'm'\nreason = 'r'"
+    project.cell("cell", labels={"harness.suites": "uint"})
     result = listing(project, text)
     assert result.status == 0
+    assert "harness.suites of cell, matches no suite. Did you mean 'unit'?" in result.stderr
     assert "no cell pins 'gpus'. Did you mean 'gpu'?" in result.stderr
     assert ":6: expect[1].cell: 'cel' matches no cell" in result.stderr
 
