@@ -10,6 +10,7 @@ from pathlib import Path
 import click
 
 from harness.cli import options
+from harness.cli.completion import names_of
 from harness.cli.output import print_json
 from harness.cli.project import open_project
 from harness.cli.running import execute
@@ -29,8 +30,8 @@ from harness.text import count_of, hide_credentials
 
 
 @click.command("bisect")
-@click.argument("good")
-@click.argument("bad")
+@click.argument("good", shell_complete=names_of("cells"))
+@click.argument("bad", shell_complete=names_of("cells"))
 @options.config_option
 @options.sweep_selection_options
 @options.input_options

@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from harness.cli.completion import names_of
 from harness.selection import Selection
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -69,7 +70,14 @@ def _bundle(keyword: str, record: type[Any], *options: Decorator) -> Decorator:
 
 
 def _repeatable(flag: str, name: str, metavar: str, text: str) -> Decorator:
-    return click.option(flag, name, metavar=metavar, multiple=True, help=f"{text} Repeatable.")
+    return click.option(
+        flag,
+        name,
+        metavar=metavar,
+        multiple=True,
+        help=f"{text} Repeatable.",
+        shell_complete=names_of(name),
+    )
 
 
 _SELECTION = (
@@ -114,7 +122,12 @@ _REGISTRY = click.option(
     help="Where built images are shared, such as registry.example.com/team/cells.",
 )
 _SWEEP = (
-    click.option("--sweep", metavar="NAME", help="Take this sweep's cells, not the matrix's."),
+    click.option(
+        "--sweep",
+        metavar="NAME",
+        shell_complete=names_of("sweeps"),
+        help="Take this sweep's cells, not the matrix's.",
+    ),
     click.option(
         "--refresh",
         default="",

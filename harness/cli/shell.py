@@ -8,6 +8,7 @@ import click
 
 from harness.cli import options
 from harness.cli.building import build_and_tell, cells_for
+from harness.cli.completion import names_of
 from harness.cli.project import open_project
 from harness.cli.session import session_for
 from harness.errors import ConfigError, ExitStatus
@@ -19,7 +20,7 @@ from harness.selection import Selection
 
 
 @click.command("shell")
-@click.argument("cell")
+@click.argument("cell", shell_complete=names_of("cells"))
 @click.argument("argv", nargs=-1, metavar="[-- COMMAND...]")
 @options.config_option
 @click.option("--suite", metavar="NAME", help="Copy in this suite's tests, and set its `env`.")

@@ -9,6 +9,7 @@ from pathlib import Path
 import click
 
 from harness.cli import options
+from harness.cli.completion import names_of
 from harness.cli.output import print_json
 from harness.cli.project import open_project
 from harness.cli.prune import prune_and_tell
@@ -39,7 +40,7 @@ def _seconds(text: str) -> float:
 
 
 @click.command("sweep")
-@click.argument("name")
+@click.argument("name", shell_complete=names_of("sweeps"))
 @options.config_option
 @options.sweep_selection_options
 @options.input_options

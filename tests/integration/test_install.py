@@ -48,12 +48,28 @@ def test_help_has_an_example(command):
     assert f"harness {command}" in text.partition("Example:")[2]
 
 
-def test_version_and_completion(project):
+def test_version(project):
     assert re.fullmatch(r"harness \d+\.\d+\.\d+\n", project.harness("--version").stdout)
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        ("sw", ["sweep"]),
+        ("run --cell c", ["cell"]),
+        ("shell l", ["late"]),
+        ("list --profile n", ["nightly"]),
+        ("run --config absent.toml --cell c", []),
+    ],
+)
+def test_completion(project, typed, offered):
+    project.cell("late", profiles=["nightly"])
     project.environment.update(
-        _HARNESS_COMPLETE="bash_complete", COMP_WORDS="harness sw", COMP_CWORD="1"
+        _HARNESS_COMPLETE="bash_complete",
+        COMP_WORDS=f"harness {typed}",
+        COMP_CWORD=str(len(typed.split())),
     )
-    assert project.harness("list").stdout == "plain,sweep\n"
+    assert project.harness("list").stdout.split() == [f"plain,{name}" for name in offered]
 
 
 def test_the_guide_works_as_written(project):
