@@ -16,3 +16,13 @@ if(NOT "$ENV{HOROVOD_BUILD_FLAGS}" MATCHES "HOROVOD_GPU")
   set(CMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit ON)
   set(CMAKE_DISABLE_FIND_PACKAGE_NVTX ON)
 endif()
+
+# Half of the compile is reading the same headers again, so sources may be joined in batches.
+# The two with TensorFlow's headers stay apart.
+if("$ENV{SOURCES_PER_BATCH}" GREATER 1 AND EXISTS "${CMAKE_SOURCE_DIR}/horovod/tensorflow")
+  cmake_language(DEFER CALL set_target_properties tensorflow
+      PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE "$ENV{SOURCES_PER_BATCH}")
+  cmake_language(DEFER CALL set_source_files_properties
+      horovod/tensorflow/mpi_ops.cc horovod/tensorflow/xla_mpi_ops.cc
+      DIRECTORY horovod/tensorflow PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+endif()
