@@ -7,7 +7,6 @@ from collections.abc import Iterable, Mapping
 import click
 
 from harness.reports.console import Console
-from harness.results.counts import Counts
 
 
 def warn(warnings: Iterable[str]) -> None:
@@ -19,6 +18,6 @@ def print_json(content: object) -> None:
     click.echo(json.dumps(content, indent=2, default=vars))
 
 
-def print_counts(counts: Counts, problems: Mapping[str, str], **more: object) -> None:
+def print_counts(counts: Mapping[str, int], problems: Mapping[str, str], **more: object) -> None:
     warn(f"{file} {problem}" for file, problem in problems.items())
-    print_json({"counts": counts.as_dict(), "unreadable": problems, **more})
+    print_json({"counts": counts, "unreadable": problems, **more})

@@ -74,5 +74,5 @@ def _only_count(found: Found) -> ExitStatus:
     counter = JunitCounter()
     for file, cell in found.junit.items():
         counter.read(file, cell)
-    print_counts(counter.counts(), counter.problems)
+    print_counts(counter.counts().as_dict(), counter.problems)
     return ExitStatus.RED if counter.is_red else ExitStatus.OK

@@ -52,9 +52,9 @@ class Report:
         if as_json and before:
             changes = compare(before.results, self._results)
             compared = {"counts": before.counts.as_dict(), "changes": changes}
-            print_counts(self._counts, self._problems, baseline=compared)
+            print_counts(self._counts.as_dict(), self._problems, baseline=compared)
         elif as_json:
-            print_counts(self._counts, self._problems)
+            print_counts(self._counts.as_dict(), self._problems)
         else:
             if before:
                 print_baseline(Console(), before.results, self._results)
