@@ -91,7 +91,8 @@ def _with_pip(home: Path, args: dict[str, str], caches: dict[str, str]) -> float
     horovod, tfra = pins.pop("HOROVOD_PACKAGE"), pins.pop("TFRA_PACKAGE")
     tools = [f"-r{file}" for file in (REPOSITORY / "docker").glob("requirements*.txt")]
     variables = {**caches, "PATH": f"{home}/bin:{os.environ['PATH']}", "OPAL_PREFIX": str(home)}
-    variables["HOROVOD_WITH_TENSORFLOW"] = "1"
+    # With the MAKEFLAGS that `make bench` passes down, Horovod would compile on one core.
+    variables.update(HOROVOD_WITH_TENSORFLOW="1", MAKEFLAGS="")
     steps = [
         [*pins.values(), *tools],
         ["--no-build-isolation", "--no-cache-dir", horovod],
