@@ -25,6 +25,7 @@ def each_line(form):
 DISGUISES = {
     "plain": str.encode,
     "windows": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "web page": lambda text: text.replace(" ", "\xa0").encode(),
     "colour": each_line("\x1b[31m{}\x1b[0m"),
     "buildkite": each_line("\x1b_bk;t=1700000000000\x07{}"),
     "github": each_line("2025-03-04T09:12:01.1042110Z {}"),

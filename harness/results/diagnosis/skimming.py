@@ -33,7 +33,8 @@ def read_blocks(file: BufferedIOBase | IO[bytes]) -> Iterator[bytes]:
     decoder = codecs.getincrementaldecoder(detect_encoding(head))("replace")
     rest = b""
     while head:
-        text = rest + decoder.decode(head).encode()
+        # A log copied from a web page has no-break spaces.
+        text = rest + decoder.decode(head).replace("\xa0", " ").encode()
         block, newline, rest = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n").rpartition(b"\n")
         if newline:
             yield block
