@@ -13,7 +13,7 @@ _FRAME_SLOTS = 1 << 16
 
 @contextlib.contextmanager
 def collecting_rarely() -> Iterator[None]:
-    """Importing TensorFlow makes a million lasting objects, and each full pass visits them all."""
+    """Importing TensorFlow makes many lasting objects, and each full pass visits them all."""
     usual = gc.get_threshold()
     gc.set_threshold(_IMPORT_THRESHOLD)
     try:
@@ -27,7 +27,7 @@ def collecting_rarely() -> Iterator[None]:
 def on_a_roomy_stack(work: Callable[[], int]) -> int:
     """From 3.11, Python maps and unmaps memory whenever a call crosses a 16 KiB block of its stack.
 
-    AutoGraph's recursion does so some 300,000 times in one file of tests.
+    Under AutoGraph's recursion, that can be most of a process's page faults.
     """
 
     def call() -> int:

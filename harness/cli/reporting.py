@@ -10,7 +10,6 @@ from harness.execution.folder import mark_as_ours
 from harness.plan import make_plan
 from harness.reports.console import Console
 from harness.reports.files import write_reports
-from harness.reports.markdown import Baseline
 from harness.reports.terminal import print_baseline, print_summary
 from harness.results.baseline import compare
 from harness.results.completeness import completed, excusing_experimental
@@ -47,8 +46,7 @@ class Report:
     def show(self, baseline: Found | None, as_json: bool) -> None:
         before = gather(baseline, self._out) if baseline else None
         if self._out:
-            earlier = Baseline(before.results, before.counts) if before else None
-            write_reports(self._results, self._out, self._counts, earlier)
+            write_reports(self._results, self._out, self._counts, before)
         if as_json and before:
             changes = compare(before.results, self._results)
             compared = {"counts": before.counts.as_dict(), "changes": changes}

@@ -29,8 +29,8 @@ def mark_as_ours(out: Path) -> Path:
     marker = out / RUN_FOLDER_MARKER
     try:
         out.mkdir(parents=True, exist_ok=True)
-        # In this order, because another thread of ours makes the marker first.
         taken = (_JOBS, _BUILDS, *_REPORTS, *_REPORTS_OF_A_SWEEP)
+        # The marker is looked for last, because another thread of ours makes it first.
         theirs = [name for name in taken if (out / name).exists()]
         if theirs and not (marker.exists() or _holds_results(out)):
             raise ConfigError(f"{out / theirs[0]}: no run made this. Choose another --out.")

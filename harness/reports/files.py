@@ -5,9 +5,10 @@ from pathlib import Path
 
 from harness.reports.compatibility import compatibility_lines
 from harness.reports.html import compatibility_html, to_html
-from harness.reports.markdown import Baseline, to_markdown
+from harness.reports.markdown import to_markdown
 from harness.results.compatibility import compatibility_of
 from harness.results.counts import Counts, counts_of
+from harness.results.gathering import Gathered
 from harness.results.junit_writer import to_junit
 from harness.results.model import RESULTS_FILE, Results
 from harness.results.store import to_json, write_whole
@@ -20,7 +21,7 @@ def write_results(results: Results, out: Path) -> None:
 
 
 def write_reports(
-    results: Results, out: Path, counts: Counts | None = None, baseline: Baseline | None = None
+    results: Results, out: Path, counts: Counts | None = None, baseline: Gathered | None = None
 ) -> None:
     write_results(results, out)
     texts = {

@@ -1,7 +1,6 @@
 """summary.md, which is also the Buildkite annotation."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
 from harness.reports import markup
 from harness.reports.compatibility import compatibility_lines
@@ -10,6 +9,7 @@ from harness.reports.wording import duration, grid_of, rerun_command
 from harness.results.baseline import KINDS, compare
 from harness.results.compatibility import compatibility_of
 from harness.results.counts import Counts
+from harness.results.gathering import Gathered
 from harness.results.model import Results
 from harness.results.outcome import Group, group_failures, headline, tests_with
 from harness.text import count_of, first_line
@@ -21,13 +21,7 @@ _MAX_MEMBERS = 20
 _DETAILS_CHARACTERS = 3000
 
 
-@dataclass(frozen=True)
-class Baseline:
-    results: Results
-    counts: Counts
-
-
-def to_markdown(results: Results, counts: Counts, baseline: Baseline | None = None) -> str:
+def to_markdown(results: Results, counts: Counts, baseline: Gathered | None = None) -> str:
     compatibility = compatibility_of(results)
     sections = [
         [f"## {markup.text(headline(results))}"],
