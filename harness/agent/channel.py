@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import socket
 from json import dumps
-from time import monotonic
 
 from .layout import SOCKET_VARIABLE, TESTS_FOLDER, in_root
 
@@ -31,16 +30,22 @@ class Channel:
         os.dup(self._socket.fileno())
 
     def send(self, kind: str, **fields: object) -> None:
+        """Report an event, and wait until the supervisor has passed it on.
+
+        So nothing that follows from an event, on any rank, can be recorded before it.
+        """
         # A test's forked child inherits the socket, but does not speak for the rank.
         if os.getpid() == self._owner:
             line = dumps({"kind": kind, "slot": self._slot, **fields}) + "\n"
             self._socket.sendall(line.encode())
+            if not self._socket.recv(1):
+                os._exit(1)
 
-    def ask(self, kind: str, **fields: object) -> None:
-        """Send an event and wait for leave to go on."""
-        self.send(kind, **fields)
-        if os.getpid() != self._owner or not self._socket.recv(1):
+    def wait_at_barrier(self, next_test: str | None) -> None:
+        """A forked child that has found its way back into pytest ends here."""
+        if os.getpid() != self._owner:
             os._exit(1)
+        self.send("ready", test=next_test)
 
     def send_failure(
         self, test: str | None, phase: str, message: str, details: str, place: str
@@ -56,5 +61,4 @@ class Channel:
             message=shorten(message, MESSAGE_LIMIT),
             details=shorten(details, DETAILS_LIMIT),
             place=place,
-            at=monotonic(),
         )

@@ -38,8 +38,7 @@ def main(arguments: list[str]) -> int:
     stop_requests = []
     signal.signal(signal.SIGTERM, lambda number, _: stop_requests.append(number))
     channel = Channel(slot)
-    # Output that came before this was heard would not count as the test's.
-    channel.ask("launched")
+    channel.send("launched")
     try:
         child = subprocess.Popen(
             command, env=environment, stdout=stdout, stderr=output, close_fds=False
@@ -51,7 +50,7 @@ def main(arguments: list[str]) -> int:
         _offer_to_oom_killer(child.pid)
         status = child.wait()
     # While a keeper waits here, the launcher leaves the other ranks alone.
-    channel.ask("exit", status=status, by_launcher=bool(stop_requests) and status < 0)
+    channel.send("exit", status=status, by_launcher=bool(stop_requests) and status < 0)
     return 0
 
 

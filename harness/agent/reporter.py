@@ -63,7 +63,7 @@ class Reporter:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, None]:
         # The barrier comes before setup, or a rank whose setup fails would run ahead.
-        self._channel.ask("ready", test=item.nodeid)
+        self._channel.wait_at_barrier(item.nodeid)
         self._outcome, self._reason, self._error = "", "", None
         began = monotonic()
         result = yield
@@ -114,7 +114,7 @@ class Reporter:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_sessionfinish(self) -> Generator[None, Any, None]:
         # The last barrier: a rank that left first would get the others killed mid-test.
-        self._channel.ask("ready", test=None)
+        self._channel.wait_at_barrier(None)
         self._probe.conclude()
         yield
 

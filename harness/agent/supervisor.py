@@ -33,6 +33,12 @@ def emit(kind: str, **fields: object) -> None:
     sys.stdout.write(f"{layout.EVENT_PREFIX}{json.dumps({'kind': kind, **fields})}\n")
 
 
+def _answer(caller: Caller) -> None:
+    """What it does next may get us killed, so all that we know goes out first."""
+    sys.stdout.flush()
+    caller.let_go()
+
+
 class Supervisor:
     def __init__(self, spec: AttemptSpec) -> None:
         self._spec = spec
@@ -100,7 +106,8 @@ class Supervisor:
             self._outputs[slot.number].close_section()
             self._oom_kills[slot.number] = kills
             emit("start", slot=slot.number, test=slot.next_test)
-            self._waiting.pop(slot.number).let_go()
+        for slot in released:
+            _answer(self._waiting.pop(slot.number))
 
     def _halt(self, halt: Halt, detail: str = "") -> None:
         stuck = [slot.number for slot in halt.slots if slot.phase != EXITED]
@@ -122,17 +129,16 @@ class Supervisor:
             event["clean"] = self._watchdog.is_clean_exit(event)
             killed = event["status"] in (-signal.SIGKILL, 128 + signal.SIGKILL, None)
             event["out_of_memory"] = killed and oom_kills() > self._oom_kills[number]
-            if event["clean"]:
-                caller.let_go()
         self._watchdog.observe(event, monotonic())
         if kind == "ready":
             self._waiting[number] = caller
-        elif kind == "launched" and self._spec.script:
+            return
+        if kind == "launched" and self._spec.script:
             emit("start", slot=number, test=self._spec.script_name)
         else:
             emit(**event)
-        if kind == "launched":
-            caller.let_go()
+        if kind != "exit" or event["clean"]:
+            _answer(caller)
 
     def _on_hang_up(self, caller: Caller) -> None:
         if caller.slot is None:

@@ -46,22 +46,13 @@ class Switchboard:
         self._selector.register(output.descriptor, selectors.EVENT_READ, output)
 
     def poll(self, seconds: float) -> None:
-        """A keeper tells of an exit, so first hear all that the process itself had sent."""
-        ready = self._ready(seconds)
-        if keepers := [source for source in ready if _is_keeper(source)]:
-            self._accept_all()
-            ready = [source for source in self._ready(0) if not _is_keeper(source)] + keepers
-        for source in ready:
-            if isinstance(source, Caller):
-                self._receive(source)
-            elif source:
-                source.drain()
+        for key, _ in self._selector.select(seconds):
+            if isinstance(key.data, Caller):
+                self._receive(key.data)
+            elif key.data:
+                key.data.drain()
             else:
                 self._accept_all()
-
-    def _ready(self, seconds: float) -> list[Caller | BoundedOutput | None]:
-        """None stands for the listener."""
-        return [key.data for key, _ in self._selector.select(seconds)]
 
     def _accept_all(self) -> None:
         with contextlib.suppress(BlockingIOError):
@@ -89,7 +80,3 @@ class Switchboard:
             caller.slot = event["slot"]
             caller.is_keeper |= event["kind"] == "launched"
             self._on_event(caller, event)
-
-
-def _is_keeper(source: object) -> bool:
-    return isinstance(source, Caller) and source.is_keeper

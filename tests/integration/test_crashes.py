@@ -138,20 +138,6 @@ def test_a_crash_on_import_costs_only_its_file(project):
     assert project.run().verdicts == {"t/test_a.py": "failed", "test_b": "passed"}
 
 
-def test_a_killed_agent_fails_the_running_test_and_the_rest_go_on(anywhere):
-    anywhere.suite(
-        """
-        def test_before(): pass
-        def test_dies():
-            keeper = open(f"/proc/{os.getppid()}/stat").read().rpartition(")")[2].split()
-            os.kill(int(keeper[1]), signal.SIGKILL)
-            time.sleep(9999)
-        def test_after(): pass
-        """
-    )
-    assert anywhere.run().verdicts == {**AROUND, "test_dies": "error"}
-
-
 @pytest.mark.parametrize(
     ("requirements", "keys", "words"),
     [

@@ -71,17 +71,3 @@ def test_an_isolated_suite_never_runs_on_the_host(project):
 def test_a_service_that_does_not_start_is_named(in_docker):
     in_docker.script("", services=[{"command": "false", "port": 8123}])
     assert "The service false exited with code 1" in in_docker.run().tests["script"]["message"]
-
-
-def test_a_failure_is_heard_before_the_exit_when_the_supervisor_lags(project):
-    """The supervisor is stopped until the script has failed and ended."""
-    lag = """
-        supervisor=$(cut -d' ' -f4 /proc/$PPID/stat)
-        kill -STOP $supervisor
-        "$@"
-        (while kill -0 $$; do sleep 0.05; done; sleep 0.3; kill -CONT $supervisor) 2>/dev/null &
-        exit 1
-    """
-    project.write("lag.sh", lag)
-    project.script("raise ValueError('the real cause')", wrapper="sh lag.sh")
-    assert project.run().tests["script"]["message"] == "ValueError: the real cause"

@@ -1,0 +1,58 @@
+"""On a busy machine, the supervisor falls behind the processes that it watches."""
+
+import textwrap
+
+LAG = """
+    keeper = open(f"/proc/{os.getppid()}/stat").read().rpartition(")")[2].split()
+    supervisor = int(keeper[1])
+
+    def stop_supervisor_a_while():
+        os.kill(supervisor, signal.SIGSTOP)
+        subprocess.Popen(["sh", "-c", f"sleep 0.5; kill -CONT {supervisor}"])
+
+    def run_ahead_of_supervisor():
+        one_core = {min(os.sched_getaffinity(0))}
+        os.sched_setaffinity(0, one_core)
+        os.sched_setaffinity(supervisor, one_core)
+        os.sched_setscheduler(supervisor, os.SCHED_IDLE, os.sched_param(0))
+
+    def kill_supervisor():
+        os.kill(supervisor, signal.SIGKILL)
+        time.sleep(9999)
+"""
+
+
+def lagging(code):
+    return textwrap.dedent(LAG) + textwrap.dedent(code)
+
+
+def test_a_killed_agent_fails_the_running_test_and_the_rest_go_on(anywhere):
+    code = """
+        def test_before(): run_ahead_of_supervisor()
+        def test_dies(): kill_supervisor()
+        def test_after(): pass
+    """
+    anywhere.suite(lagging(code))
+    assert anywhere.run().verdicts == {
+        "test_before": "passed",
+        "test_dies": "error",
+        "test_after": "passed",
+    }
+
+
+def test_a_failure_is_on_record_before_its_teardown_starts(anywhere):
+    code = """
+        class Case(unittest.TestCase):
+            def test_it(self):
+                stop_supervisor_a_while()
+                self.fail("the real cause")
+            def tearDown(self):
+                kill_supervisor()
+    """
+    anywhere.suite(lagging(code))
+    assert anywhere.run().tests["test_it"]["message"] == "AssertionError: the real cause"
+
+
+def test_a_failure_is_heard_before_the_exit(project):
+    project.script(lagging("stop_supervisor_a_while()\nraise ValueError('the real cause')"))
+    assert project.run().tests["script"]["message"] == "ValueError: the real cause"
