@@ -171,6 +171,8 @@ def _harness_is_gone() -> bool:
 
 def main(_arguments: list[str]) -> int:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    # An image may set PYTHONUNBUFFERED, under which a short write loses the rest of an event.
+    sys.stdout = os.fdopen(sys.stdout.fileno(), "w", closefd=False)
     adopt_orphans()
     os.makedirs(layout.in_root(layout.SCRATCH_FOLDER), exist_ok=True)
     os.makedirs(layout.in_root(layout.TESTS_FOLDER), exist_ok=True)

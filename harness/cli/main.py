@@ -1,11 +1,11 @@
 """The `harness` command."""
 
+import contextlib
 import gc
 import importlib
-import io
 import os
 import sys
-from typing import NoReturn
+from typing import NoReturn, TextIO
 
 import click
 
@@ -29,6 +29,7 @@ _COMMANDS = {
     "fetch-history": "fetch_history",
     "init": "init",
 }
+_BY_LINE = 1
 
 
 class _LazyGroup(click.Group):
@@ -65,13 +66,12 @@ def cli(config: str | None) -> None:
 def main() -> NoReturn:
     # Imports and parsing make many objects and next to no cycles, so collecting often is waste.
     gc.set_threshold(200_000)
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+    sys.stdout, sys.stderr = _lossless(sys.stdout), _lossless(sys.stderr)
     try:
         status = cli.main(prog_name="harness", standalone_mode=False)
     except click.ClickException as error:
-        error.show()
+        with contextlib.suppress(OSError):
+            error.show()
         status = ExitStatus.USAGE
     except (click.Abort, KeyboardInterrupt):
         status = ExitStatus.INTERRUPTED
@@ -80,6 +80,13 @@ def main() -> NoReturn:
     except OSError as error:
         status = _complain(describe_os_error(error), ExitStatus.INFRASTRUCTURE)
     _leave(status or ExitStatus.OK)
+
+
+def _lossless(stream: TextIO | None) -> TextIO:
+    """Under PYTHONUNBUFFERED, Python drops whatever a short write leaves over, and says nothing."""
+    if stream is None:
+        return open(os.devnull, "w", errors="ignore")
+    return open(stream.fileno(), "w", _BY_LINE, stream.encoding, "backslashreplace", closefd=False)
 
 
 def _complain(message: str, status: ExitStatus) -> ExitStatus:
@@ -91,6 +98,7 @@ def _complain(message: str, status: ExitStatus) -> ExitStatus:
 def _leave(status: int) -> NoReturn:
     try:
         sys.stdout.flush()
+        sys.stderr.flush()
     except OSError:
         # Python would try again at exit, and put its own status in place of ours.
         os._exit(status)

@@ -80,3 +80,9 @@ def test_the_guide_works_as_written(project):
         project.write(text.partition("\n")[0].removeprefix("# "), text)
     run = project.harness(*shlex.split(command)[1:], save=False)
     assert (run.status, run.verdicts) == (0, {"test_sum": "passed"})
+
+
+@pytest.mark.parametrize(("words", "status"), [("list >&-", 0), ("lsit 2>/dev/full", 2)])
+def test_a_closed_or_full_stream_changes_no_exit_status(words, status):
+    command = f"{shlex.quote(HARNESS)} {words}"
+    assert subprocess.run(command, shell=True, cwd=REPOSITORY).returncode == status

@@ -56,3 +56,18 @@ def test_a_failure_is_on_record_before_its_teardown_starts(anywhere):
 def test_a_failure_is_heard_before_the_exit(project):
     project.script(lagging("stop_supervisor_a_while()\nraise ValueError('the real cause')"))
     assert project.run().tests["script"]["message"] == "ValueError: the real cause"
+
+
+def test_a_supervisor_that_is_stopped_in_mid_write_loses_no_output(project):
+    project.cell("cell", environment={"PYTHONUNBUFFERED": "1"})
+    code = """
+        def test_it():
+            for _ in range(15):
+                print("\\N{SNOWMAN}" * 20_000)
+                for number in [signal.SIGSTOP, signal.SIGCONT] * 20:
+                    os.kill(supervisor, number)
+                    time.sleep(0.0001)
+    """
+    project.suite(lagging(code))
+    log = project.run().out / "jobs/cell/suite/job.log"
+    assert log.read_text().count("\N{SNOWMAN}") == 300_000

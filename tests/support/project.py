@@ -166,7 +166,7 @@ class Project:
                 stdout, stderr = process.communicate(timeout=PATIENCE)
             finally:
                 process.kill()
-        return Outcome(process.returncode, stdout, stderr, self.root / "harness-results")
+        return Outcome(process.returncode, stdout or "", stderr, self.root / "harness-results")
 
     def harness(self, *arguments, **options):
         """Run a command, and check that it left nothing behind."""
