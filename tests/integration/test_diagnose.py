@@ -38,3 +38,11 @@ def test_the_log_of_a_job_is_understood(project, fault, category):
     log = project.run().out / "jobs/cell/suite/job.log"
     answer = project.harness("diagnose", "--json", log).json
     assert (answer["rank"], answer["category"]) == (1, category)
+
+
+def test_a_python_without_lzma_lacks_only_xz_logs(project):
+    project.environment["PYTHONPATH"] = str(project.write("_lzma.py", "raise ImportError").parent)
+    (project.root / "a.xz").write_bytes(lzma.compress(b"text"))
+    assert project.harness("--help").status == 0
+    refused = project.harness("diagnose", "a.xz")
+    assert (refused.status, "a.xz: this Python has no lzma" in refused.stderr) == (2, True)
