@@ -23,9 +23,12 @@ def command(folder: Path) -> None:
     """
     console, files = Console(), shipped_files()
     new = {name: path for name, path in files.items() if not os.path.lexists(folder / name)}
+    for parent in sorted({parent for name in new for parent in (folder / name).parents}):
+        if os.path.lexists(parent) and not parent.is_dir():
+            raise ConfigError(f"{parent}: is not a folder. Move it, or choose another folder.")
     try:
         write_tree(new, folder)
-    except (FileExistsError, NotADirectoryError, PermissionError) as error:
+    except PermissionError as error:
         raise ConfigError(f"{error.filename}: {error.strerror}. Choose another folder.") from error
     for name, path in files.items():
         target = folder / name

@@ -42,6 +42,13 @@ def test_init_overwrites_nothing(project):
     assert "Wrote 0 files" in project.harness("init", "ci").stdout
 
 
+def test_init_writes_nothing_where_a_file_is_in_a_folders_place(project):
+    obstacle = project.write("ci/tests", "mine")
+    result = project.harness("init", "ci")
+    assert (result.status, "ci/tests: is not a folder" in result.stderr) == (2, True)
+    assert list(obstacle.parent.iterdir()) == [obstacle]
+
+
 @pytest.mark.parametrize("command", COMMANDS.split())
 def test_help_has_an_example(command):
     text = subprocess.check_output([HARNESS, command, "--help"], text=True)
