@@ -1,7 +1,8 @@
 """One job from start to finish. Whatever happens, it ends with a result."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -79,9 +80,7 @@ class JobRun:
             self.activity = QUEUED
             with shared.pool.lease(demand, priority, shared.cancel) as gpus:
                 shared.cancel.check_budget()
-                self.result = replace(
-                    self.result, started=time.time(), gpus=tuple(gpus), workers=demand.workers
-                )
+                self.result = replace(self.result, gpus=tuple(gpus), workers=demand.workers)
                 on_start()
                 site = Site(
                     shared.cells.runtime,
@@ -91,10 +90,21 @@ class JobRun:
                     gpus,
                     job.suite.isolated,
                 )
-                self._launch(workload, site)
+                with self._timed():
+                    self._launch(workload, site)
         self._end(*self._ledger.conclude())
         if self.result.log:
             append_causes(shared.out / self.result.log, self.result.tests)
+
+    @contextmanager
+    def _timed(self) -> Iterator[None]:
+        """The clock stops within the lease, or the timeline would show two jobs on one GPU."""
+        started = time.time()
+        self.result = replace(self.result, started=started)
+        try:
+            yield
+        finally:
+            self.result = replace(self.result, seconds=round(time.time() - started, 3))
 
     def _launch(self, workload: Workload, site: Site) -> None:
         job = self._job
@@ -112,12 +122,10 @@ class JobRun:
         self.activity = activity
 
     def _end(self, status: Status, tests: list[Test], reason: str | None = None) -> None:
-        started = self.result.started
         self.result = replace(
             self.result,
             status=status,
             reason=reason,
-            seconds=round(time.time() - started, 3) if started else 0,
             loaded=self._ledger.loaded.loaded,
             attempts=tuple(self._ledger.attempts),
             tests=tuple(tests),

@@ -141,9 +141,10 @@ def test_tests_start_before_another_cell_is_built(project):
 
 def test_jobs_flag_runs_one_at_a_time(project):
     project.cell("other")
-    project.suite("def test_a(): time.sleep(0.3)")
+    project.suite("def test_a(): pass")
     first, second = sorted(project.run("--jobs", 1).jobs.values(), key=lambda job: job["started"])
-    assert first["started"] + first["seconds"] <= second["started"] + 0.1
+    rounding = 0.001
+    assert first["started"] + first["seconds"] <= second["started"] + rounding
 
 
 def test_the_printed_command_reruns_just_that_test(project):
@@ -191,7 +192,10 @@ def test_a_run_clears_only_what_a_run_made(project, name):
 
 @pytest.mark.parametrize("no_color", ["", "1"])
 def test_a_terminal_gets_a_live_table(project, no_color):
-    project.suite("def test_waits(): time.sleep(1)")
+    flag = project.root / "shown"
+    project.suite(
+        f"def test_waits():\n    while not os.path.exists('{flag}'): time.sleep(0.02)", timeout=60
+    )
     project.environment.update(TERM="xterm", COLUMNS="120", NO_COLOR=no_color)
     leader, follower = pty.openpty()
     process = project.start("run", stdout=follower, stderr=subprocess.DEVNULL)
@@ -200,6 +204,8 @@ def test_a_terminal_gets_a_live_table(project, no_color):
     with open(leader, "rb", buffering=0) as screen, suppress(OSError):
         while chunk := screen.read(4096):
             shown += chunk
+            if b"test_suite.py::test_waits" in shown:
+                flag.touch()
     assert process.wait() == 0
     assert b"1 to go" in shown
     assert b"test_suite.py::test_waits" in shown
