@@ -1,10 +1,11 @@
 import os
 import tempfile
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import psutil
 import pytest
 from support.engine_proxy import EngineProxy
+from support.jitter import jittering
 from support.needs import need_docker
 from support.project import Project
 
@@ -17,10 +18,12 @@ def cache(tmp_path_factory):
 
 
 @pytest.fixture
-def project(tmp_path, cache):
+def project(request, tmp_path, cache):
     """A project in the venv runtime."""
     project = Project(tmp_path, cache)
-    yield project
+    seed = os.environ.get("HARNESS_TESTS_JITTER")
+    with jittering(project, f"{seed} {request.node.nodeid}") if seed else nullcontext():
+        yield project
     for process in project.processes():
         with suppress(psutil.Error):
             process.kill()
