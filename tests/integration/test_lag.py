@@ -53,6 +53,32 @@ def test_a_failure_is_on_record_before_its_teardown_starts(anywhere):
     assert anywhere.run().tests["test_it"]["message"] == "AssertionError: the real cause"
 
 
+def test_a_failure_leads_the_one_that_it_causes_on_another_rank(project):
+    """Of two sockets with news, the kernel lists first the one that was read last."""
+    slow_to_listen = """
+        import selectors, time
+        if open("/proc/self/cmdline").read().endswith("supervisor\\0"):
+            select = selectors.DefaultSelector.select
+            selectors.DefaultSelector.select = lambda *given: time.sleep(0.1) or select(*given)
+    """
+    site = project.write("site/sitecustomize.py", slow_to_listen).parent
+    project.cell("cell", environment={"PYTHONPATH": str(site)})
+    code = """
+        def test_rank_zero_is_read_last():
+            time.sleep(0 if rank else 0.5)
+        class Case(unittest.TestCase):
+            def test_it(self):
+                self.assertFalse(rank, "the real cause")
+                self.assertEqual(comm.allreduce(1), 2, "paired with the teardown")
+            def tearDown(self):
+                comm.allreduce(100)
+    """
+    project.suite(code, ranks=2, grace=2)
+    lead, other = project.run().tests["test_it"]["runs"]
+    assert (lead["rank"], other["rank"]) == (1, 0)
+    assert "the real cause" in lead["message"]
+
+
 def test_a_failure_is_heard_before_the_exit(project):
     project.script(lagging("stop_supervisor_a_while()\nraise ValueError('the real cause')"))
     assert project.run().tests["script"]["message"] == "ValueError: the real cause"
