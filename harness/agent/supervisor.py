@@ -9,10 +9,10 @@ import signal
 import subprocess
 import sys
 from functools import partial
-from time import monotonic
 from typing import Any
 
 from . import layout
+from .clock import WatchClock
 from .launchers import launch_command, launch_environment
 from .memory import oom_kills
 from .output import BoundedOutput
@@ -41,8 +41,8 @@ def _answer(caller: Caller) -> None:
 
 class Supervisor:
     def __init__(self, spec: AttemptSpec) -> None:
-        self._spec = spec
-        self._watchdog = Watchdog(spec, monotonic())
+        self._spec, self._clock = spec, WatchClock()
+        self._watchdog = Watchdog(spec, self._clock.now())
         self._board = Switchboard(self._on_event, self._on_hang_up)
         self._waiting: dict[int, Caller] = {}
         self._oom_kills = {slot.number: oom_kills() for slot in self._watchdog.slots}
@@ -72,11 +72,11 @@ class Supervisor:
     def _watch(self, launcher: subprocess.Popen[bytes]) -> None:
         watchdog = self._watchdog
         for slot in watchdog.slots:
-            slot.since = monotonic()
+            slot.since = self._clock.now()
         while not watchdog.gave_up:
             self._pause()
             self._release()
-            if halt := watchdog.check(monotonic()):
+            if halt := watchdog.check(self._clock.now()):
                 self._halt(halt)
             elif launcher.poll() is not None:
                 self._after_launcher(launcher.returncode)
@@ -84,8 +84,8 @@ class Supervisor:
 
     def _after_launcher(self, status: int) -> None:
         slots = self._watchdog.slots
-        deadline = monotonic() + _LAUNCHER_AFTERMATH_SECONDS
-        while monotonic() < deadline and any(slot.phase != EXITED for slot in slots):
+        deadline = self._clock.now() + _LAUNCHER_AFTERMATH_SECONDS
+        while self._clock.now() < deadline and any(slot.phase != EXITED for slot in slots):
             self._pause()
         if any(slot.died_at is not None for slot in slots):
             self._halt(Halt("crash", slots))
@@ -100,7 +100,7 @@ class Supervisor:
             raise SystemExit(1)
 
     def _release(self) -> None:
-        released = self._watchdog.release(monotonic())
+        released = self._watchdog.release(self._clock.now())
         kills = oom_kills() if released else 0
         for slot in released:
             self._outputs[slot.number].close_section()
@@ -118,7 +118,7 @@ class Supervisor:
             for slot in halt.slots
         ]
         emit("halt", cause=halt.cause, slots=slots, seconds=halt.seconds, detail=detail)
-        self._watchdog.abandon(halt, monotonic())
+        self._watchdog.abandon(halt, self._clock.now())
 
     def _on_event(self, caller: Caller, event: dict[str, Any]) -> None:
         number, kind = event["slot"], event["kind"]
@@ -129,7 +129,7 @@ class Supervisor:
             event["clean"] = self._watchdog.is_clean_exit(event)
             killed = event["status"] in (-signal.SIGKILL, 128 + signal.SIGKILL, None)
             event["out_of_memory"] = killed and oom_kills() > self._oom_kills[number]
-        self._watchdog.observe(event, monotonic())
+        self._watchdog.observe(event, self._clock.now())
         if kind == "ready":
             self._waiting[number] = caller
             return

@@ -6,10 +6,10 @@ import os
 import select
 import signal
 import subprocess
-import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from harness.agent.clock import WatchClock
 from harness.cancel import POLL_SECONDS, Cancel
 from harness.runtimes.owner import OWNER_VARIABLE, kill_marked, own_mark
 from harness.runtimes.protocol import OnOutput, Silent
@@ -55,7 +55,7 @@ def _relay(
     assert process.stdout
     poller = select.poll()
     poller.register(process.stdout, select.POLLIN)
-    last_heard = time.monotonic()
+    silence = WatchClock()
     while True:
         cancel.check()
         # Asked before reading, so that its last words are not missed.
@@ -63,13 +63,13 @@ def _relay(
         if poller.poll(0 if has_ended else POLL_SECONDS * 1000):
             if chunk := os.read(process.stdout.fileno(), 1 << 16):
                 on_output(chunk)
-                last_heard = time.monotonic()
+                silence = WatchClock()
                 continue
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(POLL_SECONDS)
         if has_ended:
             return
-        if max_silence and time.monotonic() > last_heard + max_silence:
+        if max_silence and silence.now() > max_silence:
             raise Silent(f"no output for {max_silence:g} s")
 
 

@@ -6,9 +6,9 @@ LAG = """
     keeper = open(f"/proc/{os.getppid()}/stat").read().rpartition(")")[2].split()
     supervisor = int(keeper[1])
 
-    def stop_supervisor_a_while():
+    def stop_supervisor_a_while(seconds=0.5):
         os.kill(supervisor, signal.SIGSTOP)
-        subprocess.Popen(["sh", "-c", f"sleep 0.5; kill -CONT {supervisor}"])
+        subprocess.Popen(["sh", "-c", f"sleep {seconds}; kill -CONT {supervisor}"])
 
     def run_ahead_of_supervisor():
         one_core = {min(os.sched_getaffinity(0))}
@@ -82,6 +82,16 @@ def test_a_failure_leads_the_one_that_it_causes_on_another_rank(project):
 def test_a_failure_is_heard_before_the_exit(project):
     project.script(lagging("stop_supervisor_a_while()\nraise ValueError('the real cause')"))
     assert project.run().tests["script"]["message"] == "ValueError: the real cause"
+
+
+def test_the_wait_for_the_supervisor_is_not_a_tests_time(project):
+    code = """
+        def test_it():
+            stop_supervisor_a_while(3.5)
+            assert 0
+    """
+    project.suite(lagging(code), timeout=3)
+    assert [attempt["halted_by"] for attempt in project.run().job["attempts"]] == [None]
 
 
 def test_a_supervisor_that_is_stopped_in_mid_write_loses_no_output(project):

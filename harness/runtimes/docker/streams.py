@@ -4,13 +4,13 @@ import contextlib
 import queue
 import socket
 import threading
-import time
 from collections.abc import Iterator
 from typing import Any
 
 from docker.utils.socket import SocketError, frames_iter
 
 from docker import DockerClient
+from harness.agent.clock import WatchClock
 from harness.cancel import POLL_SECONDS, Cancel
 from harness.runtimes.protocol import OnOutput, Silent
 
@@ -62,8 +62,8 @@ def relay(connection: Any, on_output: OnOutput, cancel: Cancel, max_silence: flo
 def _next_frame(
     frames: queue.Queue[bytes | None], cancel: Cancel, max_silence: float | None
 ) -> bytes | None:
-    began = time.monotonic()
-    while not max_silence or time.monotonic() < began + max_silence:
+    silence = WatchClock()
+    while not max_silence or silence.now() < max_silence:
         cancel.check()
         with contextlib.suppress(queue.Empty):
             return frames.get(timeout=POLL_SECONDS)
