@@ -1,10 +1,14 @@
-"""A test process's line to the supervisor."""
+"""A test process's line to the supervisor.
+
+Tests patch `os` and `socket`, so this holds their C originals from before any test is imported.
+"""
 
 from __future__ import annotations
 
 import os
-import socket
+from _socket import AF_UNIX, socket
 from json import dumps
+from os import _exit, getpid
 
 from .layout import SOCKET_VARIABLE, TESTS_FOLDER, in_root
 
@@ -22,8 +26,8 @@ def shorten(text: str, limit: int) -> str:
 class Channel:
     def __init__(self, slot: int) -> None:
         self._slot = slot
-        self._owner = os.getpid()
-        self._socket = socket.socket(socket.AF_UNIX)
+        self._owner = getpid()
+        self._socket = socket(AF_UNIX)
         self._socket.settimeout(None)
         self._socket.connect("\0" + os.environ[SOCKET_VARIABLE])
         # A hang-up has to mean that the process ended, not that Python is shutting down.
@@ -35,16 +39,16 @@ class Channel:
         So nothing that follows from an event, on any rank, can be recorded before it.
         """
         # A test's forked child inherits the socket, but does not speak for the rank.
-        if os.getpid() == self._owner:
+        if getpid() == self._owner:
             line = dumps({"kind": kind, "slot": self._slot, **fields}) + "\n"
             self._socket.sendall(line.encode())
             if not self._socket.recv(1):
-                os._exit(1)
+                _exit(1)
 
     def wait_at_barrier(self, next_test: str | None) -> None:
         """A forked child that has found its way back into pytest ends here."""
-        if os.getpid() != self._owner:
-            os._exit(1)
+        if getpid() != self._owner:
+            _exit(1)
         self.send("ready", test=next_test)
 
     def send_failure(

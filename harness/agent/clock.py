@@ -1,14 +1,21 @@
-"""A clock for timeouts, which leaves out the time in which its owner was not watching."""
+"""Clocks that neither a test's patches nor a stall can mislead."""
 
 from __future__ import annotations
 
-from time import monotonic
+from time import CLOCK_MONOTONIC, clock_gettime
 
 # Its owner reads it many times a second, unless it is stopped, starved or blocked on its output.
 _LONGEST_STEP_SECONDS = 0.5
 
 
+def monotonic() -> float:
+    """freezegun replaces `time.monotonic` in every module that has imported it."""
+    return clock_gettime(CLOCK_MONOTONIC)
+
+
 class WatchClock:
+    """For timeouts: it leaves out the time in which its owner was not watching."""
+
     def __init__(self) -> None:
         self._watched, self._last_read = 0.0, monotonic()
 

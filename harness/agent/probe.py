@@ -6,9 +6,9 @@ import contextlib
 import json
 import os
 import sys
-from time import monotonic
 from typing import Any, Callable
 
+from .clock import monotonic
 from .layout import EVENT_PREFIX
 from .spec import AttemptSpec
 

@@ -8,12 +8,12 @@ import sys
 import threading
 import traceback
 import unittest
-from time import monotonic
 from typing import Any, Generator
 
 import pytest
 
 from .channel import Channel
+from .clock import monotonic
 from .exceptions import describe, place_of
 from .probe import Probe
 from .spec import AttemptSpec, enclosing_ids, is_selected
@@ -24,6 +24,7 @@ class Reporter:
         self._channel = channel
         self._probe = Probe(spec, channel.send)
         self._only = None if spec.only is None else set(spec.only)
+        self._has_ranks = bool(spec.ranks)
         self._deselected = 0
         self._outcome, self._reason = "", ""
         self._error: BaseException | None = None
@@ -104,12 +105,21 @@ class Reporter:
             place = place_of(error) if error else ""
             phase = "subtest" if is_subtest else str(report.when)
             self._channel.send_failure(report.nodeid, phase, message, report.longreprtext, place)
+        elif str(report.outcome) == "rerun":
+            # pytest-rerunfailures is about to start the test again.
+            self._channel.send("rerun", test=report.nodeid)
         elif is_subtest or self._outcome == "failed":
             return
         elif report.skipped:
             self._outcome, self._reason = "skipped", _skip_reason(report)
         elif report.when == "call":
             self._outcome = "passed"
+
+    def pytest_internalerror(self, excrepr: object, excinfo: Any) -> None:
+        # A rank that leaves before the others is stopped, so its exit status would never tell.
+        if self._has_ranks:
+            error = excinfo.value
+            self._channel.send_failure(None, "internal", describe(error), str(excrepr), "")
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_sessionfinish(self) -> Generator[None, Any, None]:

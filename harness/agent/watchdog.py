@@ -31,6 +31,8 @@ class Slot:
     collected: list[str] | None = None
     outcome: list[str] = field(default_factory=list)
     failed_at: float | None = None
+    # The test runs on after its last failure: that was a subtest's, or a plugin reruns it.
+    goes_on: bool = False
     died_at: float | None = None
 
 
@@ -68,6 +70,10 @@ class Watchdog:
         elif kind == "failure":
             slot.outcome.append(event["place"])
             slot.failed_at = slot.failed_at or now
+            self._note_course(slot, goes_on=event["phase"] == "subtest")
+        elif kind == "rerun":
+            slot.outcome.append(kind)
+            self._note_course(slot, goes_on=True)
         elif kind == "finish":
             slot.outcome.append(event["outcome"])
             self._enter(slot, IDLE, now)
@@ -97,7 +103,7 @@ class Watchdog:
             return []
         for slot in waiting:
             self._tests_began = True
-            slot.outcome, slot.failed_at = [], None
+            slot.outcome, slot.failed_at, slot.goes_on = [], None, False
             self._enter(slot, EXITING if slot.next_test is None else TESTING, now)
         return waiting
 
@@ -119,6 +125,13 @@ class Watchdog:
     @property
     def gave_up(self) -> bool:
         return self._draining and not any(slot.phase == TESTING for slot in self._testers)
+
+    def _note_course(self, slot: Slot, goes_on: bool) -> None:
+        """Ranks that all go on from the same failure are still in step, so none is blocked."""
+        slot.goes_on = goes_on
+        if all(other.goes_on and other.outcome == slot.outcome for other in self._testers):
+            for other in self._testers:
+                other.failed_at = None
 
     def _check_deaths(self, now: float) -> Halt | None:
         deaths = {slot.number: slot.died_at for slot in self.slots if slot.died_at is not None}

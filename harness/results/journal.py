@@ -91,11 +91,13 @@ class Journal:
     def _on_failure(self, event: Event) -> None:
         process, phase = self._processes[event["slot"]], event["phase"]
         message, details = printable(event["message"]), event["details"]
-        outcome: Outcome = "error" if phase in ("collect", "setup") else "failed"
+        outcome: Outcome = "error" if phase in ("collect", "setup", "internal") else "failed"
         cause = process.diagnose(message, details)
         fault = Fault(message, cause, next(self._order), details, outcome, phase == "early")
         if phase == "collect":
             self.runs.add_failed(event["test"] or self._start_up, process, [fault], 0)
+        elif phase == "internal":
+            self.runs.add_failed(self._exit, process, [fault], 0)
         elif phase == "call" and process.faults and process.faults[-1].provisional:
             process.faults[-1] = replace(fault, order=process.faults[-1].order)
         elif len(process.faults) < _MAX_FAULTS:
