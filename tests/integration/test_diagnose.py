@@ -1,10 +1,14 @@
 import bz2
+import fcntl
 import gzip
 import lzma
+import os
 import shutil
+import subprocess
+import termios
 
 import pytest
-from support.project import DATA
+from support.project import DATA, wait_until
 
 LOG = DATA / "logs/29-cudnn-841-vs-860.log"
 
@@ -22,10 +26,23 @@ def test_a_file_a_packed_file_and_standard_input_agree(project, packer):
     )
 
 
+def test_a_packed_log_that_trickles_in_is_unpacked(project):
+    process = project.start("diagnose", "--json", "-", stdin=subprocess.PIPE)
+    packed, pipe = gzip.compress(LOG.read_bytes()), process.stdin.fileno()
+    os.write(pipe, packed[:1])
+    wait_until(lambda: not any(fcntl.ioctl(pipe, termios.FIONREAD, bytes(4))), "the first read")
+    os.write(pipe, packed[1:])
+    assert project.finish(process).json["category"] == "cudnn"
+
+
 def test_what_is_no_log_is_exit_two(project):
     (project.root / "cut.gz").write_bytes(gzip.compress(LOG.read_bytes())[:99])
-    shutil.make_archive(project.root / "logs", "zip", LOG.parent)
-    for name in ("absent.log", "cell", "cut.gz", "logs.zip"):
+    (project.root / "twice.gz").write_bytes(gzip.compress(gzip.compress(LOG.read_bytes())))
+    archives = [
+        shutil.make_archive(project.root / "logs", kind, LOG.parent)
+        for kind in ("zip", "tar", "gztar")
+    ]
+    for name in ("absent.log", "cell", "cut.gz", "twice.gz", *archives):
         result = project.harness("diagnose", name)
         assert (result.status, result.stderr.startswith(f"error: {name}: ")) == (2, True)
 
