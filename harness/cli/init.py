@@ -1,5 +1,6 @@
 """harness init"""
 
+import contextlib
 import os
 from pathlib import Path
 
@@ -26,12 +27,23 @@ def command(folder: Path) -> None:
     for parent in sorted({parent for name in new for parent in (folder / name).parents}):
         if os.path.lexists(parent) and not parent.is_dir():
             raise ConfigError(f"{parent}: is not a folder. Move it, or choose another folder.")
-    try:
-        write_tree(new, folder)
-    except PermissionError as error:
-        raise ConfigError(f"{error.filename}: {error.strerror}. Choose another folder.") from error
+    for name, path in new.items():
+        _write_whole(folder, name, path)
     for name, path in files.items():
         target = folder / name
         if name not in new and not (target.is_file() and target.read_bytes() == path.read_bytes()):
             console.line(("kept", "yellow"), f" {target}, which differs from the shipped one")
     console.line(f"Wrote {count_of(len(new), 'file')} into {folder.absolute()}. Next: harness run")
+
+
+def _write_whole(folder: Path, name: str, source: Path) -> None:
+    """The next `init` would keep half a file, as the user's own."""
+    target = folder / name
+    try:
+        write_tree({name: source}, folder)
+    except PermissionError as error:
+        raise ConfigError(f"{error.filename}: {error.strerror}. Choose another folder.") from error
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            target.unlink()
+        raise OSError(error.errno, error.strerror, target) from error

@@ -49,6 +49,12 @@ def test_init_writes_nothing_where_a_file_is_in_a_folders_place(project):
     assert list(obstacle.parent.iterdir()) == [obstacle]
 
 
+def test_init_leaves_no_half_file_for_the_next_one_to_keep(project):
+    cut_short = project.harness_with_little_room("init", "ci")
+    assert (cut_short.status, cut_short.stderr.startswith("error: ci/")) == (3, True)
+    assert "kept" not in project.harness("init", "ci").stdout
+
+
 @pytest.mark.parametrize("command", COMMANDS.split())
 def test_help_has_an_example(command):
     text = subprocess.check_output([HARNESS, command, "--help"], text=True)

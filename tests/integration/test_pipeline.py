@@ -1,11 +1,9 @@
 """The generated steps are valid, and keep clear of Buildkite's limits and traps."""
 
 import re
-import resource
 import shlex
 import subprocess
 import sys
-from functools import partial
 from pathlib import Path
 
 import pytest
@@ -140,7 +138,6 @@ def test_a_large_matrix_is_uploaded_in_parts_within_the_limit_of_a_build(
 def test_steps_that_the_disk_cuts_short_are_exit_three(project, unbuffered):
     project.suite("")
     project.environment["PYTHONUNBUFFERED"] = unbuffered
-    leave_little_room = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (100, 100))
     with open(project.root / "steps.yml", "w") as steps:
-        result = project.harness("pipeline", stdout=steps, preexec_fn=leave_little_room)
+        result = project.harness_with_little_room("pipeline", stdout=steps)
     assert (result.status, "File too large" in result.stderr) == (3, True)

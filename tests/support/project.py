@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import shutil
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import textwrap
 import time
 import uuid
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -173,6 +175,13 @@ class Project:
         outcome = self.finish(self.start(*arguments, **options))
         assert self.leftovers() == []
         return outcome
+
+    def harness_with_little_room(self, *arguments, **options):
+        """A limit on the size of files stands in for a nearly full disk."""
+        # Python would cache its bytecode cut short.
+        self.environment["PYTHONDONTWRITEBYTECODE"] = "1"
+        limit = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (100, 100))
+        return self.harness(*arguments, preexec_fn=limit, **options)
 
     def run(self, *arguments, **options):
         return self.harness("run", *arguments, **options)
