@@ -101,7 +101,9 @@ class VenvRuntime:
         environment = self._inside(Path(prepared.location), command.environment)
         with scratch_folder() as folder:
             write_tree(command.files, folder)
-            return subprocess.call(command.argv, env=environment, cwd=folder)
+            status = subprocess.call(command.argv, env=environment, cwd=folder)
+        # A death by signal, as a shell or Docker would give it.
+        return 128 - status if status < 0 else status
 
     def _home(self, cell: Cell, packages: Sequence[Package]) -> Path:
         replaced = [(package.name, package.digest) for package in packages]

@@ -170,3 +170,8 @@ def test_shell_runs_in_the_cell_with_a_suite_at_hand(anywhere):
     shell = anywhere.harness("shell", "cell", "--suite", "suite", "--", "sh", "-c", script)
     assert shell.status == 7
     assert shell.stdout.startswith("value\n1 passed")
+
+
+def test_shell_gives_a_signal_as_a_shell_would(anywhere):
+    anywhere.suite(PASSES)
+    assert anywhere.harness("shell", "cell", "--", "sh", "-c", "kill -KILL $$").status == 137
