@@ -1,8 +1,9 @@
-"""List the files of a folder that are worth copying into a cell."""
+"""List the files of a folder that are worth copying into a cell, and write files out."""
 
 import os
 import shutil
 from collections.abc import Container, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 RUN_FOLDER_MARKER = ".harness-run"
@@ -33,6 +34,22 @@ def write_tree(files: Mapping[str, Path | bytes], folder: Path) -> None:
         else:
             shutil.copyfile(content, target)
             target.chmod(0o755 if os.access(content, os.X_OK) else 0o644)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Give the path to write to, so that a reader, a kill or a full disk never meets a part."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        yield partial
+        os.replace(partial, path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(content)
 
 
 def _walk(path: Path, parents: frozenset[Path], skipping: Container[Path]) -> Iterator[Path]:

@@ -1,6 +1,5 @@
 """harness init"""
 
-import contextlib
 import os
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from harness.errors import ConfigError
 from harness.reports.console import Console
 from harness.shipped import shipped_files
 from harness.text import count_of
-from harness.trees import write_tree
+from harness.trees import replacing, write_tree
 
 
 @click.command("init")
@@ -28,7 +27,7 @@ def command(folder: Path) -> None:
         if os.path.lexists(parent) and not parent.is_dir():
             raise ConfigError(f"{parent}: is not a folder. Move it, or choose another folder.")
     for name, path in new.items():
-        _write_whole(folder, name, path)
+        _copy(path, folder / name)
     for name, path in files.items():
         target = folder / name
         if name not in new and not (target.is_file() and target.read_bytes() == path.read_bytes()):
@@ -36,14 +35,13 @@ def command(folder: Path) -> None:
     console.line(f"Wrote {count_of(len(new), 'file')} into {folder.absolute()}. Next: harness run")
 
 
-def _write_whole(folder: Path, name: str, source: Path) -> None:
-    """The next `init` would keep half a file, as the user's own."""
-    target = folder / name
+def _copy(source: Path, target: Path) -> None:
     try:
-        write_tree({name: source}, folder)
+        # The next `init` would keep half a file, as the user's own.
+        with replacing(target) as partial:
+            write_tree({partial.name: source}, target.parent)
     except PermissionError as error:
-        raise ConfigError(f"{error.filename}: {error.strerror}. Choose another folder.") from error
+        place = target if os.path.isdir(target.parent) else error.filename
+        raise ConfigError(f"{place}: {error.strerror}. Choose another folder.") from error
     except OSError as error:
-        with contextlib.suppress(OSError):
-            target.unlink()
         raise OSError(error.errno, error.strerror, target) from error

@@ -11,7 +11,8 @@ from harness.results.counts import Counts, counts_of
 from harness.results.gathering import Gathered
 from harness.results.junit_writer import to_junit
 from harness.results.model import RESULTS_FILE, Results
-from harness.results.store import to_json, write_whole
+from harness.results.store import to_json
+from harness.trees import write_whole
 
 
 def write_results(results: Results, out: Path) -> None:

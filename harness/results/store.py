@@ -1,7 +1,6 @@
 """results.json, in and out."""
 
 import json
-import os
 from functools import cache
 from pathlib import Path
 
@@ -31,16 +30,6 @@ def load_results(path: Path) -> Results:
         raise ConfigError(
             f"{file}: cut short, or not a harness's results. Give the --out folder of a run."
         ) from error
-
-
-def write_whole(path: Path, content: bytes) -> None:
-    """A reader, a kill or a full disk finds the old file or the new one, never a part."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        partial.write_bytes(content)
-        os.replace(partial, path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 @cache
