@@ -80,7 +80,15 @@ def test_a_failure_leads_the_one_that_it_causes_on_another_rank(project):
 
 
 def test_a_failure_is_heard_before_the_exit(project):
-    project.script(lagging("stop_supervisor_a_while()\nraise ValueError('the real cause')"))
+    """The supervisor is stopped before the script connects, for longer than the script needs."""
+    lag = """
+        supervisor=$(cut -d' ' -f4 /proc/$PPID/stat)
+        kill -STOP $supervisor
+        (sleep 2; kill -CONT $supervisor) &
+        "$@"
+    """
+    project.write("lag.sh", lag)
+    project.script("raise ValueError('the real cause')", wrapper="sh lag.sh")
     assert project.run().tests["script"]["message"] == "ValueError: the real cause"
 
 
