@@ -9,6 +9,7 @@ from harness.config.pins import uses_mpi
 from harness.config.project import Project, swept
 from harness.config.settings import Expectation
 from harness.config.suite import Suite
+from harness.config.unused_axes import unused_axes
 from harness.errors import ConfigError, suggest
 from harness.globs import matches
 from harness.keywords import keyword_matches
@@ -61,6 +62,11 @@ class Plan:
             if found.key not in ignored
         ]
 
+    def unused_axes(self) -> list[str]:
+        """Name each axis of the sweep that would change nothing, whatever is selected of it."""
+        matrix, sweep = self.project.matrix, self.selection.sweep
+        return unused_axes(matrix, sweep) if matrix and sweep else []
+
     def narrowed_to(self, tests_by_job: Mapping[str, Sequence[str]]) -> "Plan":
         """Keep the named jobs, each with the given tests or, given none, with all its tests."""
         grid = tuple(
@@ -76,6 +82,11 @@ def make_plan(project: Project, selection: Selection) -> Plan:
     keyword_matches(selection.keyword or "", "")
     if selection.sweep:
         project = swept(project, selection.sweep, selection.refresh)
+    if selection.ranks and (fixed := next((cell for cell in project.cells if cell.ranks), None)):
+        raise ConfigError(
+            f"--ranks: {fixed.name} takes its ranks from its sweep's axis. Leave out --ranks, "
+            "and choose among the sweep's cells."
+        )
     suites = project.settings.suites
     cell_profiles = {cell.name: cell.profiles for cell in project.cells}
     suite_profiles = {name: suite.profiles for name, suite in suites.items()}
@@ -102,8 +113,8 @@ def expectations_of(project: Project, cell: Cell) -> list[Expectation]:
 
 def _job(project: Project, selection: Selection, cell: Cell, name: str) -> Job:
     suite = project.settings.suites[name]
-    if suite.ranks and selection.ranks:
-        suite = suite.model_copy(update={"ranks": selection.ranks})
+    if suite.ranks and (ranks := cell.ranks or selection.ranks):
+        suite = suite.model_copy(update={"ranks": ranks})
     return Job(
         cell,
         name,

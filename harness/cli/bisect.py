@@ -25,7 +25,7 @@ from harness.results.model import JobResult
 from harness.results.news import differences_between
 from harness.selection import Selection
 from harness.sweep.bisection import Bisection, Bisector, Trial
-from harness.sweep.ends import End, find_end, plan_in_cell
+from harness.sweep.ends import End, find_end, plan_in_cell, values_of
 from harness.text import count_of, hide_credentials
 
 
@@ -62,7 +62,8 @@ def command(
         find_end(project, spec, history or project.root / DEFAULT_HISTORY) for spec in (good, bad)
     ]
     plan_for = partial(plan_in_cell, project, ends[1])
-    first = plan_for(ends[1].cell, selection)
+    # Plan both, so that an option that does not fit the good end is refused before any run.
+    _, first = (plan_for(end.cell, selection) for end in ends)
     numbers, home = itertools.count(1), controls.out / "bisect"
     with session_for(first, inputs, console) as session, claimed(home):
 
@@ -104,7 +105,7 @@ def _print(console: Console, found: Bisection, good: End, bad: End) -> None:
         (f"Culprits, of {count_of(len(found.differing), 'difference')}, after {trials}:", "bold")
     )
     for name in found.culprits:
-        old, new = ({**e.cell.args, **e.cell.environment}.get(name, "unset") for e in (good, bad))
+        old, new = values_of(name, good.cell, bad.cell)
         console.line(hide_credentials(f"{name}: {old} -> {new}"), indent=2)
     if unsure := sum(trial.outcome == "inconclusive" for trial in found.trials):
         console.line(f"Inconclusive, and so not counted as guilty: {count_of(unsure, 'trial')}.")

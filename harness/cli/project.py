@@ -33,6 +33,8 @@ def config_words(config: Path | None) -> list[str]:
 
 
 def refuse_unhonoured(plan: Plan) -> None:
-    if problems := plan.unhonoured():
-        remedy = "To run without such a key, add it to `ignore_compose_keys` in harness.toml."
-        raise ConfigError("\n".join([*problems, remedy]))
+    """Refuse a plan with a Compose key or a sweep's axis that would have no effect."""
+    remedy = "To run without such a key, add it to `ignore_compose_keys` in harness.toml."
+    keys = plan.unhonoured()
+    if problems := [*plan.unused_axes(), *keys, *([remedy] if keys else [])]:
+        raise ConfigError("\n".join(problems))

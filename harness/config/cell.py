@@ -74,6 +74,8 @@ class Cell:
     image: str | None = None
     container: Container = Container()
     unhonoured: tuple[UnhonouredKey, ...] = ()
+    # From a sweep's axis: the ranks of every suite that has ranks. It is no part of the build.
+    ranks: int | None = None
 
     @property
     def suites(self) -> list[str]:

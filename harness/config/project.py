@@ -8,7 +8,7 @@ from harness.config.cell import Cell
 from harness.config.compose import read_compose
 from harness.config.floating import refreshed
 from harness.config.settings import Settings
-from harness.config.sweep import span
+from harness.config.sweep import MAX_RANKS, span
 from harness.config.toml_file import place_of, read_table
 from harness.config.typos import likely_typos
 from harness.errors import ConfigError, suggest
@@ -24,6 +24,10 @@ class Project:
     warnings: tuple[str, ...]
     # When the cells are a sweep's: each one's label on each axis.
     labels: Mapping[str, dict[str, str]] = field(default_factory=dict)
+    # When the cells are a sweep's: the project whose cells and suites they replace.
+    matrix: "Project | None" = None
+    # As the user named it, for messages.
+    config: Path = DEFAULT_CONFIG
 
 
 def load_project(config: Path, environ: Mapping[str, str]) -> Project:
@@ -41,7 +45,7 @@ def load_project(config: Path, environ: Mapping[str, str]) -> Project:
             )
     compose = read_compose(config.parent / settings.compose, environ)
     warnings = (*compose.warnings, *likely_typos(config, settings, compose.cells))
-    return Project(config.parent.absolute(), settings, compose.cells, warnings)
+    return Project(config.parent.absolute(), settings, compose.cells, warnings, config=config)
 
 
 def load_bare_compose(path: Path, environ: Mapping[str, str]) -> Project:
@@ -63,6 +67,11 @@ def swept(project: Project, name: str, refresh: str = "") -> Project:
         raise ConfigError(
             f"sweeps.{name}.suites: no suite '{unknown}'. {suggest(unknown, settings.suites)}"
         )
+    if bad := sweep.bad_ranks():
+        raise ConfigError(
+            f"{place_of(project.config, 'sweeps', name, 'axes', *bad.keys)}: '{bad.value}' is not "
+            f"a number of ranks. Write a whole number from 1 to {MAX_RANKS}."
+        )
     suites = {s: settings.suites[s].model_copy(update={"profiles": []}) for s in sweep.suites}
     # A glob written for the matrix must not excuse a sweep's cell by accident.
     expect = [
@@ -78,4 +87,5 @@ def swept(project: Project, name: str, refresh: str = "") -> Project:
         ),
         cells=tuple(refreshed(cell, refresh) for cell, _ in spanned),
         labels={cell.name: labels for cell, labels in spanned},
+        matrix=project,
     )

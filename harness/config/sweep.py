@@ -4,8 +4,8 @@ import itertools
 import math
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -16,6 +16,8 @@ from harness.config.fields import OneOrMore, Size, Table, Text, Word
 from harness.text import hide_credentials
 
 MAX_CELLS = 2000
+MAX_RANKS = 1024
+RANKS = "ranks"
 _KINDS = ("arg", "env")
 _LABEL = "name"
 _MAX_NAME = 120
@@ -32,13 +34,41 @@ def _flattened(table: object) -> object:
     return flat
 
 
-_Together = Annotated[dict[Text, Word], BeforeValidator(_flattened)]
+def _ranks_as_text(value: object) -> str:
+    """Spell 4, "4" and "04" alike. A bad value is refused later, where its line is known."""
+    return re.sub(r"^0+(?=[0-9]+$)", "", str(value))
+
+
+def _read_together(table: object) -> object:
+    if isinstance(table, dict) and RANKS in table:
+        table = {**table, RANKS: _ranks_as_text(table[RANKS])}
+    return _flattened(table)
+
+
+def _read_axes(axes: object) -> object:
+    if isinstance(axes, dict) and isinstance(values := axes.get(RANKS), list):
+        axes = {**axes, RANKS: [v if isinstance(v, dict) else _ranks_as_text(v) for v in values]}
+    return _flattened(axes)
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """One value that an axis gives to one name."""
+
+    # As written: NAME, arg.NAME, env.NAME or ranks.
+    name: str
+    value: str
+    # The way to it from the sweep's `axes`, in harness.toml.
+    keys: tuple[str, ...]
+
+
+_Together = Annotated[dict[Text, Word], BeforeValidator(_read_together)]
 _Axis = Annotated[list[Word | _Together], Field(min_length=1)]
 
 
 class SweepSettings(Table):
     base: Text
-    axes: Annotated[dict[Text, _Axis], BeforeValidator(_flattened), Field(min_length=1)]
+    axes: Annotated[dict[Text, _Axis], BeforeValidator(_read_axes), Field(min_length=1)]
     suites: OneOrMore[Text] = []
     max_cache: Size | None = None
 
@@ -58,6 +88,23 @@ class SweepSettings(Table):
                     )
         return self
 
+    def assignments(self, axis: str) -> Iterator[Assignment]:
+        for value in self.axes[axis]:
+            for name, text in _settings(axis, value).items():
+                path = axis if isinstance(value, str) else f"{axis}.{name}"
+                yield Assignment(name, text, tuple(path.split(".")))
+
+    def bad_ranks(self) -> Assignment | None:
+        """Find a value of `ranks` that is no number of ranks."""
+        given = (one for axis in self.axes for one in self.assignments(axis) if one.name == RANKS)
+        return next((one for one in given if not _is_ranks(one.value)), None)
+
+
+def split_kind(name: str) -> tuple[str | None, str]:
+    """Split arg.NAME or env.NAME in two. A bare name has no kind."""
+    prefix, _, rest = name.partition(".")
+    return (prefix, rest) if prefix in _KINDS and rest else (None, name)
+
 
 def span(
     name: str, sweep: SweepSettings, base: Cell, known: Sequence[Cell]
@@ -72,12 +119,14 @@ def span(
             k: v for axis, value in point.items() for k, v in _settings(axis, value).items()
         }
         labels = {axis: _label(value) for axis, value in point.items()}
+        ranks = settings.pop(RANKS, None)
         cell = replace(
             base,
             name="-".join([name, *map(_slug, labels.values())])[:_MAX_NAME],
             profiles=(),
             args={**base.args, **_of_kind("arg", settings, args, variables)},
             environment={**base.environment, **_of_kind("env", settings, variables, args)},
+            ranks=int(ranks) if ranks else None,
         )
         spanned.append((cell, labels))
     uses = Counter(cell.name for cell, _ in spanned)
@@ -92,6 +141,10 @@ def span(
     ]
 
 
+def _is_ranks(text: str) -> bool:
+    return bool(re.fullmatch(r"[1-9][0-9]{0,3}", text)) and int(text) <= MAX_RANKS
+
+
 def _settings(axis: str, value: str | Mapping[str, str]) -> dict[str, str]:
     if isinstance(value, str):
         return {axis: value}
@@ -103,11 +156,9 @@ def _of_kind(
 ) -> dict[str, str]:
     """A bare name is what the matrix uses it as. One that the matrix lacks is set both ways."""
     chosen = {}
-    for name, value in settings.items():
-        prefix, _, rest = name.partition(".")
-        if prefix == kind and rest:
-            chosen[rest] = value
-        elif not (prefix in _KINDS and rest) and (name in own or name not in other):
+    for written, value in settings.items():
+        given, name = split_kind(written)
+        if given == kind or (given is None and (name in own or name not in other)):
             chosen[name] = value
     return chosen
 

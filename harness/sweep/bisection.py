@@ -1,4 +1,4 @@
-"""Find the fewest pins or variables that turn a passing test into a failing one."""
+"""Find the fewest pins, variables or ranks that turn a passing test into a failing one."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace

@@ -14,6 +14,8 @@ def compose_block(cell: Cell, base: Cell) -> str:
     if environment := _changed(cell.environment, base.environment):
         service["environment"] = environment
     lines = yaml.safe_dump({cell.name: service}, sort_keys=False, width=1 << 20).splitlines()
+    if cell.ranks:
+        lines.insert(0, f"# Compose cannot set the ranks. Run this cell with --ranks {cell.ranks}.")
     return "".join(f"  {line}\n" for line in lines)
 
 

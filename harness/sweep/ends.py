@@ -9,6 +9,7 @@ from pathlib import Path
 from harness.config.cell import Cell
 from harness.config.floating import frozen
 from harness.config.project import Project, swept
+from harness.config.sweep import RANKS
 from harness.errors import ConfigError, suggest
 from harness.plan import Plan, make_plan
 from harness.results.history import opened
@@ -37,6 +38,11 @@ def find_end(project: Project, spec: str, history: Path) -> End:
     if not when:
         return End(cell, home)
     setting = _recorded(name, when, history)
+    return End(as_recorded(cell, setting), home, setting)
+
+
+def as_recorded(cell: Cell, setting: Mapping[str, str]) -> Cell:
+    """Give a cell the pins, variables and ranks that the history has for one of its runs."""
 
     def recorded(kind: str, current: Mapping[str, str]) -> dict[str, str]:
         values = {k.partition(" ")[2]: v for k, v in setting.items() if k.startswith(f"{kind} ")}
@@ -44,9 +50,12 @@ def find_end(project: Project, spec: str, history: Path) -> End:
         return {k: current.get(k, v) if "****" in v else v for k, v in values.items()}
 
     then = replace(
-        cell, args=recorded("pin", cell.args), environment=recorded("variable", cell.environment)
+        cell,
+        args=recorded("pin", cell.args),
+        environment=recorded("variable", cell.environment),
+        ranks=_recorded_ranks(cell, setting),
     )
-    return End(frozen(then, recorded("package", {})), home, setting)
+    return frozen(then, recorded("package", {}))
 
 
 def plan_in_cell(project: Project, bad: End, cell: Cell, selection: Selection) -> Plan:
@@ -66,7 +75,15 @@ def differences(good: Cell, bad: Cell) -> list[str]:
         for name in {**one, **other}
         if one.get(name) != other.get(name)
     )
-    return list(dict.fromkeys(names))
+    ranks = [_name_of_ranks(good, bad)] if good.ranks != bad.ranks else []
+    return [*dict.fromkeys(names), *ranks]
+
+
+def values_of(name: str, good: Cell, bad: Cell) -> list[str]:
+    """Return what each end has for one of their differences."""
+    if name == _name_of_ranks(good, bad):
+        return [str(cell.ranks or "the suite's own") for cell in (good, bad)]
+    return [{**cell.args, **cell.environment}.get(name, "unset") for cell in (good, bad)]
 
 
 def between(good: Cell, bad: Cell, taken: Collection[str], name: str) -> Cell:
@@ -77,7 +94,20 @@ def between(good: Cell, bad: Cell, taken: Collection[str], name: str) -> Cell:
         return kept | {key: value for key, value in other.items() if key in taken}
 
     args, environment = mixed(good.args, bad.args), mixed(good.environment, bad.environment)
-    return replace(good, name=name, args=args, environment=environment)
+    ranks = bad.ranks if _name_of_ranks(good, bad) in taken else good.ranks
+    return replace(good, name=name, args=args, environment=environment, ranks=ranks)
+
+
+def _name_of_ranks(*ends: Cell) -> str:
+    """A build arg or a variable may be called `ranks` too, and is another difference."""
+    is_taken = any(RANKS in cell.args or RANKS in cell.environment for cell in ends)
+    return "number of ranks" if is_taken else RANKS
+
+
+def _recorded_ranks(cell: Cell, setting: Mapping[str, str]) -> int | None:
+    # Older versions took the axis for a build arg, and ran on the suite's own ranks.
+    was_an_arg = f"pin {RANKS}" in setting and RANKS not in cell.args
+    return int(setting.get(RANKS) or cell.ranks) if cell.ranks and not was_an_arg else None
 
 
 def _recorded(cell: str, when: str, path: Path) -> dict[str, str]:
