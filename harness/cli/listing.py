@@ -1,5 +1,6 @@
 """harness list"""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import click
@@ -18,32 +19,65 @@ from harness.text import count_of, hide_credentials
 @options.config_option
 @options.compose_option
 @options.selection_options
+@options.no_prune_option
+@options._PACKAGE
 @options.json_option
-def command(config: Path | None, compose: Path | None, selection: Selection, as_json: bool) -> None:
+def command(
+    config: Path | None,
+    compose: Path | None,
+    selection: Selection,
+    no_prune: bool,
+    packages: tuple[tuple[str, Path], ...],
+    as_json: bool,
+) -> None:
     """List the cells, and the jobs that `run` would run.
+
+    With --sweep, list the jobs that `sweep` would run, and the cells that `check` rules out.
 
     \b
     Example:
       harness list --profile nightly --cell 'cpu-*'
     """
+    if (no_prune or packages) and not selection.sweep:
+        raise click.UsageError("--no-prune and --package are for a --sweep.")
     plan = make_plan(open_project(config, compose), selection)
-    warn(plan.unhonoured())
+    warn([*plan.unused_axes(), *plan.unhonoured()])
+    ruled_out: dict[str, str] = {}
+    if selection.sweep:
+        plan, ruled_out = _as_swept(plan, [name for name, _ in packages], prune=not no_prune)
     if as_json:
-        print_json(_as_json(plan))
-        return
-    console = Console()
+        print_json(_as_json(plan, ruled_out))
+    else:
+        _print(Console(), plan, ruled_out)
+
+
+def _as_swept(plan: Plan, replaced: Sequence[str], prune: bool) -> tuple[Plan, dict[str, str]]:
+    """Return the plan that `sweep` runs, and why it leaves out each cell that it does."""
+    # Imported late: a plain `list` has no use for the checker, which is slow to load.
+    from harness.sweep.planning import plan_sweep
+
+    plan, sweep = plan_sweep(plan, replaced, prune)
+    left_out = (cell for cell in sweep.cells if prune and cell.ruled_out)
+    return plan, {cell.name: f"ruled out by `check`: {cell.ruled_out}" for cell in left_out}
+
+
+def _print(console: Console, plan: Plan, ruled_out: Mapping[str, str]) -> None:
     rows = [[cell.name, "GPU" if cell.gpu else "CPU", describe_stack(cell)] for cell in plan.cells]
     suites: dict[str, list[str]] = {cell.name: [] for cell in plan.cells}
     for job in plan.jobs:
-        suites[job.cell.name].append(job.suite_name)
+        ranks = job.cell.ranks if job.suite.ranks else None
+        suffix = f" ({count_of(ranks, 'rank')})" if ranks else ""
+        suites[job.cell.name].append(job.suite_name + suffix)
     for name, kind, stack in rows:
         console.line((name, "bold"), f"  {kind}  {stack}")
         if suites[name]:
             console.line(", ".join(suites[name]), indent=4)
+        if name in ruled_out:
+            console.line((ruled_out[name], "dim"), indent=4)
     console.line(f"{count_of(len(plan.cells), 'cell')}, {count_of(len(plan.jobs), 'job')}")
 
 
-def _as_json(plan: Plan) -> dict[str, object]:
+def _as_json(plan: Plan, ruled_out: Mapping[str, str]) -> dict[str, object]:
     return {
         "cells": [
             {
@@ -60,7 +94,11 @@ def _as_json(plan: Plan) -> dict[str, object]:
             for job in plan.jobs
         ],
         "not_applicable": [
-            {"cell": job.cell.name, "suite": job.suite_name, "reason": job.inapplicable}
+            {
+                "cell": job.cell.name,
+                "suite": job.suite_name,
+                "reason": ruled_out.get(job.cell.name, job.inapplicable),
+            }
             for job in plan.grid
             if job.inapplicable
         ],
