@@ -7,10 +7,12 @@ from __future__ import annotations
 
 import os
 from _socket import AF_UNIX, socket
+from _thread import RLock
+from functools import lru_cache
 from json import dumps
 from os import _exit, getpid
 
-from .layout import SOCKET_VARIABLE, TESTS_FOLDER, in_root
+from .layout import SLOT_VARIABLE, SOCKET_VARIABLE, TESTS_FOLDER, in_root
 
 MESSAGE_LIMIT = 8_000
 DETAILS_LIMIT = 48_000
@@ -25,8 +27,8 @@ def shorten(text: str, limit: int) -> str:
 
 class Channel:
     def __init__(self, slot: int) -> None:
-        self._slot = slot
-        self._owner = getpid()
+        self.slot = slot
+        self._owner, self._turn = getpid(), RLock()
         self._socket = socket(AF_UNIX)
         self._socket.settimeout(None)
         self._socket.connect("\0" + os.environ[SOCKET_VARIABLE])
@@ -40,10 +42,11 @@ class Channel:
         """
         # A test's forked child inherits the socket, but does not speak for the rank.
         if getpid() == self._owner:
-            line = dumps({"kind": kind, "slot": self._slot, **fields}) + "\n"
-            self._socket.sendall(line.encode())
-            if not self._socket.recv(1):
-                _exit(1)
+            line = dumps({"kind": kind, "slot": self.slot, **fields}) + "\n"
+            with self._turn:
+                self._socket.sendall(line.encode())
+                if not self._socket.recv(1):
+                    _exit(1)
 
     def wait_at_barrier(self, next_test: str | None) -> None:
         """A forked child that has found its way back into pytest ends here."""
@@ -66,3 +69,8 @@ class Channel:
             details=shorten(details, DETAILS_LIMIT),
             place=place,
         )
+
+
+@lru_cache(maxsize=None)
+def own_channel() -> Channel:
+    return Channel(int(os.environ[SLOT_VARIABLE]))

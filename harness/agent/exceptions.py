@@ -1,8 +1,9 @@
-"""Exceptions as text."""
+"""Exceptions and pytest's reports as text."""
 
 from __future__ import annotations
 
 import traceback
+from typing import Any
 
 _MAX_CAUSES = 5
 
@@ -23,6 +24,19 @@ def place_of(error: BaseException) -> str:
     """Identify what was raised and along which path. Ranks in step give the same answer."""
     lines = tuple(line for _, line in traceback.walk_tb(error.__traceback__))
     return f"{type(error).__name__} {hash(lines)}"
+
+
+def skip_reason(report: Any) -> str:
+    if hasattr(report, "wasxfail"):
+        return f"xfail: {report.wasxfail}"
+    reason = str(report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longrepr)
+    return reason[len("Skipped: ") :] if reason.startswith("Skipped: ") else reason
+
+
+def marked_lines(text: str) -> str:
+    """Return the exception in pytest's account of a failure, which marks it with an E."""
+    marked = [line[1:].strip() for line in text.splitlines() if line.startswith("E  ")]
+    return "\n".join(marked) or text.strip()
 
 
 def _headline(error: BaseException) -> str:

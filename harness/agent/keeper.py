@@ -11,7 +11,7 @@ import signal
 import subprocess
 
 from .channel import Channel
-from .layout import SLOT_VARIABLE, output_pipe
+from .layout import SLOT_PLACEHOLDER, SLOT_VARIABLE, output_pipe
 
 _RANK_VARIABLES = ("HOROVOD_RANK", "OMPI_COMM_WORLD_RANK")
 _XDIST_WORKER = "--xdist-worker"
@@ -25,6 +25,7 @@ def worker_command(python: str) -> list[str]:
 def main(arguments: list[str]) -> int:
     name, *command = arguments
     slot = _launcher_rank() if name == "rank" else int(name)
+    command = [word.replace(SLOT_PLACEHOLDER, str(slot)) for word in command]
     environment = {**os.environ, SLOT_VARIABLE: str(slot)}
     output = os.open(output_pipe(slot), os.O_WRONLY)
     if command[0] == _XDIST_WORKER:

@@ -5,14 +5,22 @@ from __future__ import annotations
 import os
 import sys
 
-from .layout import AGENT_FOLDER, SCRATCH_FOLDER, agent_command, in_root, keeper_command
+from .layout import (
+    AGENT_FOLDER,
+    SCRATCH_FOLDER,
+    TMPDIR_VARIABLE,
+    agent_command,
+    in_root,
+    keeper_command,
+)
 from .spec import AttemptSpec
+from .wrappers import witnessed_script
 
 _HOROVOD_STALL_WARNING_SECONDS = 60
 
 
 def launch_command(spec: AttemptSpec) -> list[str]:
-    command = [*spec.wrapper, *(spec.script or agent_command("runner"))]
+    command = [*spec.wrapper, *(witnessed_script(spec) if spec.script else agent_command("runner"))]
     if spec.ranks is None:
         # Workers take the first slots, and their controller the one after.
         return keeper_command(spec.workers or 0, command)
@@ -38,7 +46,11 @@ def launch_environment(spec: AttemptSpec) -> dict[str, str]:
         "HOROVOD_GLOO_TIMEOUT_SECONDS": str(int(max(spec.timeout, spec.startup_timeout)) + 30),
         **_open_mpi_settings(scratch),
     }
-    environment = {**defaults, **os.environ, "TMPDIR": scratch}
+    # A Unix socket's path has at most 107 bytes, so this has to be short. A container has its own.
+    temporary = os.environ.get(TMPDIR_VARIABLE) or (
+        "/tmp" if os.access("/tmp", os.W_OK) else scratch
+    )
+    environment = {**defaults, **os.environ, "TMPDIR": temporary}
     if spec.script:
         paths = [in_root(AGENT_FOLDER, "script_site"), environment.get("PYTHONPATH")]
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))

@@ -14,6 +14,10 @@ SCRATCH_FOLDER = "scratch"
 EVENT_PREFIX = "@harness "
 SOCKET_VARIABLE = "HARNESS_AGENT_SOCKET"
 SLOT_VARIABLE = "HARNESS_AGENT_SLOT"
+# A short private folder for the tests' temporary files, where the machine's own is shared.
+TMPDIR_VARIABLE = "HARNESS_AGENT_TMPDIR"
+# In a command, a keeper puts its slot in place of this.
+SLOT_PLACEHOLDER = "{harness-slot}"
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
 

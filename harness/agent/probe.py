@@ -9,7 +9,7 @@ import sys
 from typing import Any, Callable
 
 from .clock import monotonic
-from .layout import EVENT_PREFIX
+from .layout import EVENT_PREFIX, TESTS_FOLDER, in_root
 from .spec import AttemptSpec
 
 _SECONDS_BETWEEN_GLANCES = 1
@@ -40,7 +40,7 @@ class Probe:
         facts["python"] = ".".join(map(str, sys.version_info[:3]))
         for add in (_add_libraries, _add_horovod, _add_keras):
             _try(add, facts)
-        found = {"facts": facts, "modules": _imported_modules()}
+        found = {"facts": facts, "modules": _imported_modules(), "local": _local_modules()}
         if not self._sent:
             found["packages"] = {}
             _try(_add_packages, found["packages"])
@@ -74,6 +74,17 @@ def _imported_modules() -> dict[str, str]:
             if isinstance(version, str):
                 versions[name] = version
     return versions
+
+
+def _local_modules() -> dict[str, str]:
+    """Map each top-level module that came from the copy of the project to its file."""
+    home = in_root(TESTS_FOLDER, "")
+    files = {
+        name: str(vars(module).get("__file__"))
+        for name, module in list(sys.modules.items())
+        if "." not in name and type(module) is type(sys)
+    }
+    return {name: file[len(home) :] for name, file in files.items() if file.startswith(home)}
 
 
 def _add_libraries(facts: dict[str, str]) -> None:

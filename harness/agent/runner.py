@@ -2,35 +2,31 @@
 
 from __future__ import annotations
 
+import importlib.util
 import os
 import sys
 
-from .layout import SLOT_VARIABLE
+from .channel import own_channel
 from .spec import AttemptSpec
 from .stacks import offer_stack
 from .tuning import on_a_roomy_stack
-
-_TESTS_FAILED, _INTERRUPTED, _NO_TESTS = 1, 2, 5
+from .world import watch_worlds
 
 
 def main(_arguments: list[str]) -> int:
-    offer_stack(int(os.environ[SLOT_VARIABLE]))
-    spec = AttemptSpec.load()
+    spec, channel = AttemptSpec.load(), own_channel()
+    offer_stack(channel.slot)
+    if spec.ranks:
+        watch_worlds(channel.send)
     # As `python -m pytest` would, so that tests can import the modules around them.
     sys.path.insert(1, os.getcwd())
     import pytest
 
-    class Ending:
-        finished = False
-        failures = 0
+    from .exit_status import own_exit_status
 
-        def pytest_sessionfinish(self, session: pytest.Session) -> None:
-            self.finished, self.failures = True, session.testsfailed
-
-    if spec.workers:
-        # pytest would only say that it does not know an option.
-        __import__("xdist")
-    ending = Ending()
+    # pytest would only say that it does not know an option. To import it would set off a warning.
+    if spec.workers and not importlib.util.find_spec("xdist"):
+        raise ModuleNotFoundError("No module named 'xdist'")
     options = [
         *("-p", f"{__package__}.plugin"),
         f"--rootdir={os.getcwd()}",
@@ -39,14 +35,16 @@ def main(_arguments: list[str]) -> int:
         "--continue-on-collection-errors",
         "--tb=short",
         "--color=no",
-        "--no-summary",
         "--quiet",
+        # Plugins such as pytest-cov look at this before any hook of ours is called.
+        *([f"--numprocesses={spec.workers}"] if spec.workers else []),
     ]
-    arguments = [*options, *spec.pytest_args]
-    status = on_a_roomy_stack(lambda: int(pytest.main(arguments, plugins=[ending])))
-    if not ending.finished:
+    arguments = [*options, *spec.pytest_args, *(["-k", spec.keyword] if spec.keyword else [])]
+    arguments += [f"./{path}" for path in spec.paths]
+    status = on_a_roomy_stack(lambda: int(pytest.main(arguments)))
+    if not own_exit_status().has_finished:
         # A normal exit would wait in MPI_Finalize for ranks that are waiting for us.
         sys.stdout.flush()
         os._exit(status or 1)
-    explained = status == _NO_TESTS or (ending.failures and status in (_TESTS_FAILED, _INTERRUPTED))
-    return 0 if explained else status
+    own_exit_status().end(status)
+    return 0

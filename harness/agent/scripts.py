@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import atexit
 import faulthandler
+import opcode
 import os
 import sys
 import traceback
-from types import TracebackType
+from types import FrameType, TracebackType
 from typing import Any, NoReturn
 
 from .channel import Channel
@@ -16,6 +17,8 @@ from .layout import SLOT_VARIABLE
 from .probe import Probe
 from .spec import AttemptSpec
 from .stacks import offer_stack
+from .world import watch_worlds
+from .wrappers import note_python_start
 
 
 def install_hooks() -> None:
@@ -26,9 +29,12 @@ def install_hooks() -> None:
         return
     faulthandler.enable()
     offer_stack(int(slot))
-    channel = Channel(int(slot))
+    spec, channel = AttemptSpec.load(), Channel(int(slot))
+    note_python_start(spec, channel.slot)
+    if spec.ranks:
+        watch_worlds(channel.send)
     print_exception, leave = sys.excepthook, sys.exit
-    exit_codes: list[object] = [None]
+    last_exit: list[tuple[object, list[tuple[FrameType, int]]]] = []
 
     def on_exception(
         kind: type[BaseException], error: BaseException, frames: TracebackType | None
@@ -38,14 +44,28 @@ def install_hooks() -> None:
         print_exception(kind, error, frames)
 
     def on_exit_call(code: Any = None) -> NoReturn:
-        exit_codes.append(code)
+        callers = traceback.walk_stack(sys._getframe(1)) if code else ()
+        last_exit[:] = [(code, [(frame, frame.f_lasti) for frame, _ in callers])]
         leave(code)
 
     def on_exit() -> None:
-        if exit_codes[-1]:
-            channel.send_failure(None, "script", f"SystemExit: {exit_codes[-1]}", "", "")
-        Probe(AttemptSpec.load(), channel.send).conclude()
+        code, callers = last_exit.pop() if last_exit else (None, [])
+        if code and all(_was_unwound(*caller) for caller in callers):
+            channel.send_failure(None, "script", f"SystemExit: {code}", "", "")
+        Probe(spec, channel.send).conclude()
 
     sys.excepthook = on_exception
     sys.exit = on_exit_call
     atexit.register(on_exit)
+
+
+def _was_unwound(frame: FrameType, instruction: int) -> bool:
+    """Say whether a finished frame let the exception from that instruction through.
+
+    Python does not tell exit handlers its status. A frame that caught the exception went on to
+    end elsewhere, and one that only cleaned up ended by raising it again.
+    """
+    operation, argument = frame.f_code.co_code[frame.f_lasti : frame.f_lasti + 2]
+    name = opcode.opname[operation]
+    raises_again = name in ("RERAISE", "END_FINALLY") or (name, argument) == ("RAISE_VARARGS", 0)
+    return frame.f_lasti == instruction or raises_again

@@ -23,9 +23,20 @@ class AttemptSpec:
     script: list[str] | None = None
     script_name: str | None = None
     pytest_args: list[str] = field(default_factory=list)
+    paths: list[str] = field(default_factory=list)
+    keyword: str | None = None
+    # The only tests to run, and the only files to import.
     only: list[str] | None = None
-    # The one file to collect, of those in the folder that pytest is given.
+    files: list[str] | None = None
+    # Under ranks an attempt runs one file: this one, or else the first that is not yet done.
     only_file: str | None = None
+    done_files: list[str] = field(default_factory=list)
+    # The suite's other paths, for a rule such as a coverage floor that needs all files at once.
+    other_paths: list[str] = field(default_factory=list)
+    # An earlier attempt ran all these tests, so its coverage is the one that counts.
+    is_coverage_judged: bool = False
+    # The packages whose installed copy may differ from the project's. None means all.
+    pinned: list[str] | None = None
     # Set in a GPU cell: the file name of each pinned library, to look for if no test loads it.
     gpu_libraries: dict[str, str] | None = None
 

@@ -22,15 +22,12 @@ from .spec import AttemptSpec
 from .stacks import take_stacks
 from .switchboard import Caller, Switchboard
 from .watchdog import EXITED, Halt, Watchdog
-from .workspace import unshadow_installed_packages
+from .workspace import stale_packages, unshadow_installed_packages
+from .wrappers import has_started
 
 _POLL_SECONDS = 0.02
 # Keepers that the launcher stopped on its way out may still have something to say.
 _LAUNCHER_AFTERMATH_SECONDS = 0.3
-
-
-def emit(kind: str, **fields: object) -> None:
-    sys.stdout.write(f"{layout.EVENT_PREFIX}{json.dumps({'kind': kind, **fields})}\n")
 
 
 def _answer(caller: Caller) -> None:
@@ -42,6 +39,7 @@ def _answer(caller: Caller) -> None:
 class Supervisor:
     def __init__(self, spec: AttemptSpec) -> None:
         self._spec, self._clock = spec, WatchClock()
+        self._command = launch_command(spec)
         self._watchdog = Watchdog(spec, self._clock.now())
         self._board = Switchboard(self._on_event, self._on_hang_up)
         self._waiting: dict[int, Caller] = {}
@@ -55,19 +53,22 @@ class Supervisor:
         self._capture(None, readable)
 
     def run(self) -> None:
+        if self._spec.pinned is not None and (stale := stale_packages(self._spec.pinned)):
+            self._emit("stale", packages=stale)
+        unshadow_installed_packages()
         environment = launch_environment(self._spec)
         environment[layout.SOCKET_VARIABLE] = self._board.address
         try:
             for command, port in self._spec.services:
                 start_service(command, port, environment, self._launcher_output, self._pause)
-            launcher = start_process(launch_command(self._spec), environment, self._launcher_output)
+            launcher = start_process(self._command, environment, self._launcher_output)
         except StartError as error:
             self._close_sections()
-            emit("halt", cause="launcher", slots=[], seconds=0, detail=str(error))
+            self._emit("halt", cause="launcher", slots=[], seconds=0, detail=str(error))
         else:
             self._watch(launcher)
         self._close_sections()
-        emit("end")
+        self._emit("end")
 
     def _watch(self, launcher: subprocess.Popen[bytes]) -> None:
         watchdog = self._watchdog
@@ -90,7 +91,7 @@ class Supervisor:
         if any(slot.died_at is not None for slot in slots):
             self._halt(Halt("crash", slots))
         elif status or any(slot.phase != EXITED for slot in slots):
-            name = os.path.basename(launch_command(self._spec)[0])
+            name = os.path.basename(self._command[0])
             self._halt(Halt("launcher", slots), detail=f"{name} exited with code {status}")
 
     def _pause(self) -> None:
@@ -105,7 +106,7 @@ class Supervisor:
         for slot in released:
             self._outputs[slot.number].close_section()
             self._oom_kills[slot.number] = kills
-            emit("start", slot=slot.number, test=slot.next_test)
+            self._emit("start", slot=slot.number, test=slot.next_test)
         for slot in released:
             _answer(self._waiting.pop(slot.number))
 
@@ -117,7 +118,7 @@ class Supervisor:
             {"slot": slot.number, "phase": slot.phase, "stack": stacks.get(slot.number, "")}
             for slot in halt.slots
         ]
-        emit("halt", cause=halt.cause, slots=slots, seconds=halt.seconds, detail=detail)
+        self._emit("halt", cause=halt.cause, slots=slots, seconds=halt.seconds, detail=detail)
         self._watchdog.abandon(halt, self._clock.now())
 
     def _on_event(self, caller: Caller, event: dict[str, Any]) -> None:
@@ -126,18 +127,17 @@ class Supervisor:
             return
         self._outputs[number].drain()
         if kind == "exit":
+            event["started"] = has_started(self._spec, number)
             event["clean"] = self._watchdog.is_clean_exit(event)
             killed = event["status"] in (-signal.SIGKILL, 128 + signal.SIGKILL, None)
             event["out_of_memory"] = killed and oom_kills() > self._oom_kills[number]
         self._watchdog.observe(event, self._clock.now())
+        self._emit(**event)
+        if kind == "launched" and self._spec.script:
+            self._emit("start", slot=number, test=self._spec.script_name)
         if kind == "ready":
             self._waiting[number] = caller
-            return
-        if kind == "launched" and self._spec.script:
-            emit("start", slot=number, test=self._spec.script_name)
-        else:
-            emit(**event)
-        if kind != "exit" or event["clean"]:
+        elif kind != "exit" or event["clean"]:
             _answer(caller)
 
     def _on_hang_up(self, caller: Caller) -> None:
@@ -150,16 +150,19 @@ class Supervisor:
             self._watchdog.forgive(caller.slot)
 
     def _capture(self, slot: int | None, descriptor: int) -> None:
-        self._outputs[slot] = BoundedOutput(descriptor, partial(_emit_output, slot))
+        self._outputs[slot] = BoundedOutput(descriptor, partial(self._emit_output, slot))
         self._board.watch(self._outputs[slot])
 
     def _close_sections(self) -> None:
         for output in self._outputs.values():
             output.close_section()
 
+    def _emit_output(self, slot: int | None, text: str) -> None:
+        self._emit("output", slot=slot, text=text)
 
-def _emit_output(slot: int | None, text: str) -> None:
-    emit("output", slot=slot, text=text)
+    def _emit(self, kind: str, **fields: object) -> None:
+        event = {"kind": kind, "time": round(self._clock.now(), 4), **fields}
+        sys.stdout.write(f"{layout.EVENT_PREFIX}{json.dumps(event)}\n")
 
 
 def _harness_is_gone() -> bool:
@@ -177,7 +180,6 @@ def main(_arguments: list[str]) -> int:
     os.makedirs(layout.in_root(layout.SCRATCH_FOLDER), exist_ok=True)
     os.makedirs(layout.in_root(layout.TESTS_FOLDER), exist_ok=True)
     os.chdir(layout.in_root(layout.TESTS_FOLDER))
-    unshadow_installed_packages()
     try:
         Supervisor(AttemptSpec.load()).run()
         sys.stdout.flush()

@@ -75,7 +75,8 @@ class Watchdog:
             slot.outcome.append(kind)
             self._note_course(slot, goes_on=True)
         elif kind == "finish":
-            slot.outcome.append(event["outcome"])
+            # A skip on some ranks is how a test runs on one only, so it puts none out of step.
+            slot.outcome.append("failed" if event["outcome"] == "failed" else "passed")
             self._enter(slot, IDLE, now)
         elif kind == "exit":
             if not self.is_clean_exit(event):
@@ -86,7 +87,7 @@ class Watchdog:
         slot = self.slots[event["slot"]]
         is_controller = slot.number == self._spec.workers
         may_exit = slot.phase == EXITING or bool(self._spec.script) or is_controller
-        return bool(event["status"] == 0 and may_exit)
+        return bool(event["status"] == 0 and may_exit and event["started"])
 
     def forgive(self, number: int) -> None:
         """A script's failed Python process has ended. Its wrapper may yet carry on."""

@@ -1,10 +1,20 @@
-"""Make sure that tests import the cell's libraries, not the sources copied in beside them."""
+"""Packages that are both copied in beside the tests and installed in the cell."""
 
 from __future__ import annotations
 
+import filecmp
 import importlib.util
+import re
 import sys
+import sysconfig
 from pathlib import Path
+from typing import Container, Iterator
+
+_PACKAGING_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
+# Tests run from the copy, and a build compiles or rewrites the others.
+_NOT_COMPARED = re.compile(
+    r"(^|/)(tests?/|test_|conftest\.py|_?version\.py)|_test\.py$|\.(so|pyc)$"
+)
 
 
 def unshadow_installed_packages() -> None:
@@ -13,14 +23,70 @@ def unshadow_installed_packages() -> None:
     The copy is then only a folder of tests, and a real package always wins over a bare folder.
     """
     for marker in list(Path().glob("*/__init__.py")):
-        if _is_installed(marker.parent.name):
+        if _installed_copy(marker.parent.name):
             for file in list(marker.parent.rglob("__init__.py")):
                 file.unlink()
 
 
-def _is_installed(name: str) -> bool:
-    # Python itself has a package named `test`, and sloppy wheels install one named `tests`.
+def stale_packages(pinned: Container[str]) -> dict[str, str]:
+    """Map each of the project's own packages to a file in which the installed copy differs.
+
+    A package that the cell pins is meant to differ from the project's.
+    """
+    stale = {}
+    for source in _sources():
+        installed = _installed_copy(source.stem)
+        differing = installed and next(_differing_files(source, installed), None)
+        if differing:
+            owners = _distributions_of(source.stem)
+            has_packaging = any(Path(name).exists() for name in _PACKAGING_FILES)
+            is_pinned = any(_canonical(name) in pinned for name in [source.stem, *owners])
+            if (has_packaging or not owners) and not is_pinned:
+                stale[source.stem] = str(differing)
+    return stale
+
+
+def _sources() -> Iterator[Path]:
+    for pattern in ("*/__init__.py", "src/*/__init__.py", "python/*/__init__.py"):
+        yield from (marker.parent for marker in Path().glob(pattern))
+    yield from Path().glob("src/*.py")
+
+
+def _installed_copy(name: str) -> Path | None:
+    # Sloppy wheels install a package named `tests`.
     if not name.isidentifier() or name in ("test", "tests") or name in sys.modules:
-        return False
+        return None
     spec = importlib.util.find_spec(name)
-    return bool(spec and spec.origin and Path.cwd() not in Path(spec.origin).parents)
+    if not (spec and spec.origin and spec.has_location):
+        return None
+    origin = Path(spec.origin)
+    found = origin.parent if spec.submodule_search_locations else origin
+    standard = Path(sysconfig.get_path("stdlib"))
+    is_standard = standard in (found.parent, found.parent.parent) and "-packages" not in str(found)
+    return None if is_standard or Path.cwd() in origin.parents else found
+
+
+def _differing_files(source: Path, installed: Path) -> Iterator[Path]:
+    for file in sorted(source.rglob("*")) if source.is_dir() else [source]:
+        relative = file.relative_to(source)
+        twin = installed / relative
+        is_comparable = (
+            file.is_file() and twin.is_file() and not _NOT_COMPARED.search(str(relative))
+        )
+        if is_comparable and not filecmp.cmp(file, twin, shallow=False):
+            yield file
+
+
+def _distributions_of(module: str) -> list[str]:
+    from importlib.metadata import distributions
+
+    line = re.compile(rf"^{module}(/|\.py,)", re.MULTILINE)
+    return [
+        one.metadata["Name"]
+        for one in distributions()
+        if line.search(one.read_text("RECORD") or "")
+    ]
+
+
+def _canonical(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()

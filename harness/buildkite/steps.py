@@ -161,7 +161,7 @@ class Steps:
         return queues[min(size for size in queues if size >= gpus)]
 
     def _report(self, depends_on: list[str]) -> Step:
-        selection = replace(self._plan.selection, tests=(), ranks=None)
+        selection = replace(self._plan.selection, ranks=None)
         steps, report = f"{_STEPS}-{self._scope}", _REPORT
         words = [steps, "--against-plan", *selection.words(), "--out", report]
         lines = [

@@ -21,7 +21,7 @@ from harness.execution.folder import claimed
 from harness.reports.console import Console
 from harness.reports.news import describe_differences
 from harness.results.history import DEFAULT_HISTORY
-from harness.results.model import JobResult
+from harness.results.model import TRIALS_MARKER, JobResult
 from harness.results.news import differences_between
 from harness.selection import Selection
 from harness.sweep.bisection import Bisection, Bisector, Trial
@@ -66,6 +66,7 @@ def command(
     _, first = (plan_for(end.cell, selection) for end in ends)
     numbers, home = itertools.count(1), controls.out / "bisect"
     with session_for(first, inputs, console) as session, claimed(home):
+        (home / TRIALS_MARKER).touch()
 
         def run_job(cell: Cell, suite: str, tests: Sequence[str]) -> JobResult:
             folder = home / "jobs" / f"{next(numbers)}-{cell.name}"

@@ -14,6 +14,7 @@ from harness.cli.project import open_project
 from harness.cli.session import session_for
 from harness.errors import ExitStatus
 from harness.execution.building import Builder
+from harness.masking import masked
 from harness.plan import make_plan
 from harness.reports.console import Console
 from harness.reports.files import write_results
@@ -57,7 +58,9 @@ def command(
             outcomes = list(threads.map(partial(build_and_tell, builder, console), wanted))
         if push and builder.failed_jobs:
             # In a pipeline the test steps will not run, so this step has to tell the report why.
-            write_results(Results(time.time(), jobs=tuple(builder.failed_jobs)), controls.out)
+            write_results(
+                masked(Results(time.time(), jobs=tuple(builder.failed_jobs))), controls.out
+            )
     worst = max(filter(None, outcomes), default=ExitStatus.OK)
     needs_all = controls.strict or selection.cells
     is_short = None in outcomes if needs_all else ExitStatus.OK not in outcomes

@@ -22,7 +22,6 @@ def cells_for(plan: Plan, session: Session, controls: Controls) -> Cells:
         session.packages,
         controls.out,
         inspect_machine(os.environ).builds_at_once(controls.jobs),
-        os.environ,
         session.cancel,
         lambda text: session.console.line((text, "dim")),
     )

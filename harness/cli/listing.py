@@ -9,10 +9,11 @@ from harness.cli import options
 from harness.cli.output import print_json, warn
 from harness.cli.project import open_project
 from harness.config.pins import describe_stack
+from harness.masking import masked_variables
 from harness.plan import Plan, make_plan
 from harness.reports.console import Console
 from harness.selection import Selection
-from harness.text import count_of, hide_credentials
+from harness.text import count_of
 
 
 @click.command("list")
@@ -20,7 +21,7 @@ from harness.text import count_of, hide_credentials
 @options.compose_option
 @options.selection_options
 @options.no_prune_option
-@options._PACKAGE
+@options.package_option
 @options.json_option
 def command(
     config: Path | None,
@@ -82,8 +83,8 @@ def _as_json(plan: Plan, ruled_out: Mapping[str, str]) -> dict[str, object]:
         "cells": [
             {
                 "name": cell.name,
-                "args": {name: hide_credentials(value) for name, value in cell.args.items()},
-                "environment": {k: hide_credentials(v) for k, v in cell.environment.items()},
+                "args": masked_variables(cell.args),
+                "environment": masked_variables(cell.environment),
                 "gpu": cell.gpu,
                 "profiles": cell.profiles,
             }

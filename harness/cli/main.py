@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import importlib
+import io
 import os
 import sys
 from typing import NoReturn, TextIO
@@ -10,6 +11,7 @@ from typing import NoReturn, TextIO
 import click
 
 from harness.errors import ExitStatus, HarnessError, describe_os_error, suggest
+from harness.masking import learn_secrets, mask
 from harness.reports.console import Console
 
 # Each is imported when it is called, so that `list` does not pay for Docker or SQLite.
@@ -67,11 +69,13 @@ def main() -> NoReturn:
     # Imports and parsing make many objects and next to no cycles, so collecting often is waste.
     gc.set_threshold(200_000)
     sys.stdout, sys.stderr = _lossless(sys.stdout), _lossless(sys.stderr)
+    learn_secrets(os.environ)
     try:
         status = cli.main(prog_name="harness", standalone_mode=False)
     except click.ClickException as error:
         with contextlib.suppress(OSError):
-            error.show()
+            error.show(usage := io.StringIO())
+            sys.stderr.write(mask(usage.getvalue()))
         status = ExitStatus.USAGE
     except (click.Abort, KeyboardInterrupt):
         status = ExitStatus.INTERRUPTED

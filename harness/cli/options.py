@@ -12,6 +12,8 @@ import click
 from harness.cli.completion import names_of
 from harness.selection import Selection
 
+DEFAULT_OUT = "harness-results"
+
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
@@ -108,7 +110,7 @@ _SOURCE = click.option(
     multiple=True,
     help="Take a source's tests from a checkout. Repeatable.",
 )
-_PACKAGE = click.option(
+package_option = click.option(
     "--package",
     "packages",
     type=_NamedPath(),
@@ -139,7 +141,7 @@ _SWEEP = (
 selection_options = _bundle("selection", Selection, *_SELECTION, *_SWEEP)
 test_selection_options = _bundle("selection", Selection, *_SELECTION, *_NARROWING, *_SWEEP)
 sweep_selection_options = _bundle("selection", Selection, *_SELECTION, *_NARROWING)
-input_options = _bundle("inputs", Inputs, runtime_option, _SOURCE, _PACKAGE, _REGISTRY)
+input_options = _bundle("inputs", Inputs, runtime_option, _SOURCE, package_option, _REGISTRY)
 no_prune_option = click.option(
     "--no-prune", is_flag=True, help="Also run a sweep's cells that `check` rules out."
 )
@@ -177,7 +179,7 @@ no_check_option = click.option(
 out_option = click.option(
     "--out",
     type=click.Path(path_type=Path),
-    default="harness-results",
+    default=DEFAULT_OUT,
     show_default=True,
     metavar="DIR",
     help="The folder for reports and logs.",

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 
 import click
 
+from harness.masking import masked
 from harness.reports.console import Console
 
 
@@ -15,7 +16,7 @@ def warn(warnings: Iterable[str]) -> None:
 
 
 def print_json(content: object) -> None:
-    click.echo(json.dumps(content, indent=2, default=vars))
+    click.echo(json.dumps(masked(content), indent=2, default=vars))
 
 
 def print_counts(counts: Mapping[str, int], problems: Mapping[str, str], **more: object) -> None:

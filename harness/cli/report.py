@@ -24,7 +24,7 @@ _PATH = click.Path(path_type=Path)
     help="A selected job that left no results is red. Experimental cells do not fail it.",
 )
 @options.config_option
-@options.selection_options
+@options.test_selection_options
 @options.no_prune_option
 @options.history_option
 @options.fail_on_option
@@ -52,7 +52,7 @@ def command(
     if selection != Selection() and not against_plan:
         raise click.UsageError("A selection names the jobs to expect. Add --against-plan.")
     options.check_fail_on(fail_on, history)
-    found = find_results(paths, out)
+    found = find_results(paths, [out, *baseline])
     if not (found.runs or found.junit or against_plan):
         raise ConfigError(f"{paths[0]}: holds no results.json and no .xml file. Check the path.")
     if as_json and not (found.runs or out or baseline or history or against_plan):
@@ -66,7 +66,7 @@ def command(
         report.hold_against_plan(config, selection, prune=not no_prune)
     if history:
         report.record_in(history)
-    report.show(find_results(baseline, out) if baseline else None, as_json)
+    report.show(find_results(baseline, [out]) if baseline else None, as_json)
     return report.exit_status(only_new_failures=fail_on == "new")
 
 

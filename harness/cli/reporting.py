@@ -34,7 +34,8 @@ class Report:
     def hold_against_plan(self, config: Path | None, selection: Selection, prune: bool) -> None:
         plan = make_plan(open_project(config), selection)
         if selection.sweep:
-            plan, sweep = plan_sweep(plan, (), prune)
+            replaced = list({name for cell in self._results.cells for name in cell.packages})
+            plan, sweep = plan_sweep(plan, replaced, prune)
             self._results = replace(self._results, sweep=sweep)
         self._results = completed(self._results, plan)
         self._counts = counts_of(self._results, self._counts.files)

@@ -8,6 +8,7 @@ import click
 
 from harness.cli import options
 from harness.cli.project import config_path, open_project
+from harness.cli.refusals import RunningCommand
 from harness.cli.running import execute
 from harness.cli.session import rerun_prefix, session_for
 from harness.errors import ConfigError, ExitStatus
@@ -20,7 +21,7 @@ from harness.results.store import load_results
 from harness.selection import Selection
 
 
-@click.command("run")
+@click.command("run", cls=RunningCommand)
 @options.config_option
 @options.test_selection_options
 @click.option("--failed", is_flag=True, help="Only what failed in the last run into --out.")

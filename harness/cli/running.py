@@ -1,7 +1,6 @@
 """Carry out a plan with its progress shown and its reports written."""
 
 import os
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,10 +12,9 @@ from harness.reports.files import write_reports, write_results
 from harness.reports.progress import showing_progress
 from harness.reports.terminal import print_summary
 from harness.results.history import opened
-from harness.results.model import JobResult, Results, Sweep
+from harness.results.model import Results, Sweep
 from harness.results.news import with_news
 from harness.schedule.machine import inspect_machine
-from harness.text import count_of
 
 
 def execute(
@@ -30,19 +28,13 @@ def execute(
     earlier_failures: dict[str, tuple[str, ...]] | None = None,
     with_summary: bool = True,
 ) -> Results:
-    """With `earlier`, go on from those results, and launch only the jobs that they lack."""
+    """With `earlier`, go on from those results, and keep the jobs whose inputs are unchanged."""
+    run_options = replace(run_options, history=history)
     out, console = run_options.out, session.console
-    kept: Mapping[str, JobResult] = {j.name: j for j in earlier.jobs if j.ran} if earlier else {}
-    built = {cell.name: cell for cell in earlier.cells if cell.key} if earlier else {}
-
-    if kept:
-        console.line(
-            f"keeping {count_of(len(kept), 'finished job')}, whether or not tests have changed"
-        )
+    kept = {job.name: job for job in earlier.jobs} if earlier else {}
 
     def whole(results: Results) -> Results:
-        cells = tuple(cell if cell.key else built.get(cell.name, cell) for cell in results.cells)
-        return replace(results, sweep=sweep, cells=cells, earlier_failures=earlier_failures or {})
+        return replace(results, sweep=sweep, earlier_failures=earlier_failures or {})
 
     if history:
         # Find out that it is unusable before the run, and not after.

@@ -15,9 +15,11 @@ from harness.cli.project import config_words, refuse_unhonoured
 from harness.errors import Interruption
 from harness.execution.run import RunOptions
 from harness.execution.sources import check_checkouts
+from harness.masking import learn_secrets
 from harness.plan import Plan
 from harness.reports.console import Console
 from harness.runtimes.choice import choose_runtime
+from harness.runtimes.network import index_settings
 from harness.runtimes.packages import Package, load_package
 from harness.runtimes.protocol import Runtime
 from harness.selection import Selection
@@ -46,6 +48,7 @@ def session_for(plan: Plan, inputs: Inputs, console: Console) -> Iterator[Sessio
     check_checkouts(plan.project, dict(inputs.sources))
     packages = [load_package(name, path, plan.project.cells) for name, path in inputs.packages]
     cancel = Cancel()
+    learn_secrets(index_settings(os.environ))
     with _cancelling_on_signals(cancel):
         runtime, why = choose_runtime(
             inputs.runtime, plan.project, os.environ, cancel, inputs.registry

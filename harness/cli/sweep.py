@@ -10,9 +10,10 @@ import click
 
 from harness.cli import options
 from harness.cli.completion import names_of
-from harness.cli.output import print_json
+from harness.cli.output import print_json, warn
 from harness.cli.project import open_project
 from harness.cli.prune import prune_and_tell
+from harness.cli.refusals import RunningCommand
 from harness.cli.running import execute
 from harness.cli.session import Session, rerun_prefix, session_for
 from harness.errors import ConfigError, ExitStatus
@@ -27,7 +28,7 @@ from harness.results.store import load_results
 from harness.schedule.durations import Durations
 from harness.selection import Selection
 from harness.sweep.compose_block import compose_block
-from harness.sweep.planning import cost_of, plan_sweep, refresh_token, still_valid
+from harness.sweep.planning import cost_of, plan_sweep, refresh_token
 from harness.text import count_of
 
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600}
@@ -39,7 +40,7 @@ def _seconds(text: str) -> float:
     return float(found[1]) * _UNITS[found[2]]
 
 
-@click.command("sweep")
+@click.command("sweep", cls=RunningCommand)
 @click.argument("name", shell_complete=names_of("sweeps"))
 @options.config_option
 @options.sweep_selection_options
@@ -51,7 +52,7 @@ def _seconds(text: str) -> float:
 @click.option("--dry-run", is_flag=True, help="List the cells and the cost, and run nothing.")
 @click.option("--compose", is_flag=True, help="Print the selected cells as Compose blocks.")
 @click.option("--budget", type=_seconds, metavar="TIME", help="Start nothing after, say, 90m.")
-@click.option("--resume", is_flag=True, help="Run only what the sweep in --out did not finish.")
+@click.option("--resume", is_flag=True, help="Keep the jobs in --out whose inputs are unchanged.")
 @options.json_option
 def command(
     name: str,
@@ -84,6 +85,7 @@ def command(
     plan, sweep = plan_sweep(make_plan(project, selection), replaced, prune=not no_prune)
     settings = project.settings.sweeps[name]
     if compose:
+        warn(plan.unused_axes())
         base = next(cell for cell in project.cells if cell.name == settings.base)
         click.echo("\n".join(compose_block(cell, base) for cell in plan.cells), nl=False)
         return ExitStatus.OK
@@ -96,8 +98,7 @@ def command(
             session.cancel.set_budget(budget)
         rerun = (*rerun_prefix(config, inputs, session.runtime.name, selection), "--no-check")
         run_options = replace(session.run_options(controls), check=False, rerun=rerun)
-        kept = earlier and still_valid(earlier, plan, session.packages)
-        results = execute(plan, run_options, session, history=history, sweep=sweep, earlier=kept)
+        results = execute(plan, run_options, session, history=history, sweep=sweep, earlier=earlier)
         if settings.max_cache and not results.interrupted:
             prune_and_tell(session, settings.max_cache)
     if as_json:

@@ -1,6 +1,6 @@
 """A project: harness.toml and the cells of the Compose file that it names."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from harness.config.sweep import MAX_RANKS, span
 from harness.config.toml_file import place_of, read_table
 from harness.config.typos import likely_typos
 from harness.errors import ConfigError, suggest
+from harness.masking import learn_secrets
 
 DEFAULT_CONFIG = Path("harness.toml")
 
@@ -29,6 +30,10 @@ class Project:
     # As the user named it, for messages.
     config: Path = DEFAULT_CONFIG
 
+    @property
+    def config_files(self) -> set[Path]:
+        return {self.root / self.config.name, self.root / self.settings.compose}
+
 
 def load_project(config: Path, environ: Mapping[str, str]) -> Project:
     if not config.exists():
@@ -44,13 +49,23 @@ def load_project(config: Path, environ: Mapping[str, str]) -> Project:
                 f"table. {suggest(suite.source, settings.sources)}"
             )
     compose = read_compose(config.parent / settings.compose, environ)
+    _learn_secrets_of(settings, compose.cells)
     warnings = (*compose.warnings, *likely_typos(config, settings, compose.cells))
     return Project(config.parent.absolute(), settings, compose.cells, warnings, config=config)
 
 
 def load_bare_compose(path: Path, environ: Mapping[str, str]) -> Project:
     compose = read_compose(path, environ)
+    _learn_secrets_of(Settings(), compose.cells)
     return Project(path.parent.absolute(), Settings(), compose.cells, compose.warnings)
+
+
+def _learn_secrets_of(settings: Settings, cells: Sequence[Cell]) -> None:
+    variables = [own for cell in cells for own in (cell.args, cell.environment)]
+    variables += [suite.env for suite in settings.suites.values()]
+    variables += [{"git": source.git or ""} for source in settings.sources.values()]
+    for name, value in {pair for own in variables for pair in own.items()}:
+        learn_secrets({name: value})
 
 
 def swept(project: Project, name: str, refresh: str = "") -> Project:
@@ -80,6 +95,7 @@ def swept(project: Project, name: str, refresh: str = "") -> Project:
         if (own := [glob for glob in one.cell if glob == "*" or glob.startswith(f"{name}-")])
     ]
     spanned = span(name, sweep, by_name[sweep.base], project.cells)
+    _learn_secrets_of(settings, [cell for cell, _ in spanned])
     return replace(
         project,
         settings=settings.model_copy(

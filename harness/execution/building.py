@@ -8,6 +8,7 @@ from harness.compat.check import Checker
 from harness.config.cell import Cell
 from harness.errors import ExitStatus
 from harness.execution.cells import Cells, FailedBuild
+from harness.execution.jobs import first_result
 from harness.execution.once import Once
 from harness.plan import Plan, expectations_of
 from harness.results.model import JobResult
@@ -63,7 +64,9 @@ class Builder:
             if known.build and known.fits(failure.log_tail):
                 return BuildOutcome(ExitStatus.OK, "KNOWN", known.reason)
         self.failed_jobs += [
-            failure.as_result(job, JobResult(cell.name, job.suite_name, "failed"))
+            failure.as_result(
+                first_result(job, self._cells.runtime.name, self._cells.packages_of(cell))
+            )
             for job in self._plan.jobs
             if job.cell is cell
         ]

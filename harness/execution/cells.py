@@ -15,16 +15,15 @@ from harness.execution.agent import Site, run_agent
 from harness.execution.folder import build_log, mark_as_ours
 from harness.execution.lines import LineSplitter
 from harness.execution.once import Once
-from harness.plan import Job
+from harness.masking import mask, masked_variables
 from harness.results import names
+from harness.results.conclusion import conclude
 from harness.results.diagnosis import cause_of, diagnose_log
 from harness.results.excerpt import abridged
 from harness.results.expectations import apply_to_build
 from harness.results.journal import Event
-from harness.results.ledger import status_of
 from harness.results.loaded import LoadedRecord
 from harness.results.model import Cause, CellResult, JobResult, Run, Test
-from harness.runtimes.network import Redactor
 from harness.runtimes.packages import Package, packages_for
 from harness.runtimes.protocol import BuildError, BuildRequest, OnOutput, Prepared, Runtime
 from harness.text import printable
@@ -40,16 +39,17 @@ class FailedBuild(Exception):
         super().__init__(cause.error)
         self.cause, self.log, self.log_tail = cause, log, log_tail
 
-    def as_result(self, job: Job, result: JobResult) -> JobResult:
+    def as_result(self, result: JobResult) -> JobResult:
+        """End a job's first result with this failure."""
         message = f"The build failed: {self.cause.error}"
         excerpt = abridged(self.log_tail[-_EXCERPT:], _EXCERPT)
         run = Run(0, None, "error", message=message, details=excerpt, cause=self.cause)
         test = Test(names.BUILD, "error", message=message, cause=self.cause, runs=(run,))
-        test = apply_to_build(job, test, self.log_tail)
-        result = replace(result, log=str(self.log), started=time.time(), tests=(test,))
+        test = apply_to_build(result.rules, test, self.log_tail)
+        part = replace(result.parts[0], ending="finished", reason=None, tests=(test,))
         if self.cause.transient and test.is_red:
-            return replace(result, status="infrastructure", reason=message)
-        return replace(result, status=status_of([test]), reason=None)
+            part = replace(part, ending="infrastructure", reason=message)
+        return conclude(replace(result, log=str(self.log), started=time.time()), [part])
 
 
 class Cells:
@@ -60,13 +60,12 @@ class Cells:
         packages: Sequence[Package],
         out: Path,
         max_builds: int,
-        environ: Mapping[str, str],
         cancel: Cancel,
         announce: Callable[[str], None],
     ) -> None:
         self.runtime = runtime
         self._all_cells, self._packages, self._out = all_cells, packages, out
-        self._cancel, self._announce, self._redact = cancel, announce, Redactor(environ)
+        self._cancel, self._announce = cancel, announce
         self._turns = threading.Semaphore(max_builds)
         self._prepared: Once[Prepared] = Once()
         self._installed: Once[Mapping[str, str]] = Once()
@@ -86,8 +85,8 @@ class Cells:
             cell.name,
             cell.gpu,
             cell.experimental,
-            {name: self._redact.value_of(name, value) for name, value in cell.args.items()},
-            {name: self._redact.value_of(name, value) for name, value in cell.environment.items()},
+            masked_variables(cell.args),
+            masked_variables(cell.environment),
             {package.name: package.digest for package in self.packages_of(cell)},
         )
 
@@ -115,7 +114,7 @@ class Cells:
             self._announce(f"building {cell.name}; log: {path}")
             began = time.monotonic()
             lines = LineSplitter(
-                lambda line: print(printable(self._redact(line.rstrip())), file=log, flush=True),
+                lambda line: print(printable(mask(line.rstrip())), file=log, flush=True),
                 _MAX_LOG_LINE,
             )
             try:

@@ -4,17 +4,18 @@ import contextlib
 import fcntl
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from harness.errors import ConfigError
+from harness.results.model import JOBS_FOLDER, JUNIT_FILE, RESULTS_FILE
 from harness.results.store import load_results
 from harness.trees import RUN_FOLDER_MARKER
 
-_REPORTS = ("results.json", "junit.xml", "summary.md", "report.html")
+_REPORTS = (RESULTS_FILE, JUNIT_FILE, "summary.md", "report.html")
 _REPORTS_OF_A_SWEEP = ("compatibility.md", "compatibility.html", "compatibility.json")
 _RESERVE, _RESERVE_BYTES = ".reserve", 4 << 20
-_JOBS, _BUILDS = "jobs", "builds"
+_JOBS, _BUILDS = JOBS_FOLDER, "builds"
 
 
 def job_folder(cell: str, suite: str) -> Path:
@@ -41,11 +42,8 @@ def mark_as_ours(out: Path) -> Path:
 
 
 @contextlib.contextmanager
-def claimed(out: Path, resuming: bool = False) -> Iterator[Path]:
-    """Clear an earlier run's files, and only those, and keep other runs out meanwhile.
-
-    Give a file that holds some space, to be deleted when the disk is too full for a report.
-    """
+def locked_folder(out: Path) -> Iterator[None]:
+    """Keep other runs out of a folder."""
     with mark_as_ours(out).open() as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -53,16 +51,58 @@ def claimed(out: Path, resuming: bool = False) -> Iterator[Path]:
             raise ConfigError(
                 f"{out}: another run is writing here. Choose another --out."
             ) from None
-        for name in () if resuming else (*_REPORTS, *_REPORTS_OF_A_SWEEP):
-            (out / name).unlink(missing_ok=True)
-        for name in () if resuming else (_JOBS, _BUILDS):
-            shutil.rmtree(out / name, ignore_errors=True)
+        yield
+
+
+@contextlib.contextmanager
+def claimed(out: Path, resuming: bool = False) -> Iterator[Path]:
+    """Clear an earlier run's files, and only those, and keep other runs out meanwhile.
+
+    They are put back if this run is refused after all. Give a file that holds some space, to be
+    deleted when the disk is too full for a report.
+    """
+    names = [*_REPORTS, *_REPORTS_OF_A_SWEEP, *(() if resuming else (_JOBS, _BUILDS))]
+    with locked_folder(out):
+        for name in names:
+            _set_aside(out / name, keep=resuming and name == RESULTS_FILE)
+        (out / _JOBS).mkdir(exist_ok=True)
         reserve = out / _RESERVE
         try:
             reserve.write_bytes(os.urandom(min(_RESERVE_BYTES, shutil.disk_usage(out).free // 4)))
             yield reserve
+        except ConfigError:
+            _put_back(out, names)
+            raise
         finally:
             reserve.unlink(missing_ok=True)
+            for name in names:
+                _remove(earlier_name(out / name))
+
+
+def earlier_name(path: Path) -> Path:
+    """No pattern for JUnit files or reports matches this."""
+    return path.with_name(f"{path.name}.earlier")
+
+
+def _set_aside(path: Path, keep: bool) -> None:
+    _remove(earlier_name(path))
+    if path.exists():
+        (shutil.copy2 if keep else os.rename)(path, earlier_name(path))
+
+
+def _put_back(out: Path, names: Sequence[str]) -> None:
+    if earlier_name(out / RESULTS_FILE).exists():
+        for name in names:
+            _remove(out / name)
+            with contextlib.suppress(FileNotFoundError):
+                earlier_name(out / name).rename(out / name)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
 
 
 def _holds_results(out: Path) -> bool:

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TextIO
 
+from harness.masking import mask, masked
 from harness.results.diagnosis import stated
 from harness.results.journal import Event
 from harness.results.model import Test
@@ -29,7 +30,7 @@ class JobLogs(ExitStack):
     def begin_attempt(self, number: int, title: str) -> None:
         self._finish_lines()
         self._attempt = number
-        self._log.write(f"harness: attempt {number}, {printable(title)}\n")
+        self._log.write(f"harness: attempt {number}, {mask(printable(title))}\n")
 
     def write(self, event: Event) -> None:
         kind, slot = event["kind"], event.get("slot")
@@ -39,7 +40,7 @@ class JobLogs(ExitStack):
             for stuck in event["slots"]:
                 self._say(stuck["slot"], f"harness: halted by {event['cause']}\n{stuck['stack']}")
                 self._journal(stuck["slot"], {"kind": kind, "cause": event["cause"], **stuck})
-        elif slot is not None:
+        elif slot is not None and kind != "ready":
             self._journal(slot, event)
             if account := _account(event):
                 self._say(slot, account)
@@ -49,9 +50,8 @@ class JobLogs(ExitStack):
         if slot not in self._journals:
             name = f"{'rank' if self._ranked else 'process'}-{slot}.jsonl"
             self._journals[slot] = self._open(name)
-        print(
-            json.dumps({"attempt": self._attempt, **event}), file=self._journals[slot], flush=True
-        )
+        line = json.dumps({"attempt": self._attempt, **masked(event)})
+        print(line, file=self._journals[slot], flush=True)
 
     def _say(self, slot: int, text: str) -> None:
         self._print(slot, ("\n" if self._unfinished.get(slot) else "") + text.rstrip("\n") + "\n")
@@ -65,7 +65,7 @@ class JobLogs(ExitStack):
             self._unfinished[slot] = rest
         if lines:
             tag = "" if slot is None else f"[{slot}]<stdout>:"
-            self._log.write(printable(tag + f"\n{tag}".join(lines) + "\n"))
+            self._log.write(mask(printable(tag + f"\n{tag}".join(lines) + "\n")))
 
     def _finish_lines(self) -> None:
         for slot in [slot for slot, rest in self._unfinished.items() if rest]:
@@ -78,7 +78,7 @@ class JobLogs(ExitStack):
 def append_causes(log: Path, tests: Iterable[Test]) -> None:
     """A timeout or a kill leaves no message of its own for `diagnose` to find."""
     with log.open("a", encoding="utf-8") as file:
-        file.writelines(f"{stated(test.cause)}\n" for test in tests if test.is_red and test.cause)
+        file.writelines(mask(f"{stated(t.cause)}\n") for t in tests if t.is_red and t.cause)
 
 
 def _account(event: Event) -> str | None:

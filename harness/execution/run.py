@@ -1,6 +1,7 @@
 """Run a plan's jobs side by side, and tell an observer as they start and end."""
 
 import contextlib
+import os
 import queue
 import threading
 import time
@@ -15,12 +16,15 @@ from harness.compat.check import Checker, Finding
 from harness.config.cell import Cell
 from harness.execution.cells import Cells
 from harness.execution.git import GitCache
-from harness.execution.jobs import QUEUED, JobRun, Shared
+from harness.execution.jobs import QUEUED, JobRun, Shared, ended, first_result
 from harness.execution.obstacles import obstacle_to
 from harness.execution.shortfalls import unmatched_tests, unserved_selectors
 from harness.execution.sources import Sources
+from harness.masking import masked
 from harness.plan import Job, Plan
+from harness.results.history import DEFAULT_HISTORY
 from harness.results.model import JobResult, Results
+from harness.results.reruns import resumed
 from harness.results.verdicts import wrong_pins
 from harness.runtimes.packages import Package
 from harness.runtimes.protocol import Runtime
@@ -47,6 +51,7 @@ class RunOptions:
     check: bool = True
     # The command that repeats this run, before any selection.
     rerun: tuple[str, ...] = ()
+    history: Path | None = None
 
 
 class Observer(Protocol):
@@ -75,7 +80,9 @@ class Execution:
         self._cancel, self._observer = cancel, observer
         self._calls: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._started = time.time()
+        self._first: dict[str, JobResult] = {}
         self._results: dict[str, JobResult] = {}
+        self._earlier: Mapping[str, JobResult] = {}
         self._running: dict[str, JobRun] = {}
         self._is_saved = False
         self._durations = Durations(environ)
@@ -87,7 +94,6 @@ class Execution:
             options.packages,
             options.out,
             machine.builds_at_once(options.max_jobs),
-            environ,
             cancel,
             self._note,
         )
@@ -96,15 +102,18 @@ class Execution:
             Sources(plan.project, options.checkouts, GitCache(environ, cancel)),
             Pool(machine, GpuLocks(machine.gpus, lease_folder(environ)), options.max_jobs),
             options.out,
-            machine.inventory.driver,
+            machine.inventory,
             cancel,
+            _history_files(plan.project.root, options.history),
+            plan.project.config_files,
         )
 
     def run(
-        self, save: Callable[[Results], None], decided: Mapping[str, JobResult] | None = None
+        self, save: Callable[[Results], None], earlier: Mapping[str, JobResult] | None = None
     ) -> Results:
-        """`decided` holds the results of jobs that are not to be launched."""
-        runnable = [job for job in self._plan.grid if self._admit(job, decided or {})]
+        """`earlier` holds the results of the run that this one resumes."""
+        self._earlier = earlier or {}
+        runnable = [job for job in self._plan.grid if self._admit(job)]
         save(self._snapshot())
         try:
             self._start_all(runnable)
@@ -122,23 +131,22 @@ class Execution:
         return replace(
             self._snapshot(),
             unserved=unserved_selectors(self._plan, self._results),
-            unmatched=unmatched_tests(self._plan, self._results),
+            unmatched=masked(unmatched_tests(self._plan, self._results)),
         )
 
-    def _admit(self, job: Job, decided: Mapping[str, JobResult]) -> bool:
+    def _admit(self, job: Job) -> bool:
         rerun = (*self._options.rerun, "--cell", job.cell.name, "--suite", job.suite_name)
-        result = JobResult(job.cell.name, job.suite_name, "unfinished", "the run ended before it")
+        result = first_result(job, self._runtime.name, self._shared.cells.packages_of(job.cell))
+        result = self._first[job.name] = replace(result, rerun=rerun)
         if job.inapplicable:
-            result = replace(result, status="not-applicable", reason=job.inapplicable)
-        elif job.name in decided:
-            result = decided[job.name]
+            result = replace(result, status="not-applicable", reason=job.inapplicable, parts=())
         elif errors := self._pin_errors(job.cell):
-            result = replace(result, status="failed", reason=None, tests=(wrong_pins(errors),))
+            result = ended(result, "finished", tests=[wrong_pins(errors)])
         elif why := obstacle_to(
             job, self._runtime, self._machine, self._checker, self._options.without_gpus
         ):
-            result = replace(result, status="not-run", reason=why)
-        self._results[job.name] = replace(result, ranks=job.suite.ranks, rerun=rerun)
+            result = ended(result, "not-run", why)
+        self._store(result)
         return result.status == "unfinished"
 
     def _pin_errors(self, cell: Cell) -> list[Finding]:
@@ -163,7 +171,8 @@ class Execution:
         pool.resume()
 
     def _start(self, job: Job, demand: Demand, priority: Priority) -> None:
-        job_run = self._running[job.name] = JobRun(job, self._results[job.name], self._shared)
+        job_run = JobRun(job, self._first[job.name], self._shared, self._earlier.get(job.name))
+        self._running[job.name] = job_run
 
         def work() -> None:
             try:
@@ -193,9 +202,18 @@ class Execution:
         self._calls.put(partial(self._observer.note, text))
 
     def _finish(self, name: str) -> None:
-        self._results[name] = self._running.pop(name).result
+        job_run = self._running.pop(name)
         self._is_saved = False
-        self._observer.job_ended(self._results[name])
+        if job_run.is_kept:
+            self._results[name] = job_run.result
+            self._observer.note(f"keeping {name}, whose inputs are unchanged")
+        else:
+            self._store(job_run.result)
+            self._observer.job_ended(self._results[name])
+
+    def _store(self, result: JobResult) -> None:
+        earlier, result = self._earlier.get(result.name), masked(result)
+        self._results[result.name] = resumed(earlier, result) if earlier else result
 
     def _fail(self, name: str, error: Exception) -> None:
         del self._running[name]
@@ -212,3 +230,9 @@ class Execution:
             cells=tuple(map(self._shared.cells.result_of, self._plan.cells)),
             jobs=tuple(self._results.values()),
         )
+
+
+def _history_files(root: Path, history: Path | None) -> set[Path]:
+    """They change with every run, and are no input of a test."""
+    databases = [root / DEFAULT_HISTORY, *([Path(os.path.abspath(history))] if history else [])]
+    return {Path(f"{path}{suffix}") for path in databases for suffix in ("", "-journal")}

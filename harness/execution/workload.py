@@ -1,13 +1,12 @@
 """What a job copies into its cell, and the separate launches that it takes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness.agent.spec import is_selected
 from harness.config.conditions import holds
 from harness.errors import ConfigError
-from harness.execution.collection import collected_in
 from harness.execution.sources import ask_git
 from harness.keywords import keyword_matches
 from harness.plan import Job
@@ -18,10 +17,11 @@ _MAX_COPIED_BYTES = 1 << 30
 
 @dataclass(frozen=True)
 class Launch:
-    """One script, one test file under ranks, or all of a suite's paths without ranks."""
+    """One script, or pytest on some paths: all of the suite's, or under ranks one of them."""
 
     title: str
     paths: list[str] = field(default_factory=list)
+    # Under ranks, its one file. pytest finds those of a folder.
     file: str | None = None
     script: list[str] | None = None
 
@@ -31,23 +31,35 @@ class Workload:
     files: dict[str, Path]
     launches: list[Launch]
     unmatched_paths: list[str]
-    # The selection left out a script or a whole file.
-    is_narrowed: bool
+    # The scripts and paths that the selection leaves out.
+    left_out: list[str]
 
 
-def workload_of(job: Job, root: Path) -> Workload:
+def workload_of(job: Job, root: Path, own_files: Collection[Path] = ()) -> Workload:
+    """`own_files` are the harness's, such as its history, and are not copied."""
     suite = job.suite
     named = {pattern: expand(root, pattern) for pattern in suite.paths}
     paths = list(dict.fromkeys(path for found in named.values() for path in found))
-    files = _files(job, root, paths)
+    files = {name: path for name, path in _files(job, root, paths).items() if path not in own_files}
     if suite.command:
-        launches = list(_scripts(job))
-        wanted = [launch for launch in launches if _is_wanted_script(job, launch.title)]
+        names = [launch.title for launch in _scripts(job)]
+        launches = [launch for launch in _scripts(job) if _is_wanted_script(job, launch.title)]
+        wanted = [launch.title for launch in launches]
     else:
-        launches = list(_pytest_launches(job, root, paths, files))
-        wanted = [narrowed for launch in launches if (narrowed := _narrowed(job, launch, files))]
+        held = {
+            p.relative_to(root).as_posix(): files.keys() & files_under(root, [p]) for p in paths
+        }
+        names = [target for target in held if held[target]]
+        asked = files_asked_for(job)
+        wanted = [target for target in names if asked is None or not held[target].isdisjoint(asked)]
+        launches = list(_pytest_launches(job, wanted, files))
     unmatched = [pattern for pattern, found in named.items() if not found]
-    return Workload(files, wanted, unmatched, len(wanted) < len(launches))
+    return Workload(files, launches, unmatched, [name for name in names if name not in wanted])
+
+
+def files_asked_for(job: Job) -> list[str] | None:
+    """Return the files that hold the tests of --test, or None without that option."""
+    return list(dict.fromkeys(test.partition("::")[0] for test in job.tests)) or None
 
 
 def _files(job: Job, root: Path, paths: Sequence[Path]) -> dict[str, Path]:
@@ -91,38 +103,9 @@ def _is_wanted_script(job: Job, name: str) -> bool:
     return is_named and keyword_matches(job.keyword or "", f"{job.suite_name} {name}")
 
 
-def _pytest_launches(
-    job: Job, root: Path, paths: Sequence[Path], files: dict[str, Path]
-) -> Iterator[Launch]:
-    kept = {path: [name for name in files_under(root, [path]) if name in files] for path in paths}
-    if not job.suite.ranks:
-        if targets := [path.relative_to(root).as_posix() for path in paths if kept[path]]:
-            yield Launch(job.suite_name, targets)
-        return
-    # Files may initialise MPI as they are imported, each in its own way.
-    # pytest gets the folder, since it applies no rule of ignoring to a file given by name.
-    targets_by_file: dict[str, str] = {}
-    for path, names in kept.items():
-        target = path.relative_to(root).as_posix()
-        if path.is_file():
-            targets_by_file.update(dict.fromkeys(names, target))
-        else:
-            for name in collected_in(target, names, files, job.suite.pytest_args):
-                targets_by_file.setdefault(name, target)
-    for name, target in targets_by_file.items():
-        yield Launch(name, [target], name)
-
-
-def _narrowed(job: Job, launch: Launch, files: dict[str, Path]) -> Launch | None:
-    """Import only the files that hold the tests asked for."""
-    if not job.tests:
-        return launch
-    asked = dict.fromkeys(test.partition("::")[0] for test in job.tests)
-    if launch.file:
-        return launch if launch.file in asked else None
-    paths = [
-        file
-        for file in asked
-        if file in files and any(Path(file).is_relative_to(path) for path in launch.paths)
-    ]
-    return Launch(launch.title, paths) if paths else None
+def _pytest_launches(job: Job, targets: list[str], files: Collection[str]) -> Iterator[Launch]:
+    if job.suite.ranks:
+        # Files may initialise MPI as they are imported, each in its own way.
+        yield from (Launch(one, [one], one if one in files else None) for one in targets)
+    elif targets:
+        yield Launch(job.suite_name, targets)

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 from typing import TextIO
 
+from harness.masking import mask
 from harness.text import printable
 
 Span = str | tuple[str, str]
@@ -39,7 +40,7 @@ class Console:
         # Only our own text starts a line, so nothing can open a group in a Buildkite log.
         margin = "\n" + " " * indent + "| "
         parts = [(span, "") if isinstance(span, str) else span for span in spans]
-        texts = [(printable(text).replace("\n", margin), style) for text, style in parts]
+        texts = [(mask(printable(text)).replace("\n", margin), style) for text, style in parts]
         text = "".join(_paint(text, style) if coloured else text for text, style in texts)
         # A closed pipe or a full disk under our own output must not lose the run.
         with contextlib.suppress(OSError):

@@ -10,7 +10,7 @@ from harness.results.compatibility import compatibility_of
 from harness.results.counts import Counts, counts_of
 from harness.results.gathering import Gathered
 from harness.results.junit_writer import to_junit
-from harness.results.model import RESULTS_FILE, Results
+from harness.results.model import JUNIT_FILE, RESULTS_FILE, Results
 from harness.results.store import to_json
 from harness.trees import write_whole
 
@@ -18,7 +18,7 @@ from harness.trees import write_whole
 def write_results(results: Results, out: Path) -> None:
     """Write what must survive a kill."""
     write_whole(out / RESULTS_FILE, to_json(results))
-    write_whole(out / "junit.xml", to_junit(results))
+    write_whole(out / JUNIT_FILE, to_junit(results))
 
 
 def write_reports(

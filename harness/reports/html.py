@@ -84,7 +84,11 @@ def _page_data(results: Results) -> dict[str, object]:
 
 
 def _job(job: JobResult, label: str, cell: Cell | None) -> dict[str, object]:
-    shown = {key: value for key, value in vars(job).items() if key not in ("loaded", "rerun")}
+    shown = {
+        key: value
+        for key, value in vars(job).items()
+        if key not in ("loaded", "rerun", "parts", "rules")
+    }
     return {
         **shown,
         "label": label,

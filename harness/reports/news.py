@@ -32,6 +32,6 @@ def _remark(change: Change) -> str:
         rate = change.flaky_runs / max(change.runs, 1)
         return f"in {change.flaky_runs} of {change.runs} runs ({rate:.0%})"
     if change.since is None:
-        return ""
+        return f"failed before too, but of {change.earlier_cause}" if change.earlier_cause else ""
     day = datetime.fromtimestamp(change.since, timezone.utc).strftime("%Y-%m-%d")
     return f"since {day}" if change.kind == "still" else f"after failing since {day}"

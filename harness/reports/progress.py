@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from harness.masking import mask
 from harness.reports.console import Console
 from harness.reports.terminal import STATUS_STYLES
 from harness.reports.wording import STATUS_WORDS, describe_job, duration
@@ -73,7 +74,7 @@ class LiveProgress(Progress):
             if self._since.get(name, ("",))[0] != activity:
                 self._since[name] = activity, now
             cells = name, duration(now - self._since[name][1]), first_line(activity)
-            table.add_row(*(Text(printable(text)) for text in cells))
+            table.add_row(*(Text(mask(printable(text))) for text in cells))
         self._live.update(table, refresh=True)
 
 

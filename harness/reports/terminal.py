@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 from harness.errors import ExitStatus
@@ -20,6 +21,7 @@ from harness.results.outcome import (
     headline,
     tests_with,
 )
+from harness.results.reruns import failures_in
 from harness.text import count_of, first_line
 
 STATUS_STYLES: dict[Status, str] = {
@@ -54,15 +56,32 @@ def print_summary(console: Console, results: Results, out: Path | None) -> None:
         console.line((f"{selector} ran nothing.", "red"))
     for test in results.unmatched[:_MAX_MEMBERS]:
         console.line((f"{test} matches no test. Was it renamed?", "red"))
+    if left := _not_rerun(results):
+        console.line(
+            (
+                f"Earlier failures that this run did not repeat: {left}. --failed runs them.",
+                "yellow",
+            )
+        )
     conclusion = conclude(results)
     style = {"PASSED": "green", "PARTIAL": "yellow"}.get(conclusion.word, "red")
     console.line((headline(results), style), f"; {duration(results.seconds)}")
-    if conclusion.exit_status == ExitStatus.USAGE and not results.unmatched:
+    if results.refused:
+        console.line("The results above are those of an earlier run into the same folder.")
+    elif conclusion.exit_status == ExitStatus.USAGE and not results.unmatched:
         console.line("-k matches no test.")
     if conclusion.exit_status != exit_status(results, only_new_failures=True):
         console.line("None of the failures is new, so --fail-on new lets them pass.")
     if out:
         console.line(f"Reports and logs: {out}")
+
+
+def _not_rerun(results: Results) -> str:
+    own = failures_in(replace(results, earlier_failures={})) if results.earlier_failures else {}
+    failures = failures_in(results) if results.earlier_failures else {}
+    return ", ".join(
+        [job for job, tests in failures.items() if tests != own.get(job)][:_MAX_MEMBERS]
+    )
 
 
 def print_failures(console: Console, results: Results, out: Path | None) -> None:

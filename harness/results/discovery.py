@@ -1,12 +1,12 @@
 """Find the run folders and JUnit files under some paths."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from harness.errors import ConfigError
-from harness.results.model import RESULTS_FILE
+from harness.results.model import JOBS_FOLDER, JUNIT_FILE, RESULTS_FILE, TRIALS_MARKER
 
 _ONE_CELL = "all"
 
@@ -18,14 +18,19 @@ class Found:
     junit: dict[str, str]
 
 
-def find_results(paths: Sequence[Path], out: Path | None) -> Found:
-    """Take each file once, and none of those that we are about to write into `out`."""
+def find_results(paths: Sequence[Path], leaving: Iterable[Path | None] = ()) -> Found:
+    """Take each file once.
+
+    `leaving` names merged reports to leave out, such as the one about to be written again. A run's
+    own folder is never left out, and neither is one of `paths`.
+    """
     for path in paths:
         if not path.exists():
             raise ConfigError(f"{path}: no such file or folder. Give run folders or JUnit files.")
     top = os.path.commonpath([os.path.abspath(p if p.is_dir() else p.parent) for p in paths])
+    reports = {os.path.realpath(one) for one in leaving if one and not (one / JOBS_FOLDER).is_dir()}
     found, seen = Found({}, {}), set()
-    for folder, names in (listing for path in paths for listing in _walk(path, out)):
+    for folder, names in (listing for path in paths for listing in _walk(path, reports)):
         absolute, real = os.path.abspath(folder), os.path.realpath(folder)
         cell = _ONE_CELL if absolute == top else os.path.relpath(absolute, top)
         prefix = os.path.join(folder, "").removeprefix("./")
@@ -36,22 +41,24 @@ def find_results(paths: Sequence[Path], out: Path | None) -> Found:
     return found
 
 
-def _walk(path: Path, out: Path | None) -> Iterator[tuple[str, list[str]]]:
+def _walk(path: Path, reports: set[str]) -> Iterator[tuple[str, list[str]]]:
     """Follow links, but into no folder twice."""
     if not path.is_dir():
         yield str(path.parent), [path.name]
         return
-    visited = {os.path.realpath(out)} - {os.path.realpath(path)} if out else set()
+    visited: set[str] = set()
     for folder, subfolders, names in os.walk(path, onerror=_refuse, followlinks=True):
         subfolders.sort()
-        if (real := os.path.realpath(folder)) in visited:
+        real, is_below = os.path.realpath(folder), folder != str(path)
+        if real in visited or (is_below and TRIALS_MARKER in names):
             subfolders.clear()
-        elif RESULTS_FILE in names:
-            subfolders.clear()
-            yield folder, [RESULTS_FILE]
-        else:
-            yield folder, sorted(name for name in names if name.lower().endswith(".xml"))
+            continue
         visited.add(real)
+        wanted = sorted(name for name in names if name.lower().endswith(".xml"))
+        if RESULTS_FILE in names:
+            own = [] if is_below and real in reports else [RESULTS_FILE]
+            wanted = [*own, *(name for name in wanted if name != JUNIT_FILE)]
+        yield folder, wanted
 
 
 def _refuse(error: OSError) -> None:

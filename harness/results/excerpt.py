@@ -1,5 +1,6 @@
 """The start and the end of an output of any size."""
 
+from harness.masking import mask
 from harness.text import printable
 
 _HEAD, _TAIL = 64_000, 192_000
@@ -23,7 +24,8 @@ class Excerpt:
 
 def abridged(text: str, limit: int) -> str:
     """Keep a little of the start and more of the end, as printable text."""
-    text = printable(text)
+    # Masked first: the cut could leave a part of a secret.
+    text = mask(printable(text))
     if len(text) <= limit:
         return text
     return f"{text[: limit // 4]}\n[left out; the log has more]\n{text[-limit * 3 // 4 :]}"

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from harness.errors import ConfigError
+from harness.masking import masked
 from harness.results.counts import Counts, counts_of
 from harness.results.discovery import Found
 from harness.results.junit_counts import JunitCounter
@@ -37,8 +38,14 @@ def gather(found: Found, out: Path | None) -> Gathered:
     problems.update(counter.problems)
     for file, problem in problems.items():
         jobs.add_problem(found.runs.get(file) or found.junit[file], file, problem)
-    own = merge(runs)
-    results = replace(own, jobs=(*own.jobs, *jobs.jobs()))
+    own, outside = merge(runs), tuple(jobs.jobs())
+    # A report that was merged earlier may hold jobs from these same JUnit files.
+    names = {job.name for job in outside}
+    stored = tuple(job for job in own.jobs if job.name in names)
+    if stored:
+        outside = merge([replace(own, jobs=stored), Results(0, jobs=outside)]).jobs
+        own = replace(own, jobs=tuple(job for job in own.jobs if job.name not in names))
+    results = masked(replace(own, jobs=(*own.jobs, *outside)))
     return Gathered(results, counts_of(own, len(runs)) + counter.counts(), problems)
 
 

@@ -14,6 +14,7 @@ _LAST = math.inf
 _BUSY = ("starting", "testing", "exiting")
 _DOING = {"starting": " while starting", "exiting": " while exiting"}
 _EARLY_EXIT_ADVICE = "Find where this rank leaves the script without the others."
+_TEARDOWN_ADVICE = "It did not end after its failure. See where its stack is, or raise `grace`."
 _HANG_ADVICE = "It did not finish in time. See where its stack is, or raise the suite's `timeout`."
 
 
@@ -78,7 +79,15 @@ def _left_early(halt: Halt, leaver: Process) -> dict[int, Fault]:
 
 def _blocked(halt: Halt) -> dict[int, Fault]:
     waited = f"{halt.seconds:g} s after the first failure"
-    return {p.slot: halt.stopped(p, f"Still blocked{halt.place(p)}, {waited}") for p in halt.busy}
+    faults = {p.slot: halt.stopped(p, f"Still blocked{halt.place(p)}, {waited}") for p in halt.busy}
+    first_faults = {p.faults[0].message if p.faults else None for p in halt.processes}
+    if len(faults) < len(halt.processes) or len(first_faults) > 1 or None in first_faults:
+        return faults
+    # Ranks that all failed alike are in step, so none is waiting for another: this is a new fault.
+    return {
+        slot: replace(fault, cause=cause_of("stall", fault.message, _TEARDOWN_ADVICE))
+        for slot, fault in faults.items()
+    }
 
 
 def _timeout(halt: Halt) -> dict[int, Fault]:

@@ -12,7 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from harness.errors import ConfigError, InfrastructureError
-from harness.results.model import CellResult, JobResult, Results
+from harness.results.diagnosis import cause_key, cause_of
+from harness.results.model import CellResult, JobResult, Results, Test
+from harness.results.verdicts import faults_in
 
 SCHEMA = 1
 DEFAULT_HISTORY = "harness-history.db"
@@ -28,10 +30,16 @@ _TABLES = (
         PRIMARY KEY (cell, suite, started)
     ) WITHOUT ROWID""",
 )
+# Added without a new schema number: a release that does not know this table is not misled by it.
+_CAUSES_TABLE = """CREATE TABLE IF NOT EXISTS causes (
+    cell TEXT NOT NULL, suite TEXT NOT NULL, started REAL NOT NULL, causes TEXT NOT NULL,
+    PRIMARY KEY (cell, suite, started)
+) WITHOUT ROWID"""
 
 
 @dataclass(frozen=True)
 class Entry:
+    cell: str
     suite: str
     started: float
     verdicts_id: str
@@ -55,11 +63,16 @@ class History:
                     "INSERT OR IGNORE INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?)",
                     (job.cell, job.suite, started, job.status, job.seconds, verdicts, setting),
                 )
+                if causes := {test.id: causes_of(test) for test in job.tests if test.is_red}:
+                    self._connection.execute(
+                        "INSERT OR IGNORE INTO causes VALUES (?, ?, ?, ?)",
+                        (job.cell, job.suite, started, self._store(causes)),
+                    )
 
     def entries(self, cell: str, suite: str | None, before: float) -> list[Entry]:
         """Newest first."""
         rows = self._connection.execute(
-            "SELECT suite, started, verdicts, setting FROM jobs "
+            "SELECT cell, suite, started, verdicts, setting FROM jobs "
             "WHERE cell = ? AND suite = coalesce(?, suite) AND started < ? ORDER BY started DESC",
             (cell, suite, before),
         )
@@ -71,6 +84,15 @@ class History:
     def setting(self, entry: Entry) -> dict[str, str]:
         return self._blob(entry.setting_id)
 
+    def causes(self, entry: Entry, test: str) -> list[str] | None:
+        """Return the causes of a failure, or None if the release that recorded it kept none."""
+        row = self._connection.execute(
+            "SELECT causes FROM causes WHERE cell = ? AND suite = ? AND started = ?",
+            (entry.cell, entry.suite, entry.started),
+        ).fetchone()
+        causes: list[str] | None = self._blob(row[0]).get(test) if row else None
+        return causes
+
     def _store(self, content: dict[str, Any]) -> str:
         encoded = json.dumps(content, sort_keys=True).encode()
         key = hashlib.sha256(encoded).hexdigest()[:24]
@@ -80,12 +102,18 @@ class History:
             )
         return key
 
-    def _read_blob(self, key: str) -> dict[str, str]:
+    def _read_blob(self, key: str) -> dict[str, Any]:
         (packed,) = self._connection.execute(
             "SELECT content FROM blobs WHERE id = ?", (key,)
         ).fetchone()
-        content: dict[str, str] = json.loads(zlib.decompress(packed))
+        content: dict[str, Any] = json.loads(zlib.decompress(packed))
         return content
+
+
+def causes_of(test: Test) -> list[str]:
+    """Name each cause of a failure, less the numbers and paths that vary from night to night."""
+    causes = (cause or cause_of("harness", message) for message, cause in faults_in(test))
+    return list(dict.fromkeys("[{}] {}".format(*cause_key(cause)) for cause in causes))
 
 
 def setting_of(job: JobResult, cell: CellResult) -> dict[str, str]:
@@ -98,6 +126,7 @@ def setting_of(job: JobResult, cell: CellResult) -> dict[str, str]:
         "loaded": {k: v for k, v in job.loaded.facts.items() if not k.endswith(".from")},
     }
     flat = {f"{kind} {name}": value for kind, one in groups.items() for name, value in one.items()}
+    flat |= {"ranks": str(job.ranks)} if job.ranks else {}
     return {**flat, "image": cell.key or "", "test source": job.source or ""}
 
 
@@ -134,6 +163,7 @@ def _prepare(connection: sqlite3.Connection, path: Path) -> None:
             raise ConfigError(f"{path}: another program's database. Give --history another file.")
         elif version > SCHEMA:
             raise ConfigError(f"{path}: written by a newer harness (schema {version}). Upgrade.")
+        connection.execute(_CAUSES_TABLE)
 
 
 @contextlib.contextmanager

@@ -1,11 +1,11 @@
 """Folds the events of one attempt into runs."""
 
 import itertools
-import time
 from dataclasses import replace
 from typing import Any
 
 from harness.agent.spec import AttemptSpec
+from harness.masking import mask
 from harness.results import names
 from harness.results.diagnosis import cause_of, diagnose_exit
 from harness.results.excerpt import Excerpt
@@ -17,26 +17,40 @@ from harness.text import count_of, printable
 
 Event = dict[str, Any]
 
-_MAX_FAULTS = 20
+# Past this many faults in one run, the others are one fault that no [[expect]] names.
+_MAX_FAULTS = 200
+_TOO_MANY = f"More than {_MAX_FAULTS} different faults"
 _MISMATCH_ADVICE = "Make collection the same everywhere: no rank, clock or random test parameters."
 
 
 class Journal:
-    def __init__(self, number: int, spec: AttemptSpec, file: str | None) -> None:
-        """`file` is the one test file of the attempt, if it has only one."""
+    def __init__(self, number: int, spec: AttemptSpec) -> None:
         self.runs = AttemptRuns(number)
         self.collected: dict[int, list[str]] = {}
         self.deselected = 0
+        # The one test file of an attempt under ranks, and the others that pytest came across.
+        self.file = spec.only_file
+        self.deferred: dict[str, None] = {}
+        self.has_all_files = False
+        self.left_out: dict[str, None] = {}
         self.halted_by: str | None = None
         self.ended = False
-        self._spec, self._exit = spec, names.exit_of(file)
-        self._start_up = spec.script_name or file or names.START_UP
+        self._spec, self._now = spec, 0.0
         slots = range(spec.test_processes + bool(spec.workers))
         self._processes = [self._process(slot) for slot in slots]
         self._launcher_output = Excerpt()
         self._order = itertools.count()
 
+    @property
+    def _exit(self) -> str:
+        return names.exit_of(None if self.has_all_files else self.file)
+
+    @property
+    def _start_up(self) -> str:
+        return self._spec.script_name or self.file or names.START_UP
+
     def feed(self, event: Event) -> None:
+        self._now = event.get("time", self._now)
         if handler := getattr(self, f"_on_{event['kind']}", None):
             handler(event)
 
@@ -51,6 +65,7 @@ class Journal:
         self.halted_by = "crash"
         for process in [one for one in started if not one.finished] or self._processes[:1]:
             self._charge(process, Fault(message, cause, next(self._order), output, "error"))
+        self._record_objections()
 
     def _process(self, slot: int) -> Process:
         if self._spec.ranks:
@@ -62,13 +77,19 @@ class Journal:
 
     def _on_output(self, event: Event) -> None:
         slot = event["slot"]
-        (self._launcher_output if slot is None else self._processes[slot].output).add(event["text"])
+        if slot is None:
+            self._launcher_output.add(event["text"])
+        else:
+            self._processes[slot].output.add(event["text"])
+            self._processes[slot].closing_output.add(event["text"])
 
     def _on_launched(self, event: Event) -> None:
         self._processes[event["slot"]].launched = True
 
     def _on_collecting(self, event: Event) -> None:
-        self._processes[event["slot"]].subject = event["test"]
+        self.file = self.file or event["file"]
+        is_named = event["test"] not in ("", ".")
+        self._processes[event["slot"]].subject = event["test"] if is_named else self._start_up
 
     def _on_skipped_file(self, event: Event) -> None:
         self.runs.add_clean(
@@ -77,50 +98,62 @@ class Journal:
 
     def _on_collected(self, event: Event) -> None:
         self.collected[event["slot"]] = event["tests"]
-        self.deselected = event["deselected"]
+        self.deselected, self.has_all_files = event["deselected"], event["all_files"]
+        self.deferred.update(dict.fromkeys(event["deferred"]))
+        self.left_out.update(dict.fromkeys(event["left_out"]))
         self._processes[event["slot"]].subject = self._start_up
 
     def _on_start(self, event: Event) -> None:
         process = self._processes[event["slot"]]
         self.runs.settle(process.subject)
         process.launched = True
-        process.begin(event["test"] or self._exit)
+        process.begin(event["test"] or self._exit, self._now)
         if self._spec.workers:
             self._processes[-1].subject = self._exit
 
     def _on_failure(self, event: Event) -> None:
         process, phase = self._processes[event["slot"]], event["phase"]
-        message, details = printable(event["message"]), event["details"]
+        message, details = mask(printable(event["message"])), event["details"]
         outcome: Outcome = "error" if phase in ("collect", "setup", "internal") else "failed"
         cause = process.diagnose(message, details)
         fault = Fault(message, cause, next(self._order), details, outcome, phase == "early")
         if phase == "collect":
-            self.runs.add_failed(event["test"] or self._start_up, process, [fault], 0)
+            subject = names.START_UP if event["test"] in ("", ".") else event["test"]
+            self.runs.add_failed(subject, process, [fault], 0)
         elif phase == "internal":
             self.runs.add_failed(self._exit, process, [fault], 0)
         elif phase == "call" and process.faults and process.faults[-1].provisional:
             process.faults[-1] = replace(fault, order=process.faults[-1].order)
-        elif len(process.faults) < _MAX_FAULTS:
+        elif len(process.faults) > _MAX_FAULTS:
+            return
+        elif len(process.faults) == _MAX_FAULTS:
+            process.faults.append(Fault(_TOO_MANY, cause_of("harness", _TOO_MANY), fault.order))
+        elif phase == "early" or all(other.message != message for other in process.faults):
             process.faults.append(fault)
+
+    def _on_objection(self, event: Event) -> None:
+        self._processes[event["slot"]].objection = event["status"], event["reason"]
 
     def _on_finish(self, event: Event) -> None:
         process = self._processes[event["slot"]]
-        process.finished = True
+        process.finished, process.closing_output = True, Excerpt()
         if event["outcome"] == "failed":
             self.runs.add_failed(event["test"], process, process.faults, event["duration"])
         else:
             process.faults = []
             outcome, reason, seconds = event["outcome"], event["reason"], event["duration"]
-            self.runs.add_clean(event["test"], process, outcome, reason, seconds)
+            self.runs.add_clean(
+                event["test"], process, outcome, reason, seconds, event["skipped_subtests"]
+            )
 
     def _on_exit(self, event: Event) -> None:
         process = self._processes[event["slot"]]
         if not event["clean"]:
-            facts = event["status"], event["by_launcher"], event["out_of_memory"]
+            facts = event["status"], event["by_launcher"], event["out_of_memory"], event["started"]
             process.death = Death(*facts, next(self._order))
         elif self._spec.script:
             process.finished, process.faults, process.left = True, [], next(self._order)
-            seconds = time.monotonic() - process.since
+            seconds = self._now - process.since
             self.runs.add_clean(process.subject, process, "passed", "", seconds)
 
     def _on_halt(self, event: Event) -> None:
@@ -143,12 +176,21 @@ class Journal:
 
     def _on_end(self, _event: Event) -> None:
         self.ended = True
+        self._record_objections()
         for process in self._processes:
             self.runs.settle(process.subject)
 
+    def _record_objections(self) -> None:
+        """Quote pytest's reason only now, since a plugin prints it after the last test."""
+        for process in self._processes:
+            if process.objection:
+                fault = process.fault_of_objection(*process.objection, next(self._order))
+                subject = self._exit if self.collected else self._start_up
+                self.runs.add_failed(subject, process, [fault], 0)
+
     def _charge(self, process: Process, fault: Fault) -> None:
-        if not self.runs.has_failed(process.subject, process.slot) or process.faults:
-            seconds = time.monotonic() - process.since
+        if fault.cause or process.faults or not self.runs.has_failed(process.subject, process.slot):
+            seconds = self._now - process.since
             self.runs.add_failed(process.subject, process, [*process.faults, fault], seconds)
 
     def _explain_mismatch(self) -> None:

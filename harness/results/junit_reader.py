@@ -1,11 +1,13 @@
 """Turn outside JUnit files into jobs: a folder is a cell, and its files' cases are runs."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from xml.etree.ElementTree import Element
 
+from harness.results.conclusion import conclude
 from harness.results.diagnosis import diagnose_exception
 from harness.results.excerpt import abridged
 from harness.results.junit_counts import (
@@ -16,9 +18,7 @@ from harness.results.junit_counts import (
     seconds_of,
     state_of,
 )
-from harness.results.ledger import status_of
-from harness.results.model import JobResult, Outcome, Run, Test
-from harness.results.skips import require_a_test
+from harness.results.model import JobResult, Outcome, Part, Run, Test
 from harness.results.verdicts import error_test, judge
 
 SUITE = "JUnit"
@@ -40,6 +40,8 @@ class JunitJobs:
         self._runs: dict[tuple[str, str], dict[str, list[Run]]] = {}
         self._problems: dict[tuple[str, str], list[Test]] = {}
         self._seconds: Counter[tuple[str, str]] = Counter()
+        # A file's date tells which is the later of two results, should they be merged.
+        self._written: dict[tuple[str, str], float] = {}
 
     def add(self, cell: str, path: str, root: Element) -> None:
         found = _RANK.search(path)
@@ -48,6 +50,7 @@ class JunitJobs:
             if cases := _cases_of(suite):
                 job = _own_job(suite) or (cell, SUITE)
                 self._seconds[job] += round(seconds_of(suite))
+                self._written[job] = max(self._written.get(job, 0), os.path.getmtime(path))
                 tests = self._runs.setdefault(job, {})
                 for case in cases:
                     name = "::".join(filter(None, (case.get("classname"), case.get("name"))))
@@ -62,8 +65,16 @@ class JunitJobs:
     def jobs(self) -> Iterator[JobResult]:
         for job, runs in self._runs.items():
             judged = [_judge(test, its_runs) for test, its_runs in runs.items()]
-            tests = require_a_test(self._problems.get(job, []) + judged)
-            yield JobResult(*job, status_of(tests), seconds=self._seconds[job], tests=tuple(tests))
+            own, tests = tuple(runs), (*self._problems.get(job, []), *judged)
+            part = Part(
+                self._written.get(job, 0),
+                "finished",
+                selected=None,
+                collected=own,
+                finished=own,
+                tests=tests,
+            )
+            yield conclude(JobResult(*job, "unfinished", seconds=self._seconds[job]), [part])
 
 
 def _cases_of(suite: Element) -> list[Element]:

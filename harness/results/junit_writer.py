@@ -14,7 +14,15 @@ _MAX_MESSAGE = 1000
 def to_junit(results: Results) -> bytes:
     cells = {cell.name: cell for cell in results.cells}
     root = Element("testsuites", name="harness", time=f"{results.seconds:.3f}")
+    if results.refused:
+        suite = _add(root, "testsuite", name="harness", time="0")
+        case = _add(suite, "testcase", classname="harness", name="(refused)", time="0")
+        _add(case, "error", results.refused, message=f"Refused: {first_line(results.refused)}")
+        _count(suite)
+    # Green jobs from before a refusal must not pass for those of the run that was refused.
     for job in results.jobs:
+        if results.refused and job.status != "failed":
+            continue
         if job.status not in ("not-applicable", "deselected"):
             root.append(_suite(job, cells.get(job.cell) or CellResult(job.cell), results))
     _count(root)

@@ -1,21 +1,39 @@
 """All that a job's attempts have shown so far, and the verdicts that follow."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
+from harness.config.conditions import holds
 from harness.plan import Job
-from harness.results.expectations import apply_to_test, unmet_job_expectations
+from harness.results.expectations import apply_to_test
 from harness.results.loaded import LoadedRecord
-from harness.results.model import Attempt, Run, Status, Test
-from harness.results.skips import bound_skips, require_a_test
+from harness.results.model import Attempt, Expected, Part, Rules, Run, SkipRule, Test
+from harness.results.skips import refuse_other_skips
 from harness.results.verdicts import error_test, judge
 
 
+def rules_of(job: Job) -> Rules:
+    """Keep what judges a job beside its results, so that a merge needs no harness.toml."""
+    skips = job.suite.skips
+    allowed = (SkipRule(one.reason, one.max) for one in skips or () if holds(one.when, job.cell))
+    expected = (
+        Expected(one.reason, tuple(one.message), tuple(one.test), one.build)
+        for one in job.expectations
+        if not one.rule
+    )
+    return Rules(None if skips is None else tuple(allowed), tuple(expected))
+
+
 class Ledger:
-    def __init__(self, job: Job, loaded: LoadedRecord) -> None:
+    def __init__(self, rules: Rules, ranks: int | None, loaded: LoadedRecord) -> None:
         self.loaded = loaded
         self.attempts: list[Attempt] = []
         self.deselected = 0
-        self._job = job
+        self.left_out: dict[str, None] = {}
+        # False once a launch has ended without telling which tests it had.
+        self.is_listed = True
+        self._rules, self._ranks = rules, ranks
+        self._collected: dict[str, None] = {}
         # In the order of collection. A test that has not run yet has no runs.
         self._runs: dict[str, list[Run]] = {}
         self._relaunched: set[str] = set()
@@ -26,6 +44,7 @@ class Ledger:
     ) -> None:
         self.attempts.append(attempt)
         for test in collected:
+            self._collected[test] = None
             self._runs.setdefault(test, [])
         for test, its_runs in runs.items():
             if attempt.kind == "relaunch" and not self._runs.get(test):
@@ -50,33 +69,32 @@ class Ledger:
             for test in judged
             if test.is_red
             and not (test.cause and test.cause.deterministic)
-            and apply_to_test(self._job, test).is_red
+            and apply_to_test(self._rules, test).is_red
         ]
 
-    def so_far(self) -> list[Test]:
-        """The verdicts of a job that was cut short, less tests that some rank was still in."""
-        ranks = self._job.suite.ranks or 1
-        decided = [
-            test
-            for test, runs in self._runs.items()
-            if len(runs) >= ranks or any(run.is_failure for run in runs)
-        ]
-        return [apply_to_test(self._job, self._judge(test)) for test in decided]
+    def fill_in(self, part: Part) -> Part:
+        """Add what was collected and judged. A part that was cut short keeps its decided tests."""
+        is_finished = part.ending == "finished"
+        names = [test for test in self._runs if is_finished or self._is_decided(test)]
+        tests = [self._found.get(test) or self._judge(test) for test in names]
+        if is_finished and not tests and (part.keyword or part.selected) and self.deselected:
+            part = replace(part, ending="deselected")
+        else:
+            tests = self.loaded.judge([refuse_other_skips(self._rules, test) for test in tests])
+        return replace(
+            part,
+            collected=tuple(self._collected),
+            finished=tuple(t.id for t in tests if t.id in self._collected and t.runs),
+            left_out=tuple(name for name in self.left_out if name not in self._collected),
+            is_listed=is_finished and self.is_listed,
+            halted=any(attempt.halted_by for attempt in self.attempts),
+            tests=tuple(apply_to_test(self._rules, test) for test in tests),
+        )
 
-    def conclude(self) -> tuple[Status, list[Test]]:
-        tests = [self._found.get(test) or self._judge(test) for test in self._runs]
-        if not tests and self._job.is_narrowed and self.deselected:
-            return "deselected", []
-        tests = self.loaded.judge(require_a_test(bound_skips(self._job, tests)))
-        tests = [apply_to_test(self._job, test) for test in tests]
-        tests += unmet_job_expectations(self._job, tests)
-        return status_of(tests), tests
+    def _is_decided(self, test: str) -> bool:
+        runs = self._runs[test]
+        has_every_rank = len(runs) >= (self._ranks or 1)
+        return has_every_rank or test in self._found or any(run.is_failure for run in runs)
 
     def _judge(self, test: str) -> Test:
-        return judge(test, self._runs[test], self._job.suite.ranks, test in self._relaunched)
-
-
-def status_of(tests: Sequence[Test]) -> Status:
-    if any(test.is_red for test in tests):
-        return "failed"
-    return "known" if any(test.verdict == "known" for test in tests) else "passed"
+        return judge(test, self._runs[test], self._ranks, test in self._relaunched)

@@ -5,7 +5,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
+from harness.masking import mask
+
 RESULTS_FILE = "results.json"
+JUNIT_FILE = "junit.xml"
+# Every run has this folder, and a merged report does not.
+JOBS_FOLDER = "jobs"
+# Marks a bisection's folder. Its runs are of mixed cells, and many are meant to fail.
+TRIALS_MARKER = ".harness-trials"
 SCHEMA = 1
 
 # A stopped run was ended because of what happened on another rank.
@@ -21,6 +28,7 @@ Status = Literal[
     "infrastructure",
     "unfinished",
 ]
+Ending = Literal["finished", "deselected", "not-run", "infrastructure", "unfinished"]
 VERDICTS: tuple[Verdict, ...] = ("passed", "flaky", "known", "skipped", "failed", "error")
 
 
@@ -39,6 +47,14 @@ class Cause:
 
 
 @dataclass(frozen=True)
+class LaterFault:
+    """A fault after a run's first, as in a later subtest or in teardown."""
+
+    message: str
+    cause: Cause
+
+
+@dataclass(frozen=True)
 class Run:
     """One test on one rank in one attempt."""
 
@@ -50,6 +66,9 @@ class Run:
     details: str = ""
     output: str = ""
     cause: Cause | None = None
+    later_faults: tuple[LaterFault, ...] = ()
+    # The reason of each.
+    skipped_subtests: tuple[str, ...] = ()
 
     @property
     def is_failure(self) -> bool:
@@ -94,6 +113,66 @@ class Loaded:
 
 
 @dataclass(frozen=True)
+class Part:
+    """What one invocation covered of a job, and how far it got."""
+
+    started: float
+    ending: Ending
+    # Why it did not run or finish.
+    reason: str | None = None
+    # Its -k and each --test. `selected` is None where that was not recorded.
+    keyword: str | None = None
+    selected: tuple[str, ...] | None = ()
+    collected: tuple[str, ...] = ()
+    finished: tuple[str, ...] = ()
+    # The suite's folders, files and tests that the selection left out.
+    left_out: tuple[str, ...] = ()
+    # Every launch told which tests it had, so `collected` and `left_out` are complete.
+    is_listed: bool = False
+    # A launch was ended before its processes had exited.
+    halted: bool = False
+    ranks: int | None = None
+    runtime: str | None = None
+    # The name of each --package.
+    packages: tuple[str, ...] = ()
+    inputs: str | None = None
+    # None when it is the job's only part, whose tests are the job's.
+    tests: tuple[Test, ...] | None = None
+
+
+@dataclass(frozen=True)
+class SkipRule:
+    reason: str
+    max: int | None = None
+
+
+@dataclass(frozen=True)
+class Expected:
+    """An [[expect]]: of tests, of the build, or with neither of the whole job."""
+
+    reason: str
+    messages: tuple[str, ...]
+    tests: tuple[str, ...] = ()
+    build: bool = False
+
+    @property
+    def covers_job(self) -> bool:
+        return not (self.tests or self.build)
+
+    def fits(self, text: str) -> bool:
+        return any(message in text or mask(message) in text for message in self.messages)
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What a job's tests are judged by."""
+
+    # None allows every skip.
+    skips: tuple[SkipRule, ...] | None = None
+    expected: tuple[Expected, ...] = ()
+
+
+@dataclass(frozen=True)
 class JobResult:
     cell: str
     suite: str
@@ -111,6 +190,10 @@ class JobResult:
     loaded: Loaded = field(default_factory=Loaded)
     attempts: tuple[Attempt, ...] = ()
     tests: tuple[Test, ...] = ()
+    # A digest of all that its last part depended on.
+    inputs: str | None = None
+    parts: tuple[Part, ...] = ()
+    rules: Rules = Rules()
 
     @property
     def name(self) -> str:
@@ -164,6 +247,8 @@ class Change:
     since: float | None = None
     flaky_runs: int = 0
     runs: int = 0
+    # For a test that failed before too, but for another cause: that cause.
+    earlier_cause: str | None = None
 
 
 @dataclass(frozen=True)
@@ -192,6 +277,8 @@ class Results:
     sweep: Sweep | None = None
     news: News | None = None
     schema: int = SCHEMA
+    # Why a later run into the same folder was refused. These results are not that run's.
+    refused: str | None = None
 
 
 def count_verdicts(tests: Iterable[Test]) -> dict[Verdict, int]:

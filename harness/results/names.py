@@ -2,6 +2,8 @@
 
 import re
 
+from harness.masking import MASK
+
 BUILD = "(build)"
 PINS = "(pins)"
 START_UP = "(start-up)"
@@ -25,4 +27,8 @@ def is_stand_in(test: str) -> bool:
 
 def selector_of(test: str) -> str | None:
     """Return the --test that reruns a test, or None if it takes the whole job."""
-    return _STAND_IN.sub("", test) or None
+    selector = _STAND_IN.sub("", test)
+    if MASK in selector:
+        # An id with a secret in it is not stored, so take in its neighbours too.
+        selector = selector.partition("[")[0]
+    return selector if selector and MASK not in selector else None

@@ -5,11 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from harness.config.floating import REFRESH_ARG
-from harness.results.history import Entry, History, opened, setting_of
-from harness.results.model import CellResult, Change, JobResult, News, Results
+from harness.results.history import Entry, History, causes_of, opened, setting_of
+from harness.results.model import CellResult, Change, JobResult, News, Results, Test
 from harness.results.names import is_stand_in
+from harness.results.parts import is_whole, parts_of
+from harness.results.verdicts import faults_in
 
 _RED = ("failed", "error")
+_DEATHS = ("crash", "stall", "out-of-memory")
 _FLAKY_WINDOW = 30
 
 
@@ -21,7 +24,11 @@ def with_news(results: Results, path: Path) -> Results:
         changes: list[Change] = []
         differences = {}
         for job in (job for job in results.jobs if job.ran):
-            past = history.entries(job.cell, job.suite, job.started or results.started)
+            # A part that was recorded by itself is no earlier night than the job that it is in.
+            began = min(
+                [job.started or results.started, *(p.started for p in job.parts if p.started)]
+            )
+            past = history.entries(job.cell, job.suite, began)
             found = [*_failures_and_fixes(history, job, past), *_flaky(history, job, past)]
             changes += found
             new = [change.test for change in found if change.kind == "new"]
@@ -43,7 +50,10 @@ def differences_between(
         for name in {**after, **before}
         if before.get(name) != after.get(name)
         and name != f"pin {REFRESH_ARG}"
-        and (not name.startswith(("package", "loaded")) or name.partition(" ")[0] in comparable)
+        and (
+            not name.startswith(("package", "loaded", "ranks"))
+            or name.partition(" ")[0] in comparable
+        )
     }
 
 
@@ -51,22 +61,28 @@ def _failures_and_fixes(
     history: History, job: JobResult, past: Sequence[Entry]
 ) -> Iterator[Change]:
     now = {test.id: test.verdict for test in job.tests}
-    if past:
+    if past and all(part.selected is None or is_whole(part) for part in parts_of(job)):
         gone = (test for test in history.verdicts(past[0]) if is_stand_in(test) and test not in now)
         now.update(dict.fromkeys(gone, "passed"))
-    since = _red_since(history, past, {test for test in now if now[test] != "skipped"})
+    streaks = _red_streaks(history, past, {test for test in now if now[test] != "skipped"})
+    failures = {test.id: test for test in job.tests if test.is_red}
     for test, verdict in now.items():
-        if verdict in _RED:
-            yield Change(
-                "still" if test in since else "new", job.cell, job.suite, test, since.get(test)
-            )
-        elif test in since and verdict != "known":
-            yield Change("fixed", job.cell, job.suite, test, since[test])
+        streak = streaks.get(test)
+        if test in failures:
+            earlier = streak and _other_cause(history, streak[0], failures[test])
+            if streak and not earlier:
+                yield Change("still", job.cell, job.suite, test, streak[-1].started)
+            else:
+                yield Change("new", job.cell, job.suite, test, earlier_cause=earlier or None)
+        elif streak and verdict != "known":
+            yield Change("fixed", job.cell, job.suite, test, streak[-1].started)
 
 
-def _red_since(history: History, past: Sequence[Entry], tests: set[str]) -> dict[str, float]:
+def _red_streaks(
+    history: History, past: Sequence[Entry], tests: set[str]
+) -> dict[str, list[Entry]]:
     """Follow each test back while it was red. A night on which it did not run breaks nothing."""
-    since = {}
+    streaks: dict[str, list[Entry]] = {}
     for entry in past:
         if not tests:
             break
@@ -74,10 +90,21 @@ def _red_since(history: History, past: Sequence[Entry], tests: set[str]) -> dict
         for test in list(tests):
             verdict = verdicts.get(test, "passed" if is_stand_in(test) else "skipped")
             if verdict in _RED:
-                since[test] = entry.started
+                streaks.setdefault(test, []).append(entry)
             elif verdict != "skipped":
                 tests.remove(test)
-    return since
+    return streaks
+
+
+def _other_cause(history: History, last: Entry, test: Test) -> str | None:
+    """Return what a test failed of last time, if it now has a cause that it did not have then."""
+    earlier = history.causes(last, test.id)
+    if earlier is not None:
+        return None if set(causes_of(test)) <= set(earlier) else earlier[0]
+    # With only the verdict to go by, give an ordinary failure the benefit of the doubt.
+    is_ordinary = not any(c and c.category in _DEATHS for _, c in faults_in(test))
+    is_alike = is_ordinary and history.verdicts(last)[test.id] == test.verdict
+    return None if is_alike else "a cause that was not recorded"
 
 
 def _flaky(history: History, job: JobResult, past: Sequence[Entry]) -> Iterator[Change]:

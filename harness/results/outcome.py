@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from harness.errors import ExitStatus, Interruption
 from harness.results.diagnosis import cause_key
 from harness.results.model import Cause, JobResult, Results, Test, Verdict, count_verdicts
-from harness.text import count_of
+from harness.results.parts import parts_of
+from harness.text import count_of, first_line
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,8 @@ class Group:
 
 def conclude(results: Results) -> Conclusion:
     statuses = {job.status for job in results.jobs}
+    if results.refused:
+        return Conclusion("REFUSED", ExitStatus.USAGE)
     if results.interrupted:
         return Conclusion("INTERRUPTED", Interruption(results.interrupted).exit_status)
     if statuses & {"infrastructure", "unfinished"}:
@@ -45,7 +48,7 @@ def conclude(results: Results) -> Conclusion:
 
 
 def exit_status(results: Results, only_new_failures: bool = False) -> ExitStatus:
-    if only_new_failures and results.news:
+    if only_new_failures and results.news and any(map(_ran_a_test, results.jobs)):
         old = {(c.cell, c.suite, c.test) for c in results.news.changes if c.kind == "still"}
         jobs = (
             replace(job, status="known")
@@ -58,7 +61,17 @@ def exit_status(results: Results, only_new_failures: bool = False) -> ExitStatus
     return conclude(results).exit_status
 
 
+def _ran_a_test(job: JobResult) -> bool:
+    """A failed build, import or set-up is a result, but not one of a test that ran."""
+    finished = {name for part in parts_of(job) for name in part.finished}
+    return any(
+        run.outcome in ("passed", "failed") for t in job.tests if t.id in finished for run in t.runs
+    )
+
+
 def headline(results: Results) -> str:
+    if results.refused:
+        return f"REFUSED: {first_line(results.refused)}"
     statuses = Counter(job.status for job in results.jobs)
     counts = {
         "passed": statuses["passed"] + statuses["known"],

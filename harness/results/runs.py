@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from harness.results.excerpt import abridged
-from harness.results.model import Outcome, Run
+from harness.results.model import LaterFault, Outcome, Run
 from harness.results.process import Fault, Process
 from harness.text import printable
 
 _TEXT_LIMIT = 24_000
+_REASON_LIMIT = 2000
+_MAX_LATER_SHOWN = 20
 # Past this much text, an attempt's further failures keep little. The log has the rest.
 _TEXT_BUDGET = 8_000_000
 _TEXT_LIMIT_OVER_BUDGET = 800
@@ -19,32 +21,58 @@ class AttemptRuns:
     def __init__(self, attempt: int) -> None:
         self._attempt = attempt
         self._runs: dict[str, dict[int, tuple[float, Run]]] = {}
+        self._faults: dict[tuple[str, int], list[Fault]] = {}
         self._text_kept = 0
 
     def add_clean(
-        self, test: str, process: Process, outcome: Outcome, reason: str, seconds: float = 0
+        self,
+        test: str,
+        process: Process,
+        outcome: Outcome,
+        reason: str,
+        seconds: float = 0,
+        skipped_subtests: Sequence[str] = (),
     ) -> None:
-        run = Run(self._attempt, process.rank, outcome, round(seconds, 4), abridged(reason, 2000))
-        output = abridged(str(process.output), self._limit)
-        self._runs.setdefault(test, {})[process.slot] = math.inf, replace(run, output=output)
+        if self.has_failed(test, process.slot):
+            return
+        run = Run(
+            self._attempt,
+            process.rank,
+            outcome,
+            round(seconds, 4),
+            abridged(reason, _REASON_LIMIT),
+            output=abridged(str(process.output), self._limit),
+            skipped_subtests=tuple(abridged(why, _REASON_LIMIT) for why in skipped_subtests),
+        )
+        self._runs.setdefault(test, {})[process.slot] = math.inf, run
 
     def add_failed(
         self, test: str, process: Process, faults: Sequence[Fault], seconds: float
     ) -> None:
-        """The first fault leads. Those after it, as in teardown, go into the details."""
+        """The first fault leads. Those after it, as in teardown, are kept beside it."""
+        earlier = self._faults.get((test, process.slot), [])
+        faults = [*earlier, *(fault for fault in faults if fault not in earlier)]
+        self._faults[test, process.slot] = faults
         lead, *later = faults
-        details = "\n\n".join([lead.details, *(f"Then: {f.message}\n{f.details}" for f in later)])
+        shown = (f"Then: {fault.message}\n{fault.details}" for fault in later[:_MAX_LATER_SHOWN])
+        own = {fault.message: fault.cause for fault in later if fault.message != lead.message}
         run = Run(
             self._attempt,
             process.rank,
             lead.outcome,
             round(seconds, 4),
             abridged(_with_root_line(lead), self._limit),
-            abridged(details.strip("\n"), 2 * self._limit),
+            abridged("\n\n".join([lead.details, *shown]).strip("\n"), 2 * self._limit),
             abridged(str(process.output), self._limit),
             lead.cause and replace(lead.cause, rank=process.rank),
+            tuple(
+                LaterFault(abridged(message, self._limit), replace(cause, rank=process.rank))
+                for message, cause in own.items()
+                if cause
+            ),
         )
         self._text_kept += len(run.message) + len(run.details) + len(run.output)
+        self._text_kept += sum(len(fault.message) for fault in run.later_faults)
         self._runs.setdefault(test, {})[process.slot] = lead.order, run
 
     def has_failed(self, test: str, slot: int) -> bool:

@@ -58,11 +58,21 @@ def turned_red(test: Test, message: str, advice: str) -> Test:
     )
 
 
-def last_failures(test: Test) -> list[Run]:
-    """Return the failures in the last failed attempt that do not follow from another."""
+def faults_in(test: Test) -> list[tuple[str, Cause | None]]:
+    """Return the message and cause of each of a red test's faults, less the follow-ons."""
+    faults: list[tuple[str, Cause | None]] = []
     failed = [run for run in test.runs if run.is_failure]
-    last = [run for run in failed if run.attempt == failed[-1].attempt]
-    return [run for run in last if run.cause and not run.cause.follow_on] or last[:1]
+    for attempt in sorted({run.attempt for run in failed}, reverse=True):
+        runs = [run for run in failed if run.attempt == attempt]
+        own = [run for run in runs if run.cause and not run.cause.follow_on] or runs[:1]
+        faults += [(run.message, run.cause) for run in own]
+        faults += [
+            (fault.message, fault.cause)
+            for run in runs
+            for fault in run.later_faults
+            if run.rank is None or not fault.cause.follow_on
+        ]
+    return faults or [(test.message, test.cause)]
 
 
 def _message(runs: Sequence[Run]) -> str:

@@ -1,4 +1,4 @@
-"""The host's proxy, package index and CA settings, which builds need and logs must not show."""
+"""The host's proxy, package index and CA settings, which builds need."""
 
 import configparser
 import contextlib
@@ -6,17 +6,12 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from harness.text import hide_credentials
-
 _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "FTP_PROXY", "ALL_PROXY", "NO_PROXY")
 _CA_BUNDLES = ("SSL_CERT_FILE", "PIP_CERT", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 _INDEX_SETTING = re.compile(
     r"PIP_(INDEX_URL|EXTRA_INDEX_URL|TRUSTED_HOST)"
     r"|UV_(INDEX\w*|DEFAULT_INDEX|EXTRA_INDEX_URL|INSECURE_HOST|PYTHON_INSTALL_MIRROR|HTTP_\w+)"
 )
-_SECRET_NAME = re.compile(r"PASSWORD|TOKEN|SECRET|CREDENTIAL|API_?KEY", re.IGNORECASE)
-_URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s]+)@")
-_MIN_SECRET_LENGTH = 6
 
 
 def proxy_variables(environ: Mapping[str, str]) -> list[str]:
@@ -38,23 +33,6 @@ def index_settings(environ: Mapping[str, str]) -> dict[str, str]:
         if not uv_index:
             settings["UV_DEFAULT_INDEX"] = index
     return settings
-
-
-class Redactor:
-    def __init__(self, environ: Mapping[str, str]) -> None:
-        values = [*environ.values(), *index_settings(environ).values()]
-        secrets = {value for name, value in environ.items() if _SECRET_NAME.search(name)}
-        secrets.update(found for value in values for found in _URL_PASSWORD.findall(value))
-        long_enough = (secret for secret in secrets if len(secret) >= _MIN_SECRET_LENGTH)
-        self._secrets = sorted(long_enough, key=len, reverse=True)
-
-    def __call__(self, text: str) -> str:
-        for secret in self._secrets:
-            text = text.replace(secret, "****")
-        return hide_credentials(text)
-
-    def value_of(self, name: str, value: str) -> str:
-        return "****" if _SECRET_NAME.search(name) else self(value)
 
 
 def _pip_config(environ: Mapping[str, str]) -> Mapping[str, str]:

@@ -32,6 +32,7 @@ class Prepared:
     # The image's tag, or the virtualenv's folder.
     location: str
     cached: bool
+    identity: str = ""
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,16 @@
 """What a sweep runs, what it leaves out, and what that will cost."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 
 from harness.compat.check import Checker
+from harness.masking import masked
 from harness.plan import Plan
-from harness.results.model import Results, Sweep, SweepCell
+from harness.results.model import Sweep, SweepCell
 from harness.runtimes.packages import Package, packages_for
 from harness.runtimes.protocol import Runtime
 from harness.schedule.durations import Durations
-from harness.text import hide_credentials
 
 
 @dataclass(frozen=True)
@@ -38,33 +38,7 @@ def plan_sweep(plan: Plan, replaced: Sequence[str], prune: bool) -> tuple[Plan, 
         for job in plan.grid
     )
     sweep = Sweep(plan.selection.sweep or "", tuple(cells), plan.selection.refresh)
-    return replace(plan, grid=tuple(grid)), sweep
-
-
-def still_valid(earlier: Results, plan: Plan, packages: Sequence[Package]) -> Results:
-    """Drop the results of cells whose definition has changed since."""
-    now = {cell.name: cell for cell in plan.cells}
-
-    def same(recorded: Mapping[str, str], current: Mapping[str, str]) -> bool:
-        return recorded.keys() == current.keys() and all(
-            "****" in value or value == hide_credentials(current[name])
-            for name, value in recorded.items()
-        )
-
-    unchanged = {
-        was.name
-        for was in earlier.cells
-        if (cell := now.get(was.name))
-        and same(was.args, cell.args)
-        and same(was.environment, cell.environment)
-        and was.packages
-        == {p.name: p.digest for p in packages_for(cell, packages, plan.project.cells)}
-    }
-    return replace(
-        earlier,
-        cells=tuple(cell for cell in earlier.cells if cell.name in unchanged),
-        jobs=tuple(job for job in earlier.jobs if job.cell in unchanged),
-    )
+    return replace(plan, grid=tuple(grid)), masked(sweep)
 
 
 def cost_of(

@@ -1,0 +1,110 @@
+"""What a part of a job covered, and whether other parts ran the same thing again."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from harness.agent.spec import enclosing_ids
+from harness.results.model import CellResult, JobResult, Part, Test
+from harness.results.names import is_stand_in
+
+
+def parts_of(
+    job: JobResult, cell: CellResult | None = None, runtime: str | None = None, started: float = 0
+) -> list[Part]:
+    """Return a job's parts, each with its tests. The other arguments describe the job's run."""
+    if job.parts:
+        return [
+            part if part.tests is not None else replace(part, tests=job.tests) for part in job.parts
+        ]
+    if job.status == "not-applicable":
+        return []
+    # Before results had parts, nothing recorded what a run had selected.
+    own = tuple(test.id for test in job.tests if _looks_like_a_test(test))
+    return [
+        Part(
+            job.started or started,
+            "finished" if job.status in ("passed", "known", "failed") else job.status,
+            job.reason,
+            selected=None,
+            collected=own,
+            finished=own,
+            halted=any(attempt.halted_by for attempt in job.attempts),
+            ranks=job.ranks,
+            runtime=runtime,
+            packages=tuple(sorted(cell.packages if cell else ())),
+            tests=job.tests,
+        )
+    ]
+
+
+def is_whole(part: Part) -> bool:
+    return part.selected == () and not part.keyword
+
+
+def encloses(scope: str | None, name: str) -> bool:
+    """A scope is a folder, a file, a class or a test. None is the whole job."""
+    return scope in (None, ".") or scope in enclosing_ids(name) or name.startswith(f"{scope}/")
+
+
+def repeats(later: Part, earlier: Part, scope: str | None = None) -> bool:
+    """Say whether one part was asked for all that an earlier part was, within a scope."""
+    if later.selected is None:
+        return False
+    if later.keyword and (later.keyword != earlier.keyword or earlier.selected is None):
+        return False
+    asked = [
+        name if encloses(scope, name) else scope
+        for name in earlier.selected or ()
+        if encloses(scope, name) or (scope and encloses(name, scope))
+    ] or [scope]
+    return not later.selected or all(
+        name and any(encloses(own, name) for own in later.selected) for name in asked
+    )
+
+
+def cover(later: Sequence[Part], earlier: Part, scope: str | None = None) -> bool:
+    """Say whether some parts, between them, ran all that an earlier part was to run in a scope."""
+    if any(repeats(part, earlier, scope) for part in later):
+        return True
+    if not (listed := _that_listed_tests(later)):
+        return False
+    was_left_out = _LeftOut(earlier)
+    missed = (name for name in left_out_of_all(listed) if name not in was_left_out)
+    return not any(encloses(scope, name) or encloses(name, scope or "") for name in missed)
+
+
+def left_out_of_all(parts: Sequence[Part]) -> list[str]:
+    """Name the folders, files and tests that none of the parts took in."""
+    sets = [_LeftOut(part) for part in parts]
+    names = dict.fromkeys(name for part in parts for name in part.left_out)
+    return [name for name in names if all(name in one for one in sets)]
+
+
+def make_a_whole(parts: Sequence[Part]) -> bool:
+    """Say whether finished parts, between them, ran every test of the job."""
+    return cover(parts, Part(0, "finished"))
+
+
+def _that_listed_tests(parts: Iterable[Part]) -> list[Part]:
+    """Only where pytest has collected do we know what a selection left out."""
+    return [part for part in parts if part.selected is not None and part.is_listed]
+
+
+class _LeftOut:
+    def __init__(self, part: Part) -> None:
+        self._names = set(part.left_out)
+
+    def __contains__(self, name: str) -> bool:
+        return not self._names.isdisjoint(_scopes_of(name))
+
+
+def _scopes_of(name: str) -> Iterator[str]:
+    yield from (".", *enclosing_ids(name))
+    folder = name.partition("::")[0]
+    while folder := folder.rpartition("/")[0]:
+        yield folder
+
+
+def _looks_like_a_test(test: Test) -> bool:
+    """The others stand for a file, or for what went wrong outside any test."""
+    return not is_stand_in(test.id) and ("::" in test.id or not test.id.endswith(".py"))
