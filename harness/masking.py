@@ -61,10 +61,24 @@ def masked_variables(variables: Mapping[str, str]) -> dict[str, str]:
 
 def masked(value: _Value) -> _Value:
     """Return a copy of a record, or of plain data, with all its text masked."""
-    # Looking through the JSON is much quicker than the walk, which most results do not need.
-    text = json.dumps(value, default=vars)
+    # One search is much quicker than the copy, which most results do not need.
+    text = "\n".join(_texts_in(value))
     result: _Value = value if mask(text) == text else _masked(value)
     return result
+
+
+def _texts_in(value: object) -> Iterator[str]:
+    pending = [value]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, str):
+            yield item
+        elif isinstance(item, list | tuple):
+            pending += item
+        elif isinstance(item, dict):
+            pending += item.items()
+        elif hasattr(item, "__dataclass_fields__"):
+            pending += vars(item).values()
 
 
 def _masked(value: Any) -> Any:
@@ -84,14 +98,13 @@ def _forms(secret: str) -> Iterator[str]:
     """Yield a secret as programs print it: escaped, quoted for a URL, or a line at a time."""
     lines = [line for line in secret.splitlines() if len(line.strip()) >= _MIN_LENGTH_WITHIN_WORDS]
     for text in (secret.strip(), unquote(secret).strip(), *map(str.strip, lines)):
-        escaped = [text, repr(text)[1:-1], repr(f'{text}"')[1:-2], ascii(text)[1:-1]]
-        yield from escaped
-        yield from (json.dumps(form)[1:-1] for form in escaped)
+        yield from (text, repr(f'{text}"')[1:-2])
+        yield from (escape(text)[1:-1] for escape in (repr, ascii, json.dumps))
         yield quote(text, safe="", errors="surrogateescape")
 
 
 def _as_pattern(secret: str) -> str:
     if len(secret) >= _MIN_LENGTH_WITHIN_WORDS:
         return re.escape(secret)
-    # In JSON, a word may follow an escape such as \n.
+    # In a repr, a word may follow an escape such as \n.
     return rf"(?:(?<![\w.])|(?<=\\[nrt])){re.escape(secret)}(?!\w|\.\d)"

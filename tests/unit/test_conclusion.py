@@ -1,0 +1,242 @@
+"""A job's verdict from its parts: no split, interruption or order of merging makes red green."""
+
+import json
+from dataclasses import dataclass, replace
+from functools import reduce
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support.project import DATA
+
+from harness.results import model
+from harness.results.conclusion import conclude
+from harness.results.expectations import apply_to_test
+from harness.results.merging import merge
+from harness.results.outcome import exit_status
+from harness.results.reruns import failures_in, kept_result, resumed
+from harness.results.store import load_results, to_json
+
+FILES = {"t/a.py": ("one", "two"), "t/b.py": ("one", "three"), "u/c.py": ("two",)}
+TESTS = [f"{file}::{name}" for file, names in FILES.items() for name in names]
+GREEN = ("passed", "known")
+
+
+@dataclass(frozen=True)
+class Suite:
+    """A model of a suite, and of what running some of it gives."""
+
+    failing: frozenset = frozenset()
+    skipping: frozenset = frozenset()
+    # Running any of these makes the process abort at exit.
+    aborting: frozenset = frozenset()
+    broken_files: frozenset = frozenset()
+    rules: model.Rules = model.Rules()  # noqa: RUF009
+
+    def run(self, started, keyword=None, selected=(), stop_after=None, **setup):
+        files = [f for f in FILES if not selected or any(s.startswith(f) for s in selected)]
+        found = [t for t in TESTS if t.partition("::")[0] in set(files) - self.broken_files]
+        named = [t for t in found if not selected or {t, t.partition("::")[0]} & set(selected)]
+        collected = [t for t in named if not keyword or keyword in t]
+        finished = collected[:stop_after]
+        tests = [model.Test(file, "error") for file in files if file in self.broken_files]
+        tests += map(self._result, finished)
+        if stop_after is None and self.aborting & set(finished):
+            tests.append(model.Test("(exit)", "failed"))
+        part = model.Part(
+            started,
+            "unfinished" if stop_after is not None else "finished" if tests else "deselected",
+            keyword=keyword,
+            selected=tuple(selected),
+            collected=tuple(collected),
+            finished=tuple(finished),
+            left_out=(
+                *(f for f in FILES if f not in files),
+                *(t for t in found if t not in collected),
+            ),
+            is_listed=stop_after is None,
+            tests=tuple(apply_to_test(self.rules, test) for test in tests),
+            **setup,
+        )
+        job = model.JobResult("cell", "suite", "unfinished", started=started, rules=self.rules)
+        return model.Results(started, jobs=(conclude(job, [part]),))
+
+    def _result(self, test):
+        outcome = (
+            "failed" if test in self.failing else "skipped" if test in self.skipping else "passed"
+        )
+        run = model.Run(1, None, outcome, message="" if outcome == "passed" else "planted")
+        return model.Test(test, outcome, message=run.message, runs=(run,))
+
+
+def some(items):
+    return st.frozensets(st.sampled_from(list(items)), max_size=2)
+
+
+SUITES = st.builds(
+    Suite,
+    some(TESTS),
+    some(TESTS),
+    some(TESTS),
+    some(FILES),
+    st.builds(
+        model.Rules,
+        st.sampled_from([None, (model.SkipRule("*", 1),)]),
+        st.sampled_from([(), (model.Expected("known", ("planted",)),)]),
+    ),
+)
+SELECTIONS = st.fixed_dictionaries(
+    {
+        "keyword": st.sampled_from([None, None, "one", "two", "three"]),
+        "selected": some([*TESTS, *FILES]).map(sorted),
+    }
+)
+STOPS = st.none() | st.integers(0, len(TESTS))
+SPLITS = [
+    [{}],
+    [{"selected": [file]} for file in FILES],
+    [{"selected": [test]} for test in TESTS],
+    [{"keyword": word} for word in ("one", "two", "three")],
+    [{"keyword": "one"}, {"selected": ["t/a.py::two", "u/c.py"]}, {"selected": ["t/b.py"]}],
+]
+
+
+def status(*runs):
+    return merge(runs).jobs[0].status
+
+
+def verdicts(results):
+    return results.jobs[0].status, {test.id: test.verdict for test in results.jobs[0].tests}
+
+
+@st.composite
+def histories(draw):
+    """Runs that between them were asked for every test, among others, with any cut short."""
+    asked = [*draw(st.sampled_from(SPLITS)), *draw(st.lists(SELECTIONS, max_size=3))]
+    return [{**one, "stop_after": draw(STOPS)} for one in draw(st.permutations(asked))]
+
+
+@given(SUITES, histories())
+def test_no_split_or_interruption_turns_a_red_job_green(suite, history):
+    runs = [suite.run(number, **keys) for number, keys in enumerate(history, 1)]
+    assert status(suite.run(1)) in GREEN or status(*runs) not in GREEN
+
+
+@given(SUITES, histories(), st.randoms(use_true_random=False))
+def test_the_order_and_nesting_of_merges_change_nothing(suite, history, random):
+    runs = [suite.run(number, **keys) for number, keys in enumerate(history, 1)]
+    shuffled = random.sample(runs * 2, 2 * len(runs))
+    assert verdicts(reduce(lambda a, b: merge([a, b]), shuffled)) == verdicts(merge(runs * 2))
+
+
+@given(SUITES, histories())
+def test_a_whole_run_after_the_fix_clears_everything(suite, history):
+    runs = [suite.run(number, **keys) for number, keys in enumerate(history, 1)]
+    assert status(*runs, Suite().run(99)) == "passed"
+
+
+@given(SUITES, st.lists(st.tuples(SELECTIONS, STOPS), max_size=3))
+def test_no_narrower_rerun_makes_failed_forget_a_failure(suite, reruns):
+    results = suite.run(1)
+    was_red = bool(failures := failures_in(results))
+    for number, (selection, stop) in enumerate(reruns if was_red else [], 2):
+        selected = failures["cell/suite"] or selection["selected"]
+        rerun = suite.run(number, selection["keyword"], selected, stop)
+        assert (failures := failures_in(replace(rerun, earlier_failures=failures)))
+
+
+@given(SUITES, st.lists(st.tuples(SELECTIONS, STOPS), max_size=3))
+def test_no_narrower_resume_turns_a_red_job_green(suite, resumes):
+    job = first = suite.run(1).jobs[0]
+    for number, (selection, stop) in enumerate(resumes, 2):
+        job = resumed(job, suite.run(number, **selection, stop_after=stop).jobs[0])
+    assert first.status in GREEN or job.status not in GREEN
+
+
+@pytest.mark.parametrize("split", SPLITS)
+def test_a_healthy_job_is_green_however_it_is_split(split):
+    assert status(*(Suite().run(n, **keys) for n, keys in enumerate(split, 1))) == "passed"
+
+
+FAILS = Suite(failing=frozenset(["t/a.py::one"]))
+ABORTS = Suite(aborting=frozenset(["t/a.py::one"]))
+BROKEN = Suite(broken_files=frozenset(["t/a.py"]))
+
+
+@pytest.mark.parametrize(
+    ("earlier", "later", "expected"),
+    [
+        (FAILS.run(1), Suite().run(2, selected=["t/a.py::one"]), "passed"),
+        (FAILS.run(2), Suite().run(1), "failed"),
+        (FAILS.run(1), Suite().run(1), "failed"),
+        (FAILS.run(1), Suite(skipping=FAILS.failing).run(2), "failed"),
+        (FAILS.run(1, ranks=4), Suite().run(2, ranks=2), "failed"),
+        (FAILS.run(1, packages=("horovod",)), Suite().run(2), "failed"),
+        (FAILS.run(1, runtime="docker"), Suite().run(2, runtime="venv"), "failed"),
+        (ABORTS.run(1), Suite().run(2, selected=["t/a.py"]), "failed"),
+        (ABORTS.run(1, selected=["t/a.py"]), Suite().run(2, selected=["t/a.py"]), "passed"),
+        (ABORTS.run(1, "one"), Suite().run(2, "one"), "passed"),
+        (BROKEN.run(1), Suite().run(2, selected=["t/a.py"]), "passed"),
+        (BROKEN.run(1), Suite().run(2, "one"), "failed"),
+        (Suite().run(1, stop_after=1), Suite().run(2, "one"), "unfinished"),
+        (Suite().run(1, "one", stop_after=1), Suite().run(2, "one"), "passed"),
+        (Suite().run(1), Suite().run(2, stop_after=1), "unfinished"),
+    ],
+)
+def test_only_a_later_run_of_the_same_thing_clears_it(earlier, later, expected):
+    assert (status(earlier, later), status(later, earlier)) == (expected, expected)
+
+
+def test_a_run_that_a_failure_cut_short_does_not_clear_a_crash_at_exit():
+    cut_short = Suite(failing=frozenset(["u/c.py::two"])).run(2, halted=True)
+    assert status(ABORTS.run(1), cut_short, Suite().run(3, selected=["u/c.py"])) == "failed"
+
+
+def not_run(started, **selection):
+    job = model.JobResult("cell", "suite", "not-run")
+    part = model.Part(started, "not-run", "this machine has no GPU", **selection, tests=())
+    return model.Results(started, jobs=(conclude(job, [part]),))
+
+
+def test_a_part_that_did_not_run_stays_so_until_another_has_run_it():
+    assert status(Suite().run(1), not_run(2)) == "passed"
+    assert status(not_run(1, keyword="two"), Suite().run(2, "one")) == "not-run"
+    assert status(not_run(1, keyword="two"), FAILS.run(2, "one")) == "failed"
+
+
+def test_a_result_is_kept_only_for_the_same_inputs_and_if_it_finished():
+    job = Suite().run(1, inputs="same").jobs[0]
+    assert (kept_result(job, "same"), kept_result(job, "other")) == (job, None)
+    assert kept_result(Suite().run(1, stop_after=2, inputs="same").jobs[0], "same") is None
+
+
+def as_released(results, folder):
+    """Store results as the release without parts did, and read them back."""
+    content = json.loads(to_json(results))
+    for job in content["jobs"]:
+        del job["parts"], job["rules"], job["inputs"]
+    (folder / "results.json").write_text(json.dumps(content))
+    return load_results(folder)
+
+
+@pytest.mark.parametrize(
+    ("earlier", "later", "expected"),
+    [
+        (FAILS.run(1), Suite().run(2, "one"), "passed"),
+        (FAILS.run(1), Suite().run(2, "two"), "failed"),
+        (ABORTS.run(1), Suite().run(2, "one"), "failed"),
+        (ABORTS.run(1), Suite().run(2), "passed"),
+        (BROKEN.run(1), Suite().run(2, selected=["t/b.py"]), "failed"),
+        (Suite().run(1, stop_after=1), Suite().run(2, "one"), "unfinished"),
+    ],
+)
+def test_released_results_are_no_greener_than_their_content(tmp_path, earlier, later, expected):
+    old = as_released(earlier, tmp_path)
+    assert status(old, as_released(later, tmp_path)) == expected
+    assert status(old, Suite().run(3)) == "passed"
+
+
+def test_a_file_of_the_released_version_merges_with_itself_unchanged():
+    stored = load_results(DATA / "stored/schema-1")
+    assert verdicts(merge([stored, stored])) == verdicts(stored)
+    assert exit_status(merge([stored, stored])) == 1

@@ -1,0 +1,53 @@
+"""Which values are secrets, and the forms in which they are found."""
+
+import json
+from urllib.parse import quote
+
+import pytest
+
+from harness import masking
+from harness.results import model
+from harness.results.names import selector_of
+
+
+@pytest.fixture(autouse=True)
+def no_secrets_yet(monkeypatch):
+    monkeypatch.setattr(masking, "_secrets", set())
+    monkeypatch.setattr(masking, "_pattern", None)
+
+
+@pytest.mark.parametrize("name", ["API_TOKEN", "DB_PASS", "GH_PAT", "SSH_PRIVATE_KEY", "my_passwd"])
+@pytest.mark.parametrize("form", [str, repr, ascii, json.dumps, lambda text: quote(text, safe="")])
+def test_a_secret_is_masked_however_it_is_printed(name, form):
+    secret = "hun/ter'2\"é\\x"
+    masking.learn_secrets({name: secret})
+    assert masking.mask(form(secret)).strip("'\"") == "****"
+    assert masking.masked({"said": [f"is {form(secret)}"]})["said"][0].count("ter") == 0
+
+
+@pytest.mark.parametrize("name", ["PATH", "PWD", "TOKENIZERS_PARALLELISM", "BUILDKITE_STEP_KEY"])
+def test_an_ordinary_variable_is_no_secret(name):
+    masking.learn_secrets({name: "ordinary"})
+    assert masking.mask("ordinary") == "ordinary"
+
+
+def test_a_key_is_masked_line_by_line():
+    masking.learn_secrets({"DEPLOY_KEY": "first line\nsecond line\n"})
+    assert masking.mask("[0]first line\n[0]second line") == "[0]****\n[0]****"
+
+
+def test_the_password_in_a_url_is_masked_by_itself_too():
+    masking.learn_secrets({"INDEX": "https://me:p%40ssword@example.invalid/simple"})
+    assert masking.mask("p@ssword or p%40ssword") == "**** or ****"
+
+
+def test_a_short_secret_is_masked_only_as_a_whole_word():
+    masking.learn_secrets({"A_TOKEN": "test", "B_TOKEN": "1", "C_TOKEN": "true"})
+    assert masking.mask("test test_a 1 true") == "**** test_a 1 true"
+    assert masking.masked_variables({"B_TOKEN": "1"}) == {"B_TOKEN": "****"}
+
+
+def test_a_secret_that_is_one_of_our_words_changes_no_verdict():
+    masking.learn_secrets({"PASSWORD": "failed"})
+    test = masking.masked(model.Test("t.py::test[failed]", "failed", message="it failed"))
+    assert (test.verdict, test.message, selector_of(test.id)) == ("failed", "it ****", "t.py::test")

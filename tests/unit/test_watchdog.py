@@ -1,0 +1,89 @@
+"""When ranks may go on and when an attempt must end, from recorded events on a fake clock."""
+
+from dataclasses import replace
+
+import pytest
+from support.streams import SCENARIOS, TICK, decisions, load
+
+
+def halts(spec, events):
+    return [(cause, at) for kind, cause, _, at in decisions(spec, events) if kind == "halt"]
+
+
+def time_of(kind, events):
+    return next(event["time"] for event in events if event["kind"] == kind)
+
+
+def until(seconds, events):
+    """Leave out the recorded ending, and let the clock run on."""
+    kept = [event for event in events if event["kind"] not in ("halt", "end")]
+    return [*kept, {"kind": "end", "time": seconds}]
+
+
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_it_decides_as_the_real_one_did(name):
+    spec, events = load(name)
+    decided = decisions(spec, events)
+    started = [(e["slot"], e["test"]) for e in events if e["kind"] == "start" and not spec.script]
+    halted = [(e["cause"], [s["slot"] for s in e["slots"]]) for e in events if e["kind"] == "halt"]
+    assert started or halted
+    assert sorted((d[1:3] for d in decided if d[0] == "start"), key=str) == sorted(started, key=str)
+    assert [d[1:3] for d in decided if d[0] == "halt"] == halted
+
+
+@pytest.mark.parametrize(
+    ("name", "causes"),
+    [
+        ("passes", []),
+        ("skips-on-one-rank", []),
+        ("fails-alike", []),
+        ("diverged", ["diverged"]),
+        ("mismatch", ["mismatch"]),
+        ("blocked", ["blocked"]),
+        ("script", ["blocked"]),
+        ("hang", ["timeout"]),
+        ("segfault", ["crash"]),
+        ("abort-at-exit", ["crash"]),
+        ("lost-worker", ["crash"]),
+    ],
+)
+def test_only_ranks_that_are_out_of_step_are_halted(name, causes):
+    assert [cause for cause, _ in halts(*load(name))] == causes
+
+
+@pytest.mark.parametrize("grace", [0.5, 30])
+def test_the_grace_counts_from_the_first_failure(grace):
+    spec, events = load("blocked")
+    ((cause, at),) = halts(replace(spec, grace=grace, timeout=99), until(60, events))
+    assert (cause, at - time_of("failure", events)) == (
+        "blocked",
+        pytest.approx(grace, abs=2 * TICK),
+    )
+
+
+@pytest.mark.parametrize("timeout", [1, 300])
+def test_the_timeout_counts_from_the_start_of_the_test(timeout):
+    spec, events = load("hang")
+    ((cause, at),) = halts(replace(spec, timeout=timeout), until(400, events))
+    assert (cause, at - time_of("start", events)) == ("timeout", pytest.approx(timeout, abs=0.1))
+
+
+def test_no_rank_starts_before_the_slowest_is_ready():
+    spec, events = load("passes")
+    late = [{**e, "time": e["time"] + 2} if e.get("slot") == 1 else e for e in events]
+    first = [e for e in late if e["kind"] not in ("start", "end", "output")]
+    ready = max(
+        next(e["time"] for e in first if (e["kind"], e["slot"]) == ("ready", n)) for n in (0, 1)
+    )
+    upto = sorted(
+        (e for e in first if e["kind"] in ("launched", "collected")), key=lambda e: e["time"]
+    )
+    asks = [next(e for e in first if (e["kind"], e["slot"]) == ("ready", n)) for n in (0, 1)]
+    starts = decisions(spec, sorted([*upto, *asks], key=lambda e: e["time"]))
+    assert [(slot, at) for _, slot, _, at in starts] == [(0, ready), (1, ready)]
+
+
+def test_a_rank_that_never_starts_runs_into_the_startup_timeout():
+    spec, events = load("passes")
+    alone = [e for e in events if e.get("slot") == 0 and e["time"] <= time_of("start", events)]
+    assert halts(spec, until(100, alone)) == [("timeout", pytest.approx(60, abs=2 * TICK))]
