@@ -32,6 +32,7 @@ class Prepared:
     # The image's tag, or the virtualenv's folder.
     location: str
     cached: bool
+    # What was really built. One key gives another when, say, a base image was replaced.
     identity: str = ""
 
 

@@ -23,13 +23,13 @@ class DockerCommand:
         self._client, self._environ, self._cancel = client, environ, cancel
 
     def build(
-        self, cell: Cell, build: Build, tag: str, base_ids: Sequence[str], log: OnOutput
+        self, cell: Cell, build: Build, tag: str, bases: Sequence[str], log: OnOutput
     ) -> None:
         options = [
             "--progress=plain",
             f"--file={build.dockerfile}",
             f"--tag={tag}",
-            f"--label={BASES_LABEL}={' '.join(base_ids)}",
+            f"--label={BASES_LABEL}={' '.join(bases)}",
             *(f"--build-arg={name}={value}" for name, value in cell.args.items()),
             # Docker keeps these out of the image's history, and takes their values from us.
             *(f"--build-arg={name}" for name in proxy_variables(self._environ)),

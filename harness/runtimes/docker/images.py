@@ -12,10 +12,11 @@ from docker.models.images import Image
 from docker import DockerClient
 from harness.cache import cache_root, locked, mark_used
 from harness.cancel import Cancel
-from harness.config.cell import Build
+from harness.config.cell import Build, Cell
 from harness.errors import InfrastructureError
 from harness.runtimes.docker.command import BASES_LABEL, DockerCommand
-from harness.runtimes.docker.recipe import base_images, image_key
+from harness.runtimes.docker.dockerfile import reads_of
+from harness.runtimes.docker.recipe import base_images, content_of, image_key
 from harness.runtimes.owner import scratch_folder
 from harness.runtimes.packages import INSTALL_SCRIPT
 from harness.runtimes.protocol import BuildError, BuildRequest, Prepared, Stored
@@ -90,7 +91,7 @@ class Images:
                     self._docker.run(["pull", name], log)
                     self._docker.run(["tag", name, tag], log)
                 self._untag(name)
-            return Prepared(request.cell, key, tag, cached=True) if self.has(key) else None
+            return self._prepared(request.cell, key, tag, cached=True) if self.has(key) else None
 
     def _pulled(self, request: BuildRequest) -> Prepared:
         cell = request.cell
@@ -99,7 +100,7 @@ class Images:
         if not cached:
             with request.turn() as log:
                 self._docker.run(["pull", "--", cell.image], log)
-        return Prepared(cell, image_key(cell), cell.image, cached)
+        return self._prepared(cell, image_key(cell), cell.image, cached)
 
     def _built(self, request: BuildRequest, build: Build) -> Prepared:
         return self._ensure(request, image_key(request.cell), build, base_images(request.cell))
@@ -122,15 +123,31 @@ class Images:
         tag = f"{REPOSITORY}:{key}"
         with locked(self._home / key, self._cancel):
             mark_used(self._home / key)
-            # A base keeps its name when it is replaced, so its id is checked too.
-            base_ids = [str(image.id) for image in map(self._find, bases) if image]
+            given = self._given_by(bases, request.cell, build)
             image = self._find(tag)
             built_on = image.labels.get(BASES_LABEL, "").split() if image else []
-            cached = image is not None and (not built_on or set(base_ids) <= set(built_on))
+            # A base that has left the engine since is no reason to build again.
+            cached = image is not None and set(given) <= set(built_on)
             if not cached:
                 with request.turn() as log:
-                    self._docker.build(request.cell, build, tag, base_ids, log)
-        return Prepared(request.cell, key, tag, cached)
+                    self._docker.build(request.cell, build, tag, given, log)
+            return self._prepared(request.cell, key, tag, cached)
+
+    def _given_by(self, bases: Sequence[str], cell: Cell, build: Build) -> list[str]:
+        """Describe what only the engine knows: each base's id, and what its ONBUILD steps read.
+
+        A base keeps its name when it is replaced, so the key does not cover these.
+        """
+        images = {name: image for name in bases if (image := self._find(name))}
+        configs = (image.attrs.get("Config") or {} for image in images.values())
+        steps = [step for config in configs for step in config.get("OnBuild") or ()]
+        reads = reads_of("\n".join(steps), cell.args)
+        images.update({name: image for name in reads.images if (image := self._find(name))})
+        given = [f"{name}={image.id}" for name, image in images.items()]
+        return [*given, content_of(build, tuple(reads.sources))] if reads.sources else given
+
+    def _prepared(self, cell: Cell, key: str, name: str, cached: bool) -> Prepared:
+        return Prepared(cell, key, name, cached, str(self._client.images.get(name).id))
 
     def _find(self, name: str) -> Image | None:
         with contextlib.suppress(APIError):
