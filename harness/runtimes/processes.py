@@ -11,6 +11,7 @@ from pathlib import Path
 
 from harness.agent.clock import WatchClock
 from harness.cancel import POLL_SECONDS, Cancel
+from harness.runtimes.guard import guarding
 from harness.runtimes.owner import OWNER_VARIABLE, kill_marked, own_mark
 from harness.runtimes.protocol import OnOutput, Silent
 
@@ -28,20 +29,29 @@ def stream_process(
     max_silence: float | None = None,
     lifeline: bool = False,
 ) -> int:
-    """With a lifeline, stdin is a pipe that closes when we die. Otherwise it is empty."""
+    """With a lifeline, stdin is a pipe that closes when we die, and the process must end itself.
+
+    Otherwise stdin is empty, and a guard ends the process.
+    """
     cancel.check()
     mark = f"{own_mark()}-{next(_serial_numbers)}"
-    with subprocess.Popen(
-        argv,
-        env={**environment, OWNER_VARIABLE: mark},
-        cwd=cwd,
-        stdin=subprocess.PIPE if lifeline else subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        # Ctrl-C is for us to act on: a second signal makes mpirun leave its files behind.
-        start_new_session=True,
-    ) as process:
+    guard = contextlib.nullcontext(None) if lifeline else guarding(mark)
+    with (
+        guard as add_group,
+        subprocess.Popen(
+            argv,
+            env={**environment, OWNER_VARIABLE: mark},
+            cwd=cwd,
+            stdin=subprocess.PIPE if lifeline else subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            # Ctrl-C is for us to act on: a second signal makes mpirun leave its files behind.
+            start_new_session=True,
+        ) as process,
+    ):
         try:
+            if add_group:
+                add_group(process.pid)
             _relay(process, on_output, cancel, max_silence)
         finally:
             _stop(process)
