@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Container, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 RUN_FOLDER_MARKER = ".harness-run"
@@ -36,6 +36,14 @@ def write_tree(files: Mapping[str, Path | bytes], folder: Path) -> None:
             target.chmod(0o755 if os.access(content, os.X_OK) else 0o644)
 
 
+def remove_tree(folder: Path) -> None:
+    """Remove what we may of a folder, read-only parts included. No link is followed."""
+    shutil.rmtree(folder, ignore_errors=True)
+    if os.path.lexists(folder):
+        _make_writable(folder)
+        shutil.rmtree(folder, ignore_errors=True)
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Give the path to write to, so that a reader, a kill or a full disk never meets a part."""
@@ -50,6 +58,14 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_whole(path: Path, content: bytes) -> None:
     with replacing(path) as partial:
         partial.write_bytes(content)
+
+
+def _make_writable(path: Path) -> None:
+    with suppress(OSError):
+        if path.is_dir() and not path.is_symlink():
+            path.chmod(0o700)
+            for child in path.iterdir():
+                _make_writable(child)
 
 
 def _walk(path: Path, parents: frozenset[Path], skipping: Container[Path]) -> Iterator[Path]:

@@ -6,8 +6,9 @@ The mark holds no state: it names a process, and that process is either alive or
 import contextlib
 import os
 import re
-import shutil
+import secrets
 import socket
+import string
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -17,11 +18,13 @@ from pathlib import Path
 import psutil
 
 from harness.cache import digest
+from harness.trees import remove_tree
 
 OWNER_VARIABLE = "HARNESS_OWNER"
 
 _MARK = re.compile(r"(?P<machine>[0-9a-f]{8})-(?P<pid>\d+)-(?P<start>\d+)")
 _FOLDER_PREFIX = "harness-"
+_SHORT_NAME = re.compile(r"h[a-z0-9]{5}")
 _KILL_PATIENCE_SECONDS = 2
 
 
@@ -46,6 +49,22 @@ def scratch_folder() -> Iterator[Path]:
         yield Path(folder).resolve()
 
 
+@contextlib.contextmanager
+def short_folder() -> Iterator[Path]:
+    """Make a private folder whose path leaves room for a Unix socket's 107 bytes.
+
+    Its name is too short for the mark, so a link beside it carries that.
+    """
+    folder = _make_short_folder()
+    link = folder.with_name(f"{_FOLDER_PREFIX}{own_mark()}-{folder.name}")
+    try:
+        link.symlink_to(folder.name)
+        yield folder
+    finally:
+        remove_tree(folder)
+        link.unlink(missing_ok=True)
+
+
 def kill_marked(is_wanted: Callable[[str], bool]) -> int:
     """Kill the processes that carry a mark, whatever their parent or session is by now."""
     killed = set()
@@ -63,9 +82,36 @@ def clear_host_leftovers() -> int:
     cleared = kill_marked(is_abandoned)
     for folder in Path(tempfile.gettempdir()).glob(f"{_FOLDER_PREFIX}*"):
         if is_abandoned(folder.name.removeprefix(_FOLDER_PREFIX)):
-            shutil.rmtree(folder, ignore_errors=True)
-            cleared += not folder.exists()
+            if folder.is_symlink():
+                _remove_short_folder(folder)
+            else:
+                remove_tree(folder)
+            cleared += not os.path.lexists(folder)
     return cleared
+
+
+def _make_short_folder() -> Path:
+    while True:
+        letters = (secrets.choice(string.ascii_lowercase + string.digits) for _ in range(5))
+        folder = Path(tempfile.gettempdir(), f"h{''.join(letters)}")
+        with contextlib.suppress(FileExistsError):
+            folder.mkdir(0o700)
+            return folder
+
+
+def _remove_short_folder(link: Path) -> None:
+    """Anyone can leave a link here, so follow only one that we could have made."""
+    with contextlib.suppress(OSError):
+        name = os.readlink(link)
+        if _is_ours(link):
+            folder = link.parent / name
+            if _SHORT_NAME.fullmatch(name) and _is_ours(folder):
+                remove_tree(folder)
+            link.unlink()
+
+
+def _is_ours(path: Path) -> bool:
+    return os.path.lexists(path) and path.lstat().st_uid == os.getuid()
 
 
 def _marked(is_wanted: Callable[[str], bool]) -> Iterator[psutil.Process]:
