@@ -6,7 +6,7 @@ from harness.cancel import Cancel
 from harness.config.project import Project
 from harness.errors import InfrastructureError
 from harness.runtimes.protocol import Runtime, Unavailable
-from harness.runtimes.venv import VenvRuntime
+from harness.runtimes.venv.runtime import VenvRuntime
 
 
 def choose_runtime(

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+import threading
 from codecs import BOM_UTF8
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
@@ -17,7 +18,7 @@ from harness.config.pins import arg_value
 from harness.config.project import Project
 from harness.errors import ConfigError
 from harness.runtimes.network import ca_bundle, index_settings
-from harness.runtimes.owner import clear_host_leftovers, scratch_folder
+from harness.runtimes.owner import clear_host_leftovers, scratch_folder, short_folder
 from harness.runtimes.packages import INSTALL_SCRIPT, Package
 from harness.runtimes.processes import stream_process
 from harness.runtimes.protocol import (
@@ -30,10 +31,15 @@ from harness.runtimes.protocol import (
     Stored,
     Unavailable,
 )
-from harness.trees import expand, files_under, write_tree
+from harness.runtimes.venv.freshening import outdate_cached_wheels, remove_stale_copies
+from harness.runtimes.venv.installs import distributions
+from harness.runtimes.venv.package_tree import package_folders
+from harness.runtimes.venv.recipe import install_script, recipe_files
+from harness.runtimes.venv.shelf import Digests, Shelf, is_complete, mark_complete, remove
+from harness.runtimes.venv.sources import Found, Source, digests_as_built, find_sources
+from harness.trees import write_tree
 
-# Written last, so that an interrupted build never looks complete.
-_COMPLETE = ".complete"
+_TMPDIR_VARIABLE = "HARNESS_AGENT_TMPDIR"
 # A container would not inherit these, and each can change what a cell builds or does.
 _NOT_INHERITED = re.compile(
     r"(PYTHON|PYTEST_|TF_|TFRA_|KERAS_|HOROVOD_|OMPI_|OPAL_|PMIX_|NCCL_|CONDA_).*"
@@ -48,6 +54,8 @@ class VenvRuntime:
         self._project, self._cancel = project, cancel
         self._cache = cache_root(environ)
         self._environ = {k: v for k, v in environ.items() if not _NOT_INHERITED.fullmatch(k)}
+        self._freshened: set[tuple[Path, str]] = set()
+        self._freshening = threading.Lock()
 
     def obstacle(self, cell: Cell, isolated: bool) -> str | None:
         if cell.gpu:
@@ -62,33 +70,39 @@ class VenvRuntime:
         return clear_host_leftovers()
 
     def look_up(self, cell: Cell, packages: Sequence[Package]) -> tuple[str, bool]:
-        home = self._home(cell, packages)
-        return home.name, _is_complete(home)
+        shelf = self._shelf(cell, packages)
+        _, digests = shelf.choose()
+        return shelf.key(digests), digests is not None
 
     def stored(self) -> Iterator[Stored]:
         for stamp in (self._cache / "venvs").glob("*.used"):
             home = stamp.with_suffix("")
             size = sum(path.lstat().st_size for path in home.rglob("*"))
-            yield Stored(home, size, partial(_remove, home))
+            yield Stored(home, size, partial(remove, home))
 
     def prepare(self, request: BuildRequest) -> Prepared:
-        cell = request.cell
-        script, _ = self._recipe()
-        home = self._home(cell, request.packages)
-        with locked(home, self._cancel):
-            mark_used(home)
-            if not (cached := _is_complete(home)):
-                with request.turn() as log:
-                    self._build(request, script, home, log)
-            (home / _COMPLETE).touch()
-        return Prepared(cell, home.name, str(home), cached)
+        shelf = self._shelf(request.cell, request.packages)
+        with locked(shelf.entry, self._cancel):
+            home, digests = shelf.choose()
+            with locked(home, self._cancel):
+                mark_used(home)
+                # `prune` may have taken it since it was chosen.
+                cached = digests is not None and is_complete(home)
+                if digests is None or not cached:
+                    with request.turn() as log:
+                        digests = self._build(request, home, shelf.sources(), log)
+                    mark_complete(home, digests)
+        key = shelf.key(digests)
+        identity = digest(key, [info.name for info in distributions(home)])
+        return Prepared(request.cell, key, str(home), cached, identity)
 
     def run(self, prepared: Prepared, command: Command, on_output: OnOutput) -> Exit:
-        with scratch_folder() as folder:
+        with scratch_folder() as folder, short_folder() as temporary:
+            variables = {**command.environment, _TMPDIR_VARIABLE: str(temporary)}
             write_tree(command.files, folder)
             status = stream_process(
                 command.argv,
-                self._inside(Path(prepared.location), command.environment),
+                self._inside(Path(prepared.location), variables),
                 on_output,
                 self._cancel,
                 cwd=folder,
@@ -105,23 +119,43 @@ class VenvRuntime:
         # A death by signal, as a shell or Docker would give it.
         return 128 - status if status < 0 else status
 
-    def _home(self, cell: Cell, packages: Sequence[Package]) -> Path:
+    def _shelf(self, cell: Cell, packages: Sequence[Package]) -> Shelf:
         replaced = [(package.name, package.digest) for package in packages]
-        key = digest("venv", dict(cell.args), digest_files(self._recipe()[1]), replaced)
-        return self._cache / "venvs" / key
+        files = digest_files(recipe_files(self._project, cell.args))
+        return Shelf(self._project, self._cache, digest("venv", dict(cell.args), files, replaced))
 
-    def _recipe(self) -> tuple[Path, dict[str, Path]]:
-        root, venv = self._project.root, self._project.settings.venv
-        assert venv
-        script = root / venv.install
-        if not script.is_file():
-            raise ConfigError(f"{script}: no such file. Correct `install` under [venv].")
-        inputs = files_under(root, (path for one in venv.inputs for path in expand(root, one)))
-        return script, {"": script, **inputs}
+    def _build(
+        self, request: BuildRequest, home: Path, known: set[Source], log: OnOutput
+    ) -> Digests:
+        """Build from the local sources as they are now, and return their digests."""
+        for folder in package_folders(self._project.root):
+            outdate_cached_wheels(folder)
+        self._freshen(known)
+        found, digests = self._build_once(request, home, log)
+        paths = {source.path for source in known}
+        # Only a build shows which folders the script installs.
+        if any(one.differing for one in found if one.source.path not in paths):
+            log(b"An installed package differs from its source. Building again, without reuse.\n")
+            self._freshen({one.source for one in found})
+            _, digests = self._build_once(request, home, log)
+        return digests
 
-    def _build(self, request: BuildRequest, script: Path, home: Path, log: OnOutput) -> None:
+    def _freshen(self, sources: set[Source]) -> None:
+        with self._freshening:
+            for source in {source.path: source for source in sources}.values():
+                folder = self._project.root / source.path
+                # Once for each state, lest it pull files from under another cell's build.
+                if (state := (folder, source.digest(self._project))) not in self._freshened:
+                    self._freshened.add(state)
+                    remove_stale_copies(folder)
+                outdate_cached_wheels(folder)
+
+    def _build_once(
+        self, request: BuildRequest, home: Path, log: OnOutput
+    ) -> tuple[list[Found], Digests]:
         from uv import find_uv_bin
 
+        script = install_script(self._project)
         first_line = script.read_bytes().partition(b"\n")[0]
         if b"\r" in first_line or b"\0" in first_line or first_line.startswith(BOM_UTF8):
             raise ConfigError(
@@ -138,11 +172,14 @@ class VenvRuntime:
                 environment["PATH"] = f"{tools}:{environment['PATH']}"
                 argv = [str(script)] if os.access(script, os.X_OK) else ["bash", str(script)]
                 self._step(script.name, argv, environment, log)
+                found = find_sources(self._project, home, self._cache)
+                digests = digests_as_built(self._project, home, found)
                 for package in request.packages:
                     self._install(package, environment, log)
         except (BuildError, Unavailable):
             shutil.rmtree(home, ignore_errors=True)
             raise
+        return found, digests
 
     def _create(
         self, uv: str, python: str | None, home: Path, environment: Mapping[str, str], log: OnOutput
@@ -189,12 +226,3 @@ class VenvRuntime:
         environment = {**self._environ, **variables, "VIRTUAL_ENV": str(home)}
         environment["PATH"] = f"{home / 'bin'}:{environment.get('PATH', os.defpath)}"
         return environment
-
-
-def _is_complete(home: Path) -> bool:
-    return (home / _COMPLETE).exists() and (home / "bin/python").exists()
-
-
-def _remove(home: Path) -> None:
-    (home / _COMPLETE).unlink(missing_ok=True)
-    shutil.rmtree(home, ignore_errors=True)
