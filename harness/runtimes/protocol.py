@@ -33,7 +33,7 @@ class Prepared:
     location: str
     cached: bool
     # What was really built. One key gives another when, say, a base image was replaced.
-    identity: str = ""
+    identity: str
 
 
 @dataclass(frozen=True)

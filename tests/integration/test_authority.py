@@ -188,7 +188,7 @@ def test_a_hang_after_a_known_failure_on_every_rank_is_red(project):
     assert (test["verdict"], test["cause"]["category"]) == ("failed", "stall")
 
 
-ALONE = 'for name in $(env | grep -oE "^(PMIX|OMPI_MCA_(ess|orte))[^=]*"); do unset $name; done; exec "$@"'
+ALONE = 'unset $(env | grep -oE "^(PMIX|OMPI_MCA_(ess|orte))[^=]*"); exec "$@"'
 
 
 @pytest.mark.parametrize("is_script", [False, True])

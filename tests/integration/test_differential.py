@@ -16,7 +16,8 @@ from support.project import MPI, PLUGINS
 # Each feature is some files. Those of one name are joined.
 PASSING = {
     "parameters": {
-        "t/test_p.py": "@pytest.mark.parametrize('v', ['a b', 'x::y', 'é', '[1]'])\ndef test_p(v): pass"
+        "t/test_p.py": "@pytest.mark.parametrize('v', ['a b', 'x::y', 'é', '[1]'])\n"
+        "def test_p(v): pass"
     },
     "marks": {
         "t/test_m.py": "@pytest.mark.xfail\ndef test_x(): assert 0\n"
@@ -48,7 +49,8 @@ PASSING = {
     },
     "warnings-as-errors": {"addopts": "-W error"},
     "capture": {
-        "t/test_cap.py": "def test_fd(capfd):\n    os.write(1, b'x')\n    assert capfd.readouterr().out == 'x'\n"
+        "t/test_cap.py": "def test_fd(capfd):\n    os.write(1, b'x')\n"
+        "    assert capfd.readouterr().out == 'x'\n"
         "def test_sys(capsys, caplog, tmp_path, monkeypatch): monkeypatch.chdir(tmp_path)"
     },
     "caught-exit": {
@@ -65,7 +67,8 @@ PASSING = {
         "t/test_cb.py": "import covered\ndef test_b(): covered.b()",
     },
     "reruns": {
-        "t/test_r.py": "n = []\n@pytest.mark.flaky(reruns=1)\ndef test_r():\n    n.append(1)\n    assert n[1:]"
+        "t/test_r.py": "n = []\n@pytest.mark.flaky(reruns=1)\n"
+        "def test_r():\n    n.append(1)\n    assert n[1:]"
     },
     "timeout": {"addopts": "--timeout=100"},
     "asyncio": {"t/test_io.py": "@pytest.mark.asyncio\nasync def test_io(): pass"},
@@ -90,7 +93,8 @@ FAILING = {
     },
     "soft-check": {"t/test_sc.py": "def test_sc(check): check.equal(1, 2)"},
     "collector": {
-        "t/custom/conftest.py": "class Case(pytest.Item):\n    def runtest(self): assert self.name == 'good'\n"
+        "t/custom/conftest.py": "class Case(pytest.Item):\n"
+        "    def runtest(self): assert self.name == 'good'\n"
         "class Cases(pytest.File):\n    def collect(self):\n"
         "        return [Case.from_parent(self, name=n) for n in self.path.read_text().split()]\n"
         "def pytest_collect_file(parent, file_path):\n"

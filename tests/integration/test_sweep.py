@@ -91,8 +91,8 @@ def test_a_spent_budget_starts_nothing_and_resume_goes_on(sweep):
     assert resumed.jobs["s-a-one/suite"]["started"] == started
 
 
-def test_resume_after_a_kill(project):
-    flag = project.root / "flag"
+def test_resume_after_a_kill(project, tmp_path):
+    flag = tmp_path / "flag"
     code = """
         def test_a():
             while os.environ["A"] == "b" and not os.path.exists(os.environ["FLAG"]):

@@ -1,4 +1,4 @@
-"""Real event streams: `PYTHONPATH=tests python -m support.streams` records them, and tests replay them."""
+"""Record real event streams for tests to replay: `PYTHONPATH=tests python -m support.streams`."""
 
 import json
 import re
@@ -46,7 +46,8 @@ SCENARIOS = {
     "objection": (
         "def test_a(): assert 0, 'planted'",
         {},
-        "def pytest_sessionfinish(session):\n    print('ERROR: 3 leaks')\n    session.exitstatus = 1",
+        "def pytest_sessionfinish(session):\n    print('ERROR: 3 leaks')\n"
+        "    session.exitstatus = 1",
     ),
     "script": (
         "assert rank != 1, 'planted'\ncomm.barrier()",

@@ -142,7 +142,8 @@ def test_no_narrower_rerun_makes_failed_forget_a_failure(suite, reruns):
     for number, (selection, stop) in enumerate(reruns if was_red else [], 2):
         selected = failures["cell/suite"] or selection["selected"]
         rerun = suite.run(number, selection["keyword"], selected, stop)
-        assert (failures := failures_in(replace(rerun, earlier_failures=failures)))
+        failures = failures_in(replace(rerun, earlier_failures=failures))
+        assert failures
 
 
 @given(SUITES, st.lists(st.tuples(SELECTIONS, STOPS), max_size=3))

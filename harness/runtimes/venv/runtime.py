@@ -187,11 +187,13 @@ class VenvRuntime:
         argv = [uv, "venv", "--no-project", f"--python={python or sys.executable}", str(home)]
         said = bytearray()
         status = stream_process(argv, environment, said.extend, self._cancel)
+        if not status:
+            # Its advice on activating would be taken for the last words of a silent script.
+            return
         log(bytes(said))
-        if status and python and re.search(rb"No interpreter|No download|Failed to download", said):
+        if python and re.search(rb"No interpreter|No download|Failed to download", said):
             raise Unavailable(f"Python {python} is not on PATH, and uv could not download it")
-        if status:
-            raise BuildError(f"uv venv exited with code {status}")
+        raise BuildError(f"uv venv exited with code {status}")
 
     def _install(self, package: Package, environment: Mapping[str, str], log: OnOutput) -> None:
         with scratch_folder() as copy:
