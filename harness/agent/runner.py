@@ -18,6 +18,9 @@ def main(_arguments: list[str]) -> int:
     offer_stack(channel.slot)
     if spec.ranks:
         watch_worlds(channel.send)
+        # pytest-cov would have each rank combine, and delete, the data that the others are writing.
+        data_file = os.environ.get("COVERAGE_FILE", ".coverage")
+        os.environ["COVERAGE_FILE"] = f"{data_file}-rank{channel.slot}"
     # As `python -m pytest` would, so that tests can import the modules around them.
     sys.path.insert(1, os.getcwd())
     import pytest

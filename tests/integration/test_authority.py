@@ -82,8 +82,10 @@ def test_a_plugin_that_fails_the_run_is_not_hidden_by_a_known_failure(project, h
 
 def test_two_items_with_one_id_each_have_a_result_through_a_relaunch(project, keys):
     conftest = """
-        def pytest_itemcollected(item):
-            item._nodeid = "test_suite.py::same"
+        import pytest
+        def pytest_pycollect_makeitem(collector, name, obj):
+            if name.startswith("test_"):
+                return pytest.Function.from_parent(collector, name="same", callobj=obj)
     """
     project.write("conftest.py", conftest)
     project.suite("def test_a(): os.abort()\ndef test_b(): pass\ndef test_c(): assert 0", **keys)

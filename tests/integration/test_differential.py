@@ -47,7 +47,7 @@ PASSING = {
         "addopts": "-m 'not slow' -o markers=slow",
         "t/test_d.py": "@pytest.mark.slow\ndef test_slow(): assert 0",
     },
-    "warnings-as-errors": {"addopts": "-W error"},
+    "warnings-as-errors": {"addopts": "-W error -o asyncio_default_fixture_loop_scope=function"},
     "capture": {
         "t/test_cap.py": "def test_fd(capfd):\n    os.write(1, b'x')\n"
         "    assert capfd.readouterr().out == 'x'\n"
@@ -102,7 +102,8 @@ FAILING = {
         "t/custom/my.cases": "good bad",
     },
     "counted": {
-        "t/conftest.py": "def pytest_runtestloop(session): session.testsfailed += 1",
+        "t/conftest.py": "import pytest\n@pytest.hookimpl(tryfirst=True)\n"
+        "def pytest_runtestloop(session): session.testsfailed += 1",
     },
     "no-xpass": {
         "t/test_xp.py": "@pytest.mark.xfail\ndef test_xp(): pass",
