@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.make_junit_set import write_set
 from benchmarks.tools import HARNESS, REPOSITORY, Row, medians, timed
-from harness.results.history import opened
+from harness.history.database import opened
 from harness.results.model import JobResult, Results, Test
 from harness.results.store import to_json
 

@@ -7,11 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.tools import Row
-from harness.schedule.demand import Demand, priority_of
-from harness.schedule.gpu_locks import GpuLocks
-from harness.schedule.gpus import Gpu, GpuInventory
-from harness.schedule.machine import Machine
-from harness.schedule.pool import Pool, Ticket
+from harness.backends.local.gpus import Gpu, GpuInventory, GpuLocks
+from harness.backends.local.machine import Machine
+from harness.backends.local.pool import Pool, Ticket
+from harness.backends.resources import Demand, priority_of
 
 _GPUS, _JOBS, _SEEDS = 8, 200, 20
 _MACHINE = Machine(64, 1, GpuInventory(tuple(Gpu(f"GPU-{n}", "", (8, 0)) for n in range(_GPUS))))

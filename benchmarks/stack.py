@@ -13,7 +13,7 @@ from uv import find_uv_bin
 
 from benchmarks.running import THREE_TESTS, time_verdict
 from benchmarks.tools import HARNESS, REPOSITORY, Row, Timing, medians, tests_of, timed, venv_of
-from harness.text import first_line
+from harness.util.text import first_line
 
 _CONFIG = REPOSITORY / "harness.toml"
 _HOROVOD = ("v0.28.1", "https://github.com/horovod/horovod")

@@ -20,7 +20,10 @@ _HOROVOD_STALL_WARNING_SECONDS = 60
 
 
 def launch_command(spec: AttemptSpec) -> list[str]:
-    command = [*spec.wrapper, *(witnessed_script(spec) if spec.script else agent_command("runner"))]
+    command = [
+        *spec.wrapper,
+        *(witnessed_script(spec) if spec.script else agent_command("rank.runner")),
+    ]
     if spec.ranks is None:
         # Workers take the first slots, and their controller the one after.
         return keeper_command(spec.workers or 0, command)
@@ -52,7 +55,7 @@ def launch_environment(spec: AttemptSpec) -> dict[str, str]:
     )
     environment = {**defaults, **os.environ, "TMPDIR": temporary}
     if spec.script:
-        paths = [in_root(AGENT_FOLDER, "script_site"), environment.get("PYTHONPATH")]
+        paths = [in_root(AGENT_FOLDER, "rank", "script_site"), environment.get("PYTHONPATH")]
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     return environment
 

@@ -31,11 +31,12 @@ def output_pipe(slot: int) -> str:
 
 
 def agent_command(role: str, *arguments: str) -> list[str]:
+    """`role` names the module whose `main` runs."""
     return [sys.executable, os.path.join(_HERE, "__main__.py"), role, *arguments]
 
 
 def keeper_command(slot: int | None, command: list[str]) -> list[str]:
     """Run a command under a keeper. With no slot, the launcher's rank is the slot."""
     # The keeper needs no site-packages, and starts faster without them.
-    python, *rest = agent_command("keeper", "rank" if slot is None else str(slot), *command)
+    python, *rest = agent_command("rank.keeper", "rank" if slot is None else str(slot), *command)
     return [python, "-I", "-S", *rest]

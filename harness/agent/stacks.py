@@ -11,7 +11,7 @@ import signal
 import time
 
 from .layout import SCRATCH_FOLDER, TESTS_FOLDER, in_root
-from .processes import descendants
+from .node.processes import descendants
 
 # Launchers, UCX and tests all use USR1 and USR2.
 _DUMP_SIGNAL = signal.SIGRTMIN + 7

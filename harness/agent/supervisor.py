@@ -13,16 +13,21 @@ from typing import Any
 
 from . import layout
 from .clock import WatchClock
+from .coordinator.watchdog import EXITED, Halt, Watchdog
 from .launchers import launch_command, launch_environment
-from .memory import oom_kills
-from .output import BoundedOutput
-from .processes import adopt_orphans, kill_descendants
-from .services import StartError, start_process, start_service
+from .node.output import BoundedOutput
+from .node.processes import (
+    StartError,
+    adopt_orphans,
+    kill_descendants,
+    oom_kills,
+    start_process,
+    start_service,
+)
+from .node.switchboard import Caller, Switchboard
+from .node.workspace import stale_packages, unshadow_installed_packages
 from .spec import AttemptSpec
 from .stacks import take_stacks
-from .switchboard import Caller, Switchboard
-from .watchdog import EXITED, Halt, Watchdog
-from .workspace import stale_packages, unshadow_installed_packages
 from .wrappers import has_started
 
 _POLL_SECONDS = 0.02

@@ -1,1 +1,1 @@
-"""The command line. It only parses, calls and prints."""
+"""The command line: one file for each command, which parses options, calls `app` and prints."""

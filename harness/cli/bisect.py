@@ -9,24 +9,24 @@ from pathlib import Path
 
 import click
 
+from harness.app.run import execute
+from harness.app.session import session_for
 from harness.cli import options
-from harness.cli.completion import names_of
+from harness.cli.options import names_of
 from harness.cli.output import print_json
 from harness.cli.project import open_project
-from harness.cli.running import execute
-from harness.cli.session import session_for
 from harness.config.cell import Cell
-from harness.errors import ExitStatus, Interruption
-from harness.execution.folder import claimed
+from harness.history.database import DEFAULT_HISTORY
+from harness.history.regressions import differences_between
+from harness.plan.request import Selection
 from harness.reports.console import Console
-from harness.reports.news import describe_differences
-from harness.results.history import DEFAULT_HISTORY
+from harness.reports.wording import describe_differences
+from harness.results.folder import claimed
 from harness.results.model import TRIALS_MARKER, JobResult
-from harness.results.news import differences_between
-from harness.selection import Selection
 from harness.sweep.bisection import Bisection, Bisector, Trial
 from harness.sweep.ends import End, find_end, plan_in_cell, values_of
-from harness.text import count_of, hide_credentials
+from harness.util.errors import ExitStatus, Interruption
+from harness.util.text import count_of, hide_credentials
 
 
 @click.command("bisect")

@@ -8,18 +8,17 @@ from pathlib import Path
 
 import click
 
+from harness.app.build import Builder, build_and_tell, cells_for
+from harness.app.session import session_for
 from harness.cli import options
-from harness.cli.building import build_and_tell, cells_for
 from harness.cli.project import open_project
-from harness.cli.session import session_for
-from harness.errors import ExitStatus
-from harness.execution.building import Builder
-from harness.masking import masked
-from harness.plan import make_plan
+from harness.plan.jobs import make_plan
+from harness.plan.request import Selection
 from harness.reports.console import Console
 from harness.reports.files import write_results
 from harness.results.model import Results
-from harness.selection import Selection
+from harness.util.errors import ExitStatus
+from harness.util.masking import masked
 
 _MAX_THREADS = 32
 

@@ -8,12 +8,12 @@ import click
 from harness.cli import options
 from harness.cli.output import print_json
 from harness.cli.project import open_project
-from harness.compat.check import UNKNOWN, Checker, Finding
-from harness.errors import ExitStatus
-from harness.plan import make_plan
+from harness.pins.check import UNKNOWN, Checker, Finding
+from harness.plan.jobs import make_plan
+from harness.plan.request import Selection
 from harness.reports.console import Console
-from harness.selection import Selection
-from harness.text import count_of
+from harness.util.errors import ExitStatus
+from harness.util.text import count_of
 
 
 @click.command("check")

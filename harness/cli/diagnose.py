@@ -6,9 +6,9 @@ import click
 
 from harness.cli import options
 from harness.cli.output import print_json
+from harness.diagnosis import diagnose_log
+from harness.diagnosis.log_file import opened_log
 from harness.reports.console import Console
-from harness.results.diagnosis import diagnose_log
-from harness.results.log_file import opened_log
 
 
 @click.command("diagnose")

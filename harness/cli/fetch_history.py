@@ -4,7 +4,7 @@ import os
 
 import click
 
-from harness.buildkite.history import fetch_history
+from harness.ci.buildkite_history import fetch_history
 from harness.reports.console import Console
 
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import click
 
-from harness.errors import ConfigError
+from harness.app.init import shipped_files
 from harness.reports.console import Console
-from harness.shipped import shipped_files
-from harness.text import count_of
-from harness.trees import replacing, write_tree
+from harness.util.errors import ConfigError
+from harness.util.files import replacing, write_tree
+from harness.util.text import count_of
 
 
 @click.command("init")

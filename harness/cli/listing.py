@@ -8,12 +8,12 @@ import click
 from harness.cli import options
 from harness.cli.output import print_json, warn
 from harness.cli.project import open_project
-from harness.config.pins import describe_stack
-from harness.masking import masked_variables
-from harness.plan import Plan, make_plan
+from harness.pins.pinned import describe_stack
+from harness.plan.jobs import Plan, make_plan
+from harness.plan.request import Selection
 from harness.reports.console import Console
-from harness.selection import Selection
-from harness.text import count_of
+from harness.util.masking import masked_variables
+from harness.util.text import count_of
 
 
 @click.command("list")
@@ -55,7 +55,7 @@ def command(
 def _as_swept(plan: Plan, replaced: Sequence[str], prune: bool) -> tuple[Plan, dict[str, str]]:
     """Return the plan that `sweep` runs, and why it leaves out each cell that it does."""
     # Imported late: a plain `list` has no use for the checker, which is slow to load.
-    from harness.sweep.planning import plan_sweep
+    from harness.sweep.preview import plan_sweep
 
     plan, sweep = plan_sweep(plan, replaced, prune)
     left_out = (cell for cell in sweep.cells if prune and cell.ruled_out)

@@ -10,9 +10,9 @@ from typing import NoReturn, TextIO
 
 import click
 
-from harness.errors import ExitStatus, HarnessError, describe_os_error, suggest
-from harness.masking import learn_secrets, mask
 from harness.reports.console import Console
+from harness.util.errors import ExitStatus, HarnessError, describe_os_error, suggest
+from harness.util.masking import learn_secrets, mask
 
 # Each is imported when it is called, so that `list` does not pay for Docker or SQLite.
 _COMMANDS = {

@@ -9,12 +9,13 @@ from typing import Any
 
 import click
 
-from harness.cli.completion import names_of
-from harness.selection import Selection
+from harness.plan.request import Selection
+from harness.util.errors import HarnessError
 
 DEFAULT_OUT = "harness-results"
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+Completer = Callable[[click.Context, click.Parameter, str], list[str]]
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,31 @@ class _NamedPath(click.ParamType[tuple[str, Path]]):
         if not (name and path):
             self.fail(f"{value!r} is not NAME=PATH, as in horovod=../horovod.", param, ctx)
         return name, Path(os.path.expanduser(path))
+
+
+def names_of(kind: str) -> Completer:
+    def complete(context: click.Context, _parameter: click.Parameter, start: str) -> list[str]:
+        config = context.params.get("config") or context.find_root().params.get("config")
+        try:
+            return [name for name in _names(config).get(kind, ()) if name.startswith(start)]
+        except HarnessError:
+            return []
+
+    return complete
+
+
+def _names(config: str | Path | None) -> dict[str, list[str]]:
+    from harness.config.project import DEFAULT_CONFIG, load_project
+
+    project = load_project(Path(config or DEFAULT_CONFIG), os.environ)
+    suites = project.settings.suites
+    profiles = [*(c.profiles for c in project.cells), *(s.profiles for s in suites.values())]
+    return {
+        "cells": [cell.name for cell in project.cells],
+        "suites": list(suites),
+        "profiles": sorted({name for names in profiles for name in names}),
+        "sweeps": list(project.settings.sweeps),
+    }
 
 
 def _bundle(keyword: str, record: type[Any], *options: Decorator) -> Decorator:

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 
 import click
 
-from harness.masking import masked
 from harness.reports.console import Console
+from harness.util.masking import masked
 
 
 def warn(warnings: Iterable[str]) -> None:

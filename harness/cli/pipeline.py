@@ -5,16 +5,16 @@ from pathlib import Path
 
 import click
 
-from harness.buildkite.steps import Request, Steps
-from harness.buildkite.uploads import upload_yaml
+from harness.ci.buildkite import upload_yaml
+from harness.ci.steps import Request, Steps
 from harness.cli import options
 from harness.cli.project import config_words, open_project, refuse_unhonoured
 from harness.config.settings import Buildkite
-from harness.errors import ConfigError, InfrastructureError
-from harness.execution.sources import check_source_names
-from harness.plan import make_plan
-from harness.selection import Selection
-from harness.sweep.planning import plan_sweep, refresh_token
+from harness.plan.jobs import make_plan
+from harness.plan.request import Selection
+from harness.sources.checkouts import check_source_names
+from harness.sweep.preview import plan_sweep, refresh_token
+from harness.util.errors import ConfigError, InfrastructureError
 
 
 @click.command("pipeline")

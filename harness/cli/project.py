@@ -7,8 +7,8 @@ import click
 
 from harness.cli.output import warn
 from harness.config.project import DEFAULT_CONFIG, Project, load_bare_compose, load_project
-from harness.errors import ConfigError
-from harness.plan import Plan
+from harness.plan.jobs import Plan
+from harness.util.errors import ConfigError
 
 
 def config_path(config: Path | None) -> Path:

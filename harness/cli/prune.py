@@ -4,15 +4,15 @@ from pathlib import Path
 
 import click
 
+from harness.app.session import Session, session_for
+from harness.builders.cache import prune
 from harness.cli import options
 from harness.cli.project import open_project
-from harness.cli.session import Session, session_for
 from harness.config.fields import as_bytes
-from harness.plan import Plan
+from harness.plan.jobs import Plan
+from harness.plan.request import Selection
 from harness.reports.console import Console
-from harness.runtimes.pruning import prune
-from harness.selection import Selection
-from harness.text import count_of
+from harness.util.text import count_of
 
 
 @click.command("prune")

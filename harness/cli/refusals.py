@@ -9,12 +9,12 @@ from typing import Any
 import click
 
 from harness.cli.options import DEFAULT_OUT
-from harness.errors import HarnessError
-from harness.execution.folder import earlier_name, locked_folder
-from harness.masking import mask
 from harness.reports.files import write_reports
+from harness.results.folder import earlier_name, locked_folder
 from harness.results.model import JUNIT_FILE, RESULTS_FILE
 from harness.results.store import load_results
+from harness.util.errors import HarnessError
+from harness.util.masking import mask
 
 _RUNS_NOTHING = ("dry_run", "compose")
 

@@ -6,10 +6,10 @@ import click
 
 from harness.cli import options
 from harness.cli.output import print_counts
-from harness.errors import ConfigError, ExitStatus
+from harness.junit.counting import JunitCounter
+from harness.plan.request import Selection
 from harness.results.discovery import Found, find_results
-from harness.results.junit_counts import JunitCounter
-from harness.selection import Selection
+from harness.util.errors import ConfigError, ExitStatus
 
 _PATH = click.Path(path_type=Path)
 
@@ -59,7 +59,7 @@ def command(
         return _only_count(found)
 
     # Imported late: loading it takes as long as counting thousands of files.
-    from harness.cli.reporting import Report
+    from harness.app.report import Report
 
     report = Report(found, out)
     if against_plan:

@@ -6,19 +6,19 @@ from pathlib import Path
 
 import click
 
+from harness.app.run import execute
+from harness.app.session import rerun_prefix, session_for
 from harness.cli import options
 from harness.cli.project import config_path, open_project
 from harness.cli.refusals import RunningCommand
-from harness.cli.running import execute
-from harness.cli.session import rerun_prefix, session_for
-from harness.errors import ConfigError, ExitStatus
-from harness.plan import make_plan
+from harness.plan.jobs import make_plan
+from harness.plan.request import Selection
 from harness.reports.console import Console
+from harness.results.exit_status import exit_status
 from harness.results.model import Results
-from harness.results.outcome import exit_status
-from harness.results.reruns import failures_in
 from harness.results.store import load_results
-from harness.selection import Selection
+from harness.util.errors import ConfigError, ExitStatus
+from harness.verdicts.reruns import failures_in
 
 
 @click.command("run", cls=RunningCommand)

@@ -6,17 +6,16 @@ from pathlib import Path
 
 import click
 
+from harness.app.build import Builder, build_and_tell, cells_for
+from harness.app.session import session_for
+from harness.app.shell import open_shell
 from harness.cli import options
-from harness.cli.building import build_and_tell, cells_for
-from harness.cli.completion import names_of
+from harness.cli.options import names_of
 from harness.cli.project import open_project
-from harness.cli.session import session_for
-from harness.errors import ConfigError, ExitStatus
-from harness.execution.building import Builder
-from harness.execution.shell import open_shell
-from harness.plan import make_plan
+from harness.plan.jobs import make_plan
+from harness.plan.request import Selection
 from harness.reports.console import Console
-from harness.selection import Selection
+from harness.util.errors import ConfigError, ExitStatus
 
 
 @click.command("shell")

@@ -8,28 +8,27 @@ from pathlib import Path
 
 import click
 
+from harness.app.run import execute
+from harness.app.session import Session, rerun_prefix, session_for
 from harness.cli import options
-from harness.cli.completion import names_of
+from harness.cli.options import names_of
 from harness.cli.output import print_json, warn
 from harness.cli.project import open_project
 from harness.cli.prune import prune_and_tell
 from harness.cli.refusals import RunningCommand
-from harness.cli.running import execute
-from harness.cli.session import Session, rerun_prefix, session_for
-from harness.errors import ConfigError, ExitStatus
-from harness.plan import Plan, make_plan
+from harness.history.database import DEFAULT_HISTORY
+from harness.history.durations import Durations
+from harness.plan.jobs import Plan, make_plan
+from harness.plan.request import Selection
 from harness.reports.console import Console
 from harness.reports.wording import duration
-from harness.results.compatibility import compatibility_of
-from harness.results.history import DEFAULT_HISTORY
+from harness.results.exit_status import exit_status
 from harness.results.model import RESULTS_FILE, Results, Sweep
-from harness.results.outcome import exit_status
 from harness.results.store import load_results
-from harness.schedule.durations import Durations
-from harness.selection import Selection
-from harness.sweep.compose_block import compose_block
-from harness.sweep.planning import cost_of, plan_sweep, refresh_token
-from harness.text import count_of
+from harness.sweep.compatibility import compatibility_of
+from harness.sweep.preview import compose_block, cost_of, plan_sweep, refresh_token
+from harness.util.errors import ConfigError, ExitStatus
+from harness.util.text import count_of
 
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600}
 

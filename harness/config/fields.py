@@ -5,10 +5,13 @@ import shlex
 from pathlib import PurePosixPath
 from typing import Annotated, TypeVar
 
+from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
-from harness.config.conditions import check_condition
-from harness.text import unquoted
+from harness.util.text import unquoted
+
+# What a condition can ask of a cell, besides its pins.
+TRAITS = ("gpu", "cpu", "mpi")
 
 _Item = TypeVar("_Item")
 _SHELL_SYNTAX = re.compile(r"[;&|<>`]|\$[({A-Za-z_]|\n(?!\s*-)")
@@ -58,6 +61,25 @@ def _name(name: str) -> str:
     if not re.fullmatch(r"\w[\w.+-]{0,99}", name):
         raise ValueError("a name is up to 100 letters, digits and the signs . _ + -")
     return name
+
+
+def check_condition(condition: str) -> str:
+    try:
+        packages_in(condition)
+    except InvalidRequirement:
+        raise ValueError(
+            f"{condition!r} is not a condition. Write gpu, cpu, mpi, a pin such as tfra or "
+            "tfra<0.8, or several joined by 'or'"
+        ) from None
+    return condition
+
+
+def packages_in(condition: str) -> list[str]:
+    return [Requirement(term).name for term in terms_of(condition) if term not in TRAITS]
+
+
+def terms_of(condition: str) -> list[str]:
+    return [term.strip() for term in condition.split(" or ")]
 
 
 Text = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]

@@ -1,18 +1,16 @@
 """A project: harness.toml and the cells of the Compose file that it names."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness.config.cell import Cell
 from harness.config.compose import read_compose
-from harness.config.floating import refreshed
 from harness.config.settings import Settings
-from harness.config.sweep import MAX_RANKS, span
 from harness.config.toml_file import place_of, read_table
-from harness.config.typos import likely_typos
-from harness.errors import ConfigError, suggest
-from harness.masking import learn_secrets
+from harness.plan.typos import likely_typos
+from harness.util.errors import ConfigError, suggest
+from harness.util.masking import learn_secrets
 
 DEFAULT_CONFIG = Path("harness.toml")
 
@@ -49,59 +47,20 @@ def load_project(config: Path, environ: Mapping[str, str]) -> Project:
                 f"table. {suggest(suite.source, settings.sources)}"
             )
     compose = read_compose(config.parent / settings.compose, environ)
-    _learn_secrets_of(settings, compose.cells)
+    learn_secrets_of(settings, compose.cells)
     warnings = (*compose.warnings, *likely_typos(config, settings, compose.cells))
     return Project(config.parent.absolute(), settings, compose.cells, warnings, config=config)
 
 
 def load_bare_compose(path: Path, environ: Mapping[str, str]) -> Project:
     compose = read_compose(path, environ)
-    _learn_secrets_of(Settings(), compose.cells)
+    learn_secrets_of(Settings(), compose.cells)
     return Project(path.parent.absolute(), Settings(), compose.cells, compose.warnings)
 
 
-def _learn_secrets_of(settings: Settings, cells: Sequence[Cell]) -> None:
+def learn_secrets_of(settings: Settings, cells: Sequence[Cell]) -> None:
     variables = [own for cell in cells for own in (cell.args, cell.environment)]
     variables += [suite.env for suite in settings.suites.values()]
     variables += [{"git": source.git or ""} for source in settings.sources.values()]
     for name, value in {pair for own in variables for pair in own.items()}:
         learn_secrets({name: value})
-
-
-def swept(project: Project, name: str, refresh: str = "") -> Project:
-    """Put a sweep's cells and suites in place of the matrix's."""
-    settings, by_name = project.settings, {cell.name: cell for cell in project.cells}
-    if name not in settings.sweeps:
-        raise ConfigError(f"No [sweeps.{name}] table. {suggest(name, settings.sweeps)}")
-    sweep = settings.sweeps[name]
-    if sweep.base not in by_name:
-        raise ConfigError(
-            f"sweeps.{name}.base: no cell '{sweep.base}'. {suggest(sweep.base, by_name)}"
-        )
-    if unknown := next((suite for suite in sweep.suites if suite not in settings.suites), None):
-        raise ConfigError(
-            f"sweeps.{name}.suites: no suite '{unknown}'. {suggest(unknown, settings.suites)}"
-        )
-    if bad := sweep.bad_ranks():
-        raise ConfigError(
-            f"{place_of(project.config, 'sweeps', name, 'axes', *bad.keys)}: '{bad.value}' is not "
-            f"a number of ranks. Write a whole number from 1 to {MAX_RANKS}."
-        )
-    suites = {s: settings.suites[s].model_copy(update={"profiles": []}) for s in sweep.suites}
-    # A glob written for the matrix must not excuse a sweep's cell by accident.
-    expect = [
-        one.model_copy(update={"cell": own})
-        for one in settings.expect
-        if (own := [glob for glob in one.cell if glob == "*" or glob.startswith(f"{name}-")])
-    ]
-    spanned = span(name, sweep, by_name[sweep.base], project.cells)
-    _learn_secrets_of(settings, [cell for cell, _ in spanned])
-    return replace(
-        project,
-        settings=settings.model_copy(
-            update={"suites": suites or settings.suites, "expect": expect}
-        ),
-        cells=tuple(refreshed(cell, refresh) for cell, _ in spanned),
-        labels={cell.name: labels for cell, labels in spanned},
-        matrix=project,
-    )

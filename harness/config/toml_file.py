@@ -10,8 +10,8 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from harness.config.fields import Table
-from harness.decoding import odd_space_advice, read_config_text
-from harness.errors import ConfigError, suggest
+from harness.util.errors import ConfigError, suggest
+from harness.util.files import odd_space_advice, read_config_text
 
 if sys.version_info >= (3, 11):
     import tomllib as tomllib

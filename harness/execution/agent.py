@@ -8,9 +8,9 @@ from pathlib import Path
 
 from harness.agent import layout
 from harness.agent.spec import AttemptSpec
-from harness.execution.lines import LineSplitter
-from harness.results.journal import Event
-from harness.runtimes.protocol import Command, Exit, Prepared, Runtime
+from harness.builders.protocol import Command, Exit, Prepared, Runtime
+from harness.util.processes import LineSplitter
+from harness.verdicts.journal import Event
 
 _PYTHON = """\
 python=$(command -v python || command -v python3) || {

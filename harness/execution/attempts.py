@@ -9,15 +9,15 @@ from typing import Literal
 from harness.agent.spec import AttemptSpec
 from harness.execution.agent import Site, run_agent
 from harness.execution.logs import JobLogs
-from harness.execution.workload import Launch, files_asked_for
-from harness.plan import Job
-from harness.results.journal import Event, Journal
-from harness.results.ledger import Ledger
-from harness.results.loaded import gpu_library_files
+from harness.pins.loaded import gpu_library_files
+from harness.plan.jobs import Job
 from harness.results.model import Attempt
 from harness.results.names import START_UP
-from harness.runtimes.protocol import Silent
-from harness.text import count_of
+from harness.sources.workload import Launch, files_asked_for
+from harness.util.processes import Silent
+from harness.util.text import count_of
+from harness.verdicts.journal import Event, Journal
+from harness.verdicts.ledger import Ledger
 
 _NO_START_ADVICE = (
     "Mend the failure that ended the launch. If there is none, check pytest's options."
@@ -76,7 +76,7 @@ class Attempts:
         # A command that is not Python, or that leaves by `os._exit`, tells us nothing.
         if self._ledger.attempts and not self._ledger.loaded.is_complete:
             spec = self._spec(_Progress(Launch("probe")), None)
-            run_agent(self._site, "probe", spec, self._note_what_loaded)
+            run_agent(self._site, "probes.probe", spec, self._note_what_loaded)
 
     def _run_with_retries(self, progress: _Progress) -> None:
         self._run_to_the_end(progress, list(self._job.tests) or None, "first")

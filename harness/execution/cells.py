@@ -9,24 +9,23 @@ from dataclasses import replace
 from pathlib import Path
 
 from harness.agent.spec import AttemptSpec
-from harness.cancel import Cancel
+from harness.builders.packages import Package, packages_for
+from harness.builders.protocol import BuildError, BuildRequest, Prepared, Runtime
 from harness.config.cell import Cell
+from harness.diagnosis import cause_of, diagnose_log
 from harness.execution.agent import Site, run_agent
-from harness.execution.folder import build_log, mark_as_ours
-from harness.execution.lines import LineSplitter
-from harness.execution.once import Once
-from harness.masking import mask, masked_variables
 from harness.results import names
-from harness.results.conclusion import conclude
-from harness.results.diagnosis import cause_of, diagnose_log
-from harness.results.excerpt import abridged
-from harness.results.expectations import apply_to_build
-from harness.results.journal import Event
-from harness.results.loaded import LoadedRecord
+from harness.results.folder import build_log, mark_as_ours
 from harness.results.model import Cause, CellResult, JobResult, Run, Test
-from harness.runtimes.packages import Package, packages_for
-from harness.runtimes.protocol import BuildError, BuildRequest, OnOutput, Prepared, Runtime
-from harness.text import printable
+from harness.util.concurrency import Cancel, Once
+from harness.util.excerpt import abridged
+from harness.util.masking import mask, masked_variables
+from harness.util.processes import LineSplitter, OnOutput
+from harness.util.text import printable
+from harness.verdicts.conclusion import conclude
+from harness.verdicts.environment import LoadedRecord
+from harness.verdicts.journal import Event
+from harness.verdicts.rules import apply_to_build
 
 _STEP_OUTPUT = re.compile(r"#\d+ \d+\.\d+ (.*\S)")
 _EXCERPT = 8000
@@ -144,7 +143,9 @@ class Cells:
             if event["kind"] == "probe":
                 record.add(event)
 
-        run_agent(Site(self.runtime, self.prepared(cell)), "probe", AttemptSpec(0, 0, 0), on_event)
+        run_agent(
+            Site(self.runtime, self.prepared(cell)), "probes.probe", AttemptSpec(0, 0, 0), on_event
+        )
         return record.loaded.packages
 
 

@@ -6,9 +6,9 @@ from functools import cache
 from pathlib import Path
 
 import harness
-from harness.cache import digest, digest_files
-from harness.plan import Job
-from harness.runtimes.protocol import Prepared
+from harness.builders.protocol import Prepared
+from harness.plan.jobs import Job
+from harness.util.cache import digest, digest_files
 
 
 def inputs_digest(

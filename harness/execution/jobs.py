@@ -8,30 +8,30 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from harness.cancel import Cancel, Cancelled, OverBudget
-from harness.config.pins import pins_of
-from harness.errors import InfrastructureError, describe_os_error
+from harness.backends.local.gpus import GpuInventory
+from harness.backends.local.pool import Pool, Priority
+from harness.backends.resources import Demand
+from harness.builders.packages import Package
+from harness.builders.protocol import Prepared
 from harness.execution.agent import Site
 from harness.execution.attempts import Attempts
 from harness.execution.cells import Cells, FailedBuild
-from harness.execution.folder import job_folder
 from harness.execution.inputs import inputs_digest
 from harness.execution.logs import JOB_LOG, JobLogs, append_causes
-from harness.execution.sources import Sources
-from harness.execution.workload import Workload, workload_of
-from harness.plan import Job
+from harness.pins.pinned import pins_of
+from harness.plan.jobs import Job
 from harness.results import names
-from harness.results.conclusion import conclude
-from harness.results.ledger import Ledger, rules_of
-from harness.results.loaded import LoadedRecord
+from harness.results.folder import job_folder
 from harness.results.model import Ending, JobResult, Part, Test
-from harness.results.reruns import kept_result
-from harness.results.verdicts import error_test
-from harness.runtimes.packages import Package
-from harness.runtimes.protocol import Prepared, Unavailable
-from harness.schedule.demand import Demand
-from harness.schedule.gpus import GpuInventory
-from harness.schedule.pool import Pool, Priority
+from harness.sources.checkouts import Sources
+from harness.sources.workload import Workload, workload_of
+from harness.util.concurrency import Cancel, Cancelled, OverBudget
+from harness.util.errors import InfrastructureError, Unavailable, describe_os_error
+from harness.verdicts.conclusion import conclude
+from harness.verdicts.environment import LoadedRecord
+from harness.verdicts.judging import error_test
+from harness.verdicts.ledger import Ledger, rules_of
+from harness.verdicts.reruns import kept_result
 
 QUEUED = "waiting for its turn"
 

@@ -6,11 +6,11 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TextIO
 
-from harness.masking import mask, masked
-from harness.results.diagnosis import stated
-from harness.results.journal import Event
+from harness.diagnosis import stated
 from harness.results.model import Test
-from harness.text import printable
+from harness.util.masking import mask, masked
+from harness.util.text import printable
+from harness.verdicts.journal import Event
 
 JOB_LOG = "job.log"
 _MAX_UNFINISHED_LINE = 1 << 16

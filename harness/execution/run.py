@@ -11,28 +11,27 @@ from functools import partial
 from pathlib import Path
 from typing import Protocol
 
-from harness.cancel import POLL_SECONDS, Cancel
-from harness.compat.check import Checker, Finding
+from harness.backends.local.gpus import GpuLocks, lease_folder
+from harness.backends.local.machine import Machine
+from harness.backends.local.pool import Pool, Priority
+from harness.backends.resources import Demand, demands_of, priority_of
+from harness.builders.packages import Package
+from harness.builders.protocol import Runtime
 from harness.config.cell import Cell
 from harness.execution.cells import Cells
-from harness.execution.git import GitCache
 from harness.execution.jobs import QUEUED, JobRun, Shared, ended, first_result
-from harness.execution.obstacles import obstacle_to
-from harness.execution.shortfalls import unmatched_tests, unserved_selectors
-from harness.execution.sources import Sources
-from harness.masking import masked
-from harness.plan import Job, Plan
-from harness.results.history import DEFAULT_HISTORY
+from harness.execution.obstacles import obstacle_to, unmatched_tests, unserved_selectors
+from harness.history.database import DEFAULT_HISTORY
+from harness.history.durations import Durations
+from harness.pins.check import Checker, Finding
+from harness.plan.jobs import Job, Plan
 from harness.results.model import JobResult, Results
-from harness.results.reruns import resumed
-from harness.results.verdicts import wrong_pins
-from harness.runtimes.packages import Package
-from harness.runtimes.protocol import Runtime
-from harness.schedule.demand import Demand, demands_of, priority_of
-from harness.schedule.durations import Durations
-from harness.schedule.gpu_locks import GpuLocks, lease_folder
-from harness.schedule.machine import Machine
-from harness.schedule.pool import Pool, Priority
+from harness.sources.checkouts import Sources
+from harness.sources.git import GitCache
+from harness.util.concurrency import POLL_SECONDS, Cancel
+from harness.util.masking import masked
+from harness.verdicts.judging import wrong_pins
+from harness.verdicts.reruns import resumed
 
 # Reports still have to be written, and Buildkite kills a cancelled job after 9 s.
 _WIND_DOWN_SECONDS = 3

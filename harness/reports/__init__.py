@@ -1,1 +1,1 @@
-"""Results for people: the terminal, Markdown and HTML. Reports read results, and nothing else."""
+"""Show results to people: in the terminal, as Markdown and as HTML. Nothing here judges them."""

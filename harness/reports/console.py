@@ -6,8 +6,8 @@ import sys
 from collections.abc import Sequence
 from typing import TextIO
 
-from harness.masking import mask
-from harness.text import printable
+from harness.util.masking import mask
+from harness.util.text import printable
 
 Span = str | tuple[str, str]
 

@@ -3,16 +3,15 @@
 import json
 from pathlib import Path
 
-from harness.reports.compatibility import compatibility_lines
+from harness.app.gathering import Gathered
+from harness.junit.writer import to_junit
 from harness.reports.html import compatibility_html, to_html
-from harness.reports.markdown import to_markdown
-from harness.results.compatibility import compatibility_of
+from harness.reports.markdown import compatibility_lines, to_markdown
 from harness.results.counts import Counts, counts_of
-from harness.results.gathering import Gathered
-from harness.results.junit_writer import to_junit
 from harness.results.model import JUNIT_FILE, RESULTS_FILE, Results
 from harness.results.store import to_json
-from harness.trees import write_whole
+from harness.sweep.compatibility import compatibility_of
+from harness.util.files import write_whole
 
 
 def write_results(results: Results, out: Path) -> None:

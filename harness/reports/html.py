@@ -10,15 +10,22 @@ from pathlib import Path
 from typing import Any
 
 from harness.config.cell import Cell, Location
-from harness.config.pins import SYSTEM_ARGS, arg_value, describe_stack, pins_of, usual_arg
-from harness.reports.compatibility import remarks
-from harness.reports.news import news_sections
-from harness.reports.wording import STATUS_WORDS, duration, grid_of, rerun_command
-from harness.results.compatibility import Compatibility, compatibility_of
-from harness.results.loaded import LoadedRecord
+from harness.pins.pinned import SYSTEM_ARGS, arg_value, describe_stack, pins_of, usual_arg
+from harness.reports.wording import (
+    STATUS_WORDS,
+    compatibility_remarks,
+    duration,
+    grid_of,
+    group_failures,
+    headline,
+    news_sections,
+    rerun_command,
+)
+from harness.results.exit_status import conclude
 from harness.results.model import CellResult, JobResult, Results, Test
-from harness.results.outcome import conclude, group_failures, headline
-from harness.text import printable
+from harness.sweep.compatibility import Compatibility, compatibility_of
+from harness.util.text import printable
+from harness.verdicts.environment import LoadedRecord
 
 _PAGE = Path(__file__).with_name("page")
 _SCRIPTS = ("dom.js", "overview.js", "tests.js", "main.js")
@@ -52,7 +59,10 @@ def compatibility_html(table: Compatibility) -> str:
             f"<table>{row('th', *table.axes, 'result', 'why')}",
             *rows,
             "</table>",
-            *(f"<p>{html.escape(printable(remark))}</p>" for remark in remarks(table)),
+            *(
+                f"<p>{html.escape(printable(remark))}</p>"
+                for remark in compatibility_remarks(table)
+            ),
             "</html>\n",
         ]
     )
@@ -79,7 +89,7 @@ def _page_data(results: Results) -> dict[str, object]:
         ],
         "news": news_sections(results),
         "compatibility": compatibility
-        and {**vars(compatibility), "remarks": remarks(compatibility)},
+        and {**vars(compatibility), "remarks": compatibility_remarks(compatibility)},
     }
 
 

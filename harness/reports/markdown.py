@@ -1,30 +1,42 @@
 """summary.md, which is also the Buildkite annotation."""
 
-from collections.abc import Iterable, Iterator
+import html
+import re
+from collections.abc import Iterable, Iterator, Sequence
 
-from harness.reports import markup
-from harness.reports.compatibility import compatibility_lines
-from harness.reports.news import news_sections
-from harness.reports.wording import duration, grid_of, rerun_command
-from harness.results.baseline import KINDS, compare
-from harness.results.compatibility import compatibility_of
+from harness.app.gathering import Gathered
+from harness.history.comparison import KINDS, compare
+from harness.reports.wording import (
+    Group,
+    compatibility_remarks,
+    describe_row,
+    duration,
+    grid_of,
+    group_failures,
+    headline,
+    news_sections,
+    rerun_command,
+    tests_with,
+)
 from harness.results.counts import Counts
-from harness.results.gathering import Gathered
 from harness.results.model import Results
-from harness.results.outcome import Group, group_failures, headline, tests_with
-from harness.text import count_of, first_line
+from harness.sweep.compatibility import Compatibility, compatibility_of
+from harness.util.text import count_of, first_line, printable
 
 # Buildkite refuses an annotation of over 1 MiB. Each section has its share of that.
 _SECTION_BYTES = 140_000
 _FAILURES_BYTES = 300_000
 _MAX_MEMBERS = 20
 _DETAILS_CHARACTERS = 3000
+# An underscore inside a word means nothing, so test names stay readable.
+_ACTIVE = re.compile(r"[\\`*\[\]<|&~#$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//|\w+:)|(?<=www)\.")
+_SAFE_IN_BACKTICKS = re.compile(r"[^`|<&\n]+")
 
 
 def to_markdown(results: Results, counts: Counts, baseline: Gathered | None = None) -> str:
     compatibility = compatibility_of(results)
     sections = [
-        [f"## {markup.text(headline(results))}"],
+        [f"## {_text(headline(results))}"],
         _within(_SECTION_BYTES, _news(results)),
         _within(_SECTION_BYTES, compatibility_lines(compatibility) if compatibility else []),
         _totals(counts, baseline.counts if baseline else None),
@@ -50,7 +62,7 @@ def _news(results: Results) -> Iterator[str]:
     for title, entries in news_sections(results):
         yield from ("", f"### {title}", "")
         for name, remark in entries:
-            yield f"- {markup.code(name)} {markup.text(remark)}".rstrip()
+            yield f"- {_code(name)} {_text(remark)}".rstrip()
 
 
 def _totals(counts: Counts, before: Counts | None) -> list[str]:
@@ -71,7 +83,7 @@ def _totals(counts: Counts, before: Counts | None) -> list[str]:
     return [
         f"Files: {figure('files')}. Suites: {figure('suites')}. Time: {time}.",
         "",
-        *markup.table(["", "total", *states], rows),
+        *_table(["", "total", *states], rows),
     ]
 
 
@@ -80,12 +92,10 @@ def _grid(results: Results) -> Iterator[str]:
     rows = []
     for cell, jobs in grid.rows.items():
         labels = ((grid.label(job), job and job.status == "failed") for job in jobs)
-        rows.append(
-            [markup.text(cell), *(f"**{text}**" if bold else text for text, bold in labels)]
-        )
-    yield from markup.table(["cell", *map(markup.text, grid.suites)], rows) if rows else ()
+        rows.append([_text(cell), *(f"**{text}**" if bold else text for text, bold in labels)])
+    yield from _table(["cell", *map(_text, grid.suites)], rows) if rows else ()
     for number, note in enumerate(grid.notes, 1):
-        yield from ("", f"&#91;{number}] {markup.text(note)}")
+        yield from ("", f"&#91;{number}] {_text(note)}")
 
 
 def _failures(results: Results) -> Iterator[str]:
@@ -97,18 +107,18 @@ def _failures(results: Results) -> Iterator[str]:
 
 def _group(group: Group) -> Iterator[str]:
     cause, (first_job, first_test) = group.cause, group.members[0]
-    yield from ("", f"#### {cause.category}: {markup.code(first_line(cause.error or ''))}", "")
-    yield from (markup.text(cause.advice), "")
+    yield from ("", f"#### {cause.category}: {_code(first_line(cause.error or ''))}", "")
+    yield from (_text(cause.advice), "")
     for job, test in group.members[:_MAX_MEMBERS]:
-        message = markup.text(first_line(test.message))
-        yield f"- {markup.text(job.name)} {markup.code(test.id[:500])}: {message}"
+        message = _text(first_line(test.message))
+        yield f"- {_text(job.name)} {_code(test.id[:500])}: {message}"
     if rest := group.members[_MAX_MEMBERS:]:
         yield f"- and {count_of(len(rest), 'more test')}"
     details = next((run.details for run in first_test.runs if run.details), "")
     if details:
-        yield from ("", markup.block("The first one's traceback", details[-_DETAILS_CHARACTERS:]))
+        yield from ("", _block("The first one's traceback", details[-_DETAILS_CHARACTERS:]))
     if command := rerun_command(first_job, first_test):
-        yield from ("", f"Rerun it: {markup.code(command[:2000])}")
+        yield from ("", f"Rerun it: {_code(command[:2000])}")
 
 
 def _changes(before: Results, now: Results) -> Iterator[str]:
@@ -117,10 +127,10 @@ def _changes(before: Results, now: Results) -> Iterator[str]:
     if not changes:
         yield from ("", "No test changed.")
     for cell, kinds in changes.items():
-        yield from ("", f"#### {markup.text(cell)}")
+        yield from ("", f"#### {_text(cell)}")
         for kind in (kind for kind in KINDS if kind in kinds):
             yield from ("", f"{kind} ({len(kinds[kind])}):", "")
-            yield from (f"- {markup.code(test[:500])}" for test in kinds[kind][:100])
+            yield from (f"- {_code(test[:500])}" for test in kinds[kind][:100])
             yield from [f"- and {len(kinds[kind]) - 100} more"] if kinds[kind][100:] else []
 
 
@@ -128,8 +138,8 @@ def _asides(results: Results) -> Iterator[str]:
     if flaky := list(tests_with(results, "flaky")):
         yield from ("### Flaky", "")
         for job, test in flaky:
-            message = markup.text(first_line(test.message))
-            yield f"- {markup.text(job.name)} {markup.code(test.id)}: {message}"
+            message = _text(first_line(test.message))
+            yield f"- {_text(job.name)} {_code(test.id)}: {message}"
     known: dict[str, list[str]] = {}
     for job, test in tests_with(results, "known"):
         known.setdefault(test.known_because or "", []).append(job.cell)
@@ -137,4 +147,36 @@ def _asides(results: Results) -> Iterator[str]:
         yield from ("", "### Known failures", "")
     for reason, cells in known.items():
         where = ", ".join(dict.fromkeys(cells))
-        yield f"- {markup.text(reason)}: {count_of(len(cells), 'test')} in {markup.text(where)}"
+        yield f"- {_text(reason)}: {count_of(len(cells), 'test')} in {_text(where)}"
+
+
+def _text(foreign: str) -> str:
+    """Character references work in tables, in HTML and in plain Markdown alike."""
+    return _ACTIVE.sub(lambda found: f"&#{ord(found[0])};", " ".join(printable(foreign).split()))
+
+
+def _code(foreign: str) -> str:
+    shown = printable(foreign)
+    return f"`{shown}`" if _SAFE_IN_BACKTICKS.fullmatch(shown) else f"<code>{_text(shown)}</code>"
+
+
+def _block(title: str, foreign: str) -> str:
+    # On one line, because a blank line would end the HTML and start Markdown again.
+    body = html.escape(printable(foreign).strip("\n")).replace("\n", "&#10;")
+    return f"<details><summary>{_text(title)}</summary><pre>{body}</pre></details>"
+
+
+def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
+    """The cells are Markdown already."""
+    return [f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows)]
+
+
+def compatibility_lines(table: Compatibility) -> Iterator[str]:
+    yield from (f"### What works together in {_text(table.sweep)}", "")
+    rows = [
+        [*map(_text, row.labels.values()), row.outcome, _text(describe_row(row))]
+        for row in table.rows
+    ]
+    yield from _table([*map(_text, table.axes), "result", "why"], rows)
+    for remark in compatibility_remarks(table):
+        yield from ("", _text(remark))

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from harness.masking import mask
 from harness.reports.console import Console
 from harness.reports.terminal import STATUS_STYLES
 from harness.reports.wording import STATUS_WORDS, describe_job, duration
 from harness.results.model import JobResult
-from harness.text import first_line, printable
+from harness.util.masking import mask
+from harness.util.text import first_line, printable
 
 if TYPE_CHECKING:
     from rich.live import Live

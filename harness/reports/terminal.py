@@ -5,24 +5,27 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from harness.errors import ExitStatus
-from harness.reports.compatibility import print_compatibility
+from harness.history.comparison import compare
 from harness.reports.console import Console, Span, columns
-from harness.reports.news import news_sections
-from harness.reports.wording import duration, grid_of, rerun_command, short_paths
-from harness.results.baseline import compare
-from harness.results.compatibility import compatibility_of
-from harness.results.model import JobResult, Results, Status, Test
-from harness.results.outcome import (
+from harness.reports.wording import (
     Group,
-    conclude,
-    exit_status,
+    compatibility_remarks,
+    describe_row,
+    duration,
+    grid_of,
     group_failures,
     headline,
+    news_sections,
+    rerun_command,
+    short_paths,
     tests_with,
 )
-from harness.results.reruns import failures_in
-from harness.text import count_of, first_line
+from harness.results.exit_status import conclude, exit_status
+from harness.results.model import JobResult, Results, Status, Test
+from harness.sweep.compatibility import Compatibility, compatibility_of
+from harness.util.errors import ExitStatus
+from harness.util.text import count_of, first_line
+from harness.verdicts.reruns import failures_in
 
 STATUS_STYLES: dict[Status, str] = {
     "passed": "green",
@@ -38,6 +41,7 @@ _MAX_GROUPS = 30
 _MAX_MEMBERS = 10
 _MAX_STACK_LINES = 9
 _MAX_RANKS_SHOWN = 8
+_OUTCOME_STYLES = {"works": "green", "fails": "red", "ruled out": "dim", "not run": "yellow"}
 
 
 def print_summary(console: Console, results: Results, out: Path | None) -> None:
@@ -181,3 +185,14 @@ def _print_grid(console: Console, results: Results) -> None:
 
 def _styled(text: str, job: JobResult | None) -> Span:
     return f"  {text}", STATUS_STYLES[job.status] if job else ""
+
+
+def print_compatibility(console: Console, table: Compatibility) -> None:
+    console.line()
+    console.line((f"What works together in {table.sweep}", "bold"))
+    width = max((len(row.cell) for row in table.rows), default=0)
+    for row in table.rows:
+        outcome = (f"{row.outcome:9}", _OUTCOME_STYLES[row.outcome])
+        console.line(f"{row.cell:{width}}  ", outcome, f"  {describe_row(row)}", indent=2)
+    for remark in compatibility_remarks(table):
+        console.line(remark, indent=2)

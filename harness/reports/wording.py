@@ -2,11 +2,26 @@
 
 import re
 import shlex
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import datetime, timezone
 
-from harness.results.model import JobResult, Results, Status, Test
+from harness.diagnosis import cause_key
+from harness.results.exit_status import conclude
+from harness.results.model import (
+    Cause,
+    Change,
+    JobResult,
+    Results,
+    Status,
+    Test,
+    Verdict,
+    count_verdicts,
+)
 from harness.results.names import selector_of
-from harness.results.outcome import tally
+from harness.sweep.compatibility import Compatibility, Row
+from harness.util.text import count_of, first_line
 
 STATUS_WORDS: dict[Status, str] = {
     "passed": "PASS",
@@ -18,6 +33,7 @@ STATUS_WORDS: dict[Status, str] = {
     "infrastructure": "ERROR",
     "unfinished": "UNFINISHED",
 }
+_TITLES = {"new": "Newly failing", "fixed": "Fixed", "still": "Still failing", "flaky": "Flaky"}
 
 
 @dataclass(frozen=True)
@@ -71,3 +87,90 @@ def rerun_command(job: JobResult, test: Test | None = None) -> str | None:
         return None
     selector = selector_of(test.id) if test else None
     return shlex.join([*job.rerun, *(["--test", selector] if selector else [])])
+
+
+def news_sections(results: Results) -> list[tuple[str, list[tuple[str, str]]]]:
+    """Return titles, each with its entries: a name and a remark."""
+    if results.news is None:
+        return []
+    sections = []
+    for kind, title in _TITLES.items():
+        changes = [change for change in results.news.changes if change.kind == kind]
+        sections.append((title, [(f"{c.cell}/{c.suite} {c.test}", _remark(c)) for c in changes]))
+    differences = [
+        (job, describe_differences(found)) for job, found in results.news.differences.items()
+    ]
+    sections.insert(1, ("What differs from the last green run", differences))
+    return [section for section in sections if section[1]] or [("Nothing new", [])]
+
+
+def describe_differences(found: dict[str, tuple[str | None, str | None]]) -> str:
+    parts = (f"{name}: {old or 'none'} -> {new or 'none'}" for name, (old, new) in found.items())
+    return "; ".join(parts) or "nothing that is recorded"
+
+
+def _remark(change: Change) -> str:
+    if change.kind == "flaky":
+        rate = change.flaky_runs / max(change.runs, 1)
+        return f"in {change.flaky_runs} of {change.runs} runs ({rate:.0%})"
+    if change.since is None:
+        return f"failed before too, but of {change.earlier_cause}" if change.earlier_cause else ""
+    day = datetime.fromtimestamp(change.since, timezone.utc).strftime("%Y-%m-%d")
+    return f"since {day}" if change.kind == "still" else f"after failing since {day}"
+
+
+@dataclass(frozen=True)
+class Group:
+    """The failures that share one cause."""
+
+    cause: Cause
+    members: list[tuple[JobResult, Test]]
+
+
+def headline(results: Results) -> str:
+    if results.refused:
+        return f"REFUSED: {first_line(results.refused)}"
+    statuses = Counter(job.status for job in results.jobs)
+    counts = {
+        "passed": statuses["passed"] + statuses["known"],
+        "failed": statuses["failed"],
+        "NOT RUN": statuses["not-run"],
+        "did not finish": statuses["infrastructure"] + statuses["unfinished"],
+    }
+    jobs = ", ".join(f"{count} {what}" for what, count in counts.items() if count)
+    tests = tally([test for job in results.jobs for test in job.tests])
+    total = count_of(sum(counts.values()), "job")
+    return (
+        f"{conclude(results).word}: {total}{jobs and f' ({jobs})'}{tests and f'; tests: {tests}'}"
+    )
+
+
+def tally(tests: list[Test] | tuple[Test, ...]) -> str:
+    return ", ".join(
+        count_of(count, verdict) if verdict == "error" else f"{count} {verdict}"
+        for verdict, count in count_verdicts(tests).items()
+    )
+
+
+def tests_with(results: Results, *verdicts: Verdict) -> Iterator[tuple[JobResult, Test]]:
+    return ((job, test) for job in results.jobs for test in job.tests if test.verdict in verdicts)
+
+
+def group_failures(results: Results) -> list[Group]:
+    """Put first what went wrong in a test or a library, and then what the harness made of it."""
+    groups: dict[tuple[str, str], Group] = {}
+    for job, test in tests_with(results, "failed", "error"):
+        cause = test.cause or Cause("user-code", None, test.message, "")
+        groups.setdefault(cause_key(cause), Group(cause, [])).members.append((job, test))
+    return sorted(groups.values(), key=lambda g: (g.cause.category == "harness", -len(g.members)))
+
+
+def compatibility_remarks(table: Compatibility) -> list[str]:
+    axes = table.separating_axes
+    together = "alone separates" if len(axes) == 1 else "together separate"
+    separating = [f"{' and '.join(axes)} {together} red from green."] if axes else []
+    return [*separating, *(f"Rule and result disagree: {one}" for one in table.disagreements)]
+
+
+def describe_row(row: Row) -> str:
+    return (f"{row.category}: " if row.category else "") + first_line(short_paths(row.detail), 400)

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.errors import ConfigError
 from harness.results.model import JOBS_FOLDER, JUNIT_FILE, RESULTS_FILE, TRIALS_MARKER
+from harness.util.errors import ConfigError
 
 _ONE_CELL = "all"
 

@@ -1,11 +1,12 @@
 """The records in results.json. docs/reports.md describes them."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from harness.masking import mask
+from harness.util.masking import mask
 
 RESULTS_FILE = "results.json"
 JUNIT_FILE = "junit.xml"
@@ -30,6 +31,8 @@ Status = Literal[
 ]
 Ending = Literal["finished", "deselected", "not-run", "infrastructure", "unfinished"]
 VERDICTS: tuple[Verdict, ...] = ("passed", "flaky", "known", "skipped", "failed", "error")
+# What differs between two sightings of one cause: addresses, folders, sizes, times, ranks.
+_INCIDENTAL = re.compile(r"0x[0-9a-f]+|(?<![\w.])/\S*/|(?<![\w.])\d+\b(?!\.\d+\.)|(?<=_)\d+\b")
 
 
 @dataclass(frozen=True)
@@ -284,3 +287,8 @@ class Results:
 def count_verdicts(tests: Iterable[Test]) -> dict[Verdict, int]:
     counts = Counter(test.verdict for test in tests)
     return {verdict: counts[verdict] for verdict in VERDICTS if counts[verdict]}
+
+
+def cause_key(cause: Cause) -> tuple[str, str]:
+    """Equal for failures that have one cause."""
+    return cause.category, _INCIDENTAL.sub("#", cause.error or "")

@@ -2,7 +2,7 @@
 
 import re
 
-from harness.masking import MASK
+from harness.util.masking import MASK
 
 BUILD = "(build)"
 PINS = "(pins)"

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from harness.errors import ConfigError
 from harness.results.model import RESULTS_FILE, SCHEMA, Results
+from harness.util.errors import ConfigError
 
 
 def to_json(results: Results) -> bytes:

@@ -2,16 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
+from itertools import pairwise
 from typing import Literal
 
 from harness.config.cell import Cell
-from harness.errors import InfrastructureError
-from harness.results.diagnosis import cause_key
+from harness.diagnosis import cause_key
 from harness.results.model import JobResult, Test
 from harness.results.names import BUILD, selector_of
 from harness.sweep.ends import between, differences
-from harness.sweep.minimize import minimize
-from harness.text import first_line
+from harness.util.errors import InfrastructureError
+from harness.util.text import first_line
 
 # Runs a suite in a cell, with the given tests or, given none, with those selected.
 RunJob = Callable[[Cell, str, Sequence[str]], JobResult]
@@ -111,3 +112,23 @@ def _passes(job: JobResult, failure: Test) -> bool:
 
 def _recipe(cell: Cell) -> object:
     return cell.build, cell.image, cell.container, cell.gpu
+
+
+def minimize(changes: Sequence[str], fails: Callable[[tuple[str, ...]], bool]) -> tuple[str, ...]:
+    """All the changes together are known to fail. A lone culprit takes two trials per halving."""
+    try_once = cache(fails)
+    suspects, parts = tuple(changes), 2
+    while len(suspects) > 1:
+        bounds = [len(suspects) * number // parts for number in range(parts + 1)]
+        spans = list(pairwise(bounds))
+        alone = [suspects[start:end] for start, end in spans]
+        without = [suspects[:start] + suspects[end:] for start, end in spans]
+        if smaller := next(filter(try_once, alone), None):
+            suspects, parts = smaller, 2
+        elif smaller := next(filter(try_once, without), None):
+            suspects, parts = smaller, max(parts - 1, 2)
+        elif parts < len(suspects):
+            parts = min(2 * parts, len(suspects))
+        else:
+            break
+    return suspects

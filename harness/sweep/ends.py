@@ -7,13 +7,14 @@ from datetime import date, datetime, time, timedelta, timezone
 from pathlib import Path
 
 from harness.config.cell import Cell
-from harness.config.floating import frozen
-from harness.config.project import Project, swept
+from harness.config.project import Project
 from harness.config.sweep import RANKS
-from harness.errors import ConfigError, suggest
-from harness.plan import Plan, make_plan
-from harness.results.history import opened
-from harness.selection import Selection
+from harness.history.database import opened
+from harness.pins.floating import frozen
+from harness.plan.jobs import Plan, make_plan
+from harness.plan.request import Selection
+from harness.plan.sweeps import swept
+from harness.util.errors import ConfigError, suggest
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import os
 import pytest
 from support.project import HEADER, Project
 
-from harness.cache import cache_root
+from harness.util.cache import cache_root
 
 FAULTS = """
 import horovod.tensorflow as hvd

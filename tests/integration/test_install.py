@@ -11,7 +11,7 @@ import pytest
 import uv
 from support.project import HARNESS, REPOSITORY
 
-from harness.shipped import shipped_files
+from harness.app.init import shipped_files
 
 COMMANDS = "list check doctor build run shell report diagnose pipeline sweep bisect prune init"
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 from support.project import BASE_IMAGE
 
-from harness.cancel import Cancel
+from harness.app.runtimes import choose_runtime
+from harness.builders.protocol import BuildRequest
 from harness.config.project import load_project
-from harness.runtimes.choice import choose_runtime
-from harness.runtimes.protocol import BuildRequest
+from harness.util.concurrency import Cancel
 
 PYPROJECT = "[project]\nname = 'mylib'\nversion = '1'\n[tool.setuptools]\npackages = ['mylib']"
 

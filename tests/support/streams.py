@@ -8,9 +8,9 @@ import tempfile
 from dataclasses import asdict
 from pathlib import Path
 
+from harness.agent.coordinator.watchdog import Watchdog
 from harness.agent.spec import AttemptSpec
-from harness.agent.watchdog import Watchdog
-from harness.results.journal import Journal
+from harness.verdicts.journal import Journal
 from support.project import DATA, Project
 
 STREAMS = DATA / "streams"

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness.config.compose import read_compose
-from harness.errors import ConfigError
+from harness.util.errors import ConfigError
 
 ALIAS_BOMB = "x-0: &a0 [a, a]\n" + "".join(
     f"x-{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40)

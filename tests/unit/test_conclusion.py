@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 from support.project import DATA
 
 from harness.results import model
-from harness.results.conclusion import conclude
-from harness.results.expectations import apply_to_test
-from harness.results.merging import merge
-from harness.results.outcome import exit_status
-from harness.results.reruns import failures_in, kept_result, resumed
+from harness.results.exit_status import exit_status
 from harness.results.store import load_results, to_json
+from harness.verdicts.conclusion import conclude
+from harness.verdicts.merging import merge
+from harness.verdicts.reruns import failures_in, kept_result, resumed
+from harness.verdicts.rules import apply_to_test
 
 FILES = {"t/a.py": ("one", "two"), "t/b.py": ("one", "three"), "u/c.py": ("two",)}
 TESTS = [f"{file}::{name}" for file, names in FILES.items() for name in names]

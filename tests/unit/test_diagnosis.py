@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.project import DATA
 
-from harness.results.diagnosis import diagnose_log
+from harness.diagnosis import diagnose_log
 
 LABELS = json.loads((DATA / "logs/expected.json").read_text())
 NOISE = "[1,0]<stdout>:step 7 loss 0.25 mean_absolute_error: 0.5\n"

@@ -12,11 +12,11 @@ from dataclasses import replace
 import pytest
 from support.project import DATA
 
-from harness.errors import ConfigError
+from harness.history.database import opened
+from harness.history.regressions import with_news
 from harness.results import model
-from harness.results.history import opened
-from harness.results.news import with_news
 from harness.results.store import load_results, to_json
+from harness.util.errors import ConfigError
 
 
 def night(number, cell="cell", **verdicts):

@@ -4,9 +4,8 @@ import pytest
 from support.streams import journal_of, load
 
 from harness.results import model
-from harness.results.expectations import apply_to_test
-from harness.results.skips import refuse_other_skips
-from harness.results.verdicts import judge
+from harness.verdicts.judging import judge
+from harness.verdicts.rules import apply_to_test, refuse_other_skips
 
 PLANTED = "rank 1: AssertionError: planted"
 

@@ -5,9 +5,9 @@ from urllib.parse import quote
 
 import pytest
 
-from harness import masking
 from harness.results import model
 from harness.results.names import selector_of
+from harness.util import masking
 
 
 @pytest.fixture(autouse=True)

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness.sweep.minimize import minimize
+from harness.sweep.bisection import minimize
 
 PINS = list("abcdefgh")
 

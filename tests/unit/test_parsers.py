@@ -11,17 +11,16 @@ from _pytest.mark.expression import Expression
 from hypothesis import given
 from hypothesis import strategies as st
 
+from harness.builders.docker.recipe import base_images, image_key
 from harness.config.cell import Build, Cell, Location
 from harness.config.compose import read_compose
 from harness.config.settings import Settings
 from harness.config.toml_file import read_table
-from harness.decoding import read_config_text
-from harness.errors import ConfigError
-from harness.execution.lines import LineSplitter
-from harness.globs import matches
-from harness.keywords import keyword_matches
-from harness.results.junit_counts import JunitCounter
-from harness.runtimes.docker.recipe import base_images, image_key
+from harness.junit.counting import JunitCounter
+from harness.util.errors import ConfigError
+from harness.util.files import read_config_text
+from harness.util.patterns import keyword_matches, matches
+from harness.util.processes import LineSplitter
 
 TEXT = st.text(st.characters(codec="utf-8", exclude_characters="\0\r\ufeff"))
 ENCODINGS = st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])

@@ -13,12 +13,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.project import wait_until
 
-from harness.cancel import Cancel, Cancelled
-from harness.schedule.demand import Demand
-from harness.schedule.gpu_locks import GpuLocks
-from harness.schedule.gpus import Gpu, GpuInventory, visible_gpus
-from harness.schedule.machine import Machine
-from harness.schedule.pool import Pool
+from harness.backends.local.gpus import Gpu, GpuInventory, GpuLocks, visible_gpus
+from harness.backends.local.machine import Machine
+from harness.backends.local.pool import Pool
+from harness.backends.resources import Demand
+from harness.util.concurrency import Cancel, Cancelled
 
 GPUS = [Gpu(f"GPU-{name}", "Stand-in", (8, 0)) for name in ("aa", "ab", "c", "d")]
 MACHINE = Machine(cores=2, memory=100, inventory=GpuInventory(tuple(GPUS)))

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from harness.builders.docker.dockerfile import reads_of
+from harness.builders.docker.recipe import content_of, image_key
 from harness.config.cell import Build, Cell, Location
-from harness.runtimes.docker.dockerfile import reads_of
-from harness.runtimes.docker.recipe import content_of, image_key
 
 
 @pytest.mark.parametrize(

@@ -4,13 +4,13 @@ import tempfile
 
 import pytest
 
-from harness.runtimes.owner import clear_host_leftovers, own_mark, short_folder
+from harness.util.leftovers import clear_host_leftovers, own_mark, short_folder
 
 
 @pytest.fixture(autouse=True)
 def _temporary(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    monkeypatch.setattr("harness.runtimes.owner.kill_marked", lambda _: 0)
+    monkeypatch.setattr("harness.util.leftovers.kill_marked", lambda _: 0)
 
 
 def test_it_is_private_and_goes_with_its_read_only_parts(tmp_path):

@@ -4,12 +4,12 @@ import pytest
 import yaml
 
 from harness.config.project import load_project
-from harness.config.references import MAX_FILES
-from harness.errors import ConfigError
-from harness.plan import make_plan
-from harness.selection import Selection
-from harness.sweep.compose_block import compose_block
+from harness.plan.jobs import make_plan
+from harness.plan.references import MAX_FILES
+from harness.plan.request import Selection
 from harness.sweep.ends import as_recorded, between, differences, values_of
+from harness.sweep.preview import compose_block
+from harness.util.errors import ConfigError
 
 COMPOSE = """
 services:

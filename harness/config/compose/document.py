@@ -13,7 +13,7 @@ from harness.config.cell import Location
 from harness.config.compose.node import Kind, Node, Spelling, list_node, map_node
 from harness.config.compose.problems import MAX_NESTING, MAX_VALUES, error_at, quoted
 from harness.config.compose.scalars import resolve_plain
-from harness.decoding import odd_space_advice, read_config_text
+from harness.util.files import odd_space_advice, read_config_text
 
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _TYPED_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", "null")}

@@ -10,7 +10,7 @@ from harness.config.compose.node import Kind, Node
 from harness.config.compose.problems import error_at, quoted
 from harness.config.compose.project import ComposeProject
 from harness.config.compose.validation import validate
-from harness.errors import suggest
+from harness.util.errors import suggest
 
 
 class _Service(NamedTuple):

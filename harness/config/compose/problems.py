@@ -1,8 +1,8 @@
 """Errors, warnings and limits. Every message starts with a file and line."""
 
 from harness.config.cell import Location
-from harness.errors import ConfigError
-from harness.text import printable
+from harness.util.errors import ConfigError
+from harness.util.text import printable
 
 MAX_NESTING = 64
 MAX_VALUES = 1_000_000

@@ -13,7 +13,7 @@ from harness.config.compose.interpolation import Interpolator
 from harness.config.compose.node import Node
 from harness.config.compose.problems import MAX_VALUES, Warnings, error_at, quoted
 from harness.config.compose.validation import validate
-from harness.decoding import read_config_text
+from harness.util.files import read_config_text
 
 
 class ComposeProject:

@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 from harness.config.compose.node import Kind, Node
 from harness.config.compose.problems import error_at, quoted
-from harness.errors import suggest
+from harness.util.errors import suggest
 
 
 class ListOf(NamedTuple):

@@ -5,7 +5,7 @@ import shlex
 
 from harness.config.compose.node import Kind, Node
 from harness.config.compose.problems import error_at, quoted
-from harness.text import unquoted
+from harness.util.text import unquoted
 
 _FLAGS = {
     **dict.fromkeys(("true", "yes", "y", "on"), True),

@@ -1,0 +1,121 @@
+"""Start an attempt's processes, count their out-of-memory kills, and end them all."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import signal
+import socket
+import subprocess
+import time
+from time import monotonic
+from typing import Callable, Iterator
+
+_PR_SET_CHILD_SUBREAPER = 36
+_KILL_PATIENCE_SECONDS = 5
+_SERVICE_PATIENCE_SECONDS = 60
+
+
+def adopt_orphans() -> None:
+    """Keep daemons among our descendants, even when they leave their parent and session."""
+    with contextlib.suppress(ImportError):
+        import ctypes
+
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def descendants() -> list[int]:
+    children: dict[int, list[int]] = {}
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError), open(f"/proc/{name}/stat", "rb") as file:
+            fields = file.read().rpartition(b")")[2].split()
+            if fields:
+                children.setdefault(int(fields[1]), []).append(int(name))
+    family = [os.getpid()]
+    for pid in family:
+        family.extend(children.get(pid, ()))
+    return family[1:]
+
+
+def kill_descendants() -> None:
+    deadline = time.monotonic() + _KILL_PATIENCE_SECONDS
+    while (alive := descendants()) and time.monotonic() < deadline:
+        for pid in alive:
+            with contextlib.suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
+        time.sleep(0.005)
+        with contextlib.suppress(ChildProcessError):
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+
+
+def oom_kills() -> int:
+    """Count the out-of-memory kills in our cgroup so far; 0 where the kernel does not say."""
+    for path in _counter_files():
+        with contextlib.suppress(OSError), open(path) as file:
+            if match := re.search(r"^oom_kill (\d+)", file.read(), re.MULTILINE):
+                return int(match[1])
+    return 0
+
+
+def _counter_files() -> Iterator[str]:
+    with contextlib.suppress(OSError), open("/proc/self/cgroup") as file:
+        for line in file.read().splitlines():
+            _, controllers, group = line.split(":", 2)
+            # A container has its own group mounted at the top, whatever its name.
+            for folder in (group, ""):
+                if "memory" in controllers.split(","):
+                    yield f"/sys/fs/cgroup/memory{folder}/memory.oom_control"
+                elif not controllers:
+                    yield f"/sys/fs/cgroup{folder}/memory.events"
+
+
+class StartError(Exception):
+    pass
+
+
+def start_process(
+    command: list[str], environment: dict[str, str], output: int
+) -> subprocess.Popen[bytes]:
+    try:
+        return subprocess.Popen(
+            command,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            # A test that signals its whole process group must not reach the supervisor.
+            start_new_session=True,
+        )
+    except OSError as error:
+        raise StartError(
+            f"{command[0]}: command not found ({error.strerror}). Install it in the cell."
+        ) from error
+
+
+def start_service(
+    command: list[str],
+    port: int,
+    environment: dict[str, str],
+    output: int,
+    pause: Callable[[], None],
+) -> None:
+    """Start a server and wait until it listens on loopback."""
+    process = start_process(command, environment, output)
+    deadline = monotonic() + _SERVICE_PATIENCE_SECONDS
+    while not _is_listening(port):
+        # Status 0 may be a server that went into the background.
+        if process.poll():
+            raise StartError(f"The service {command[0]} exited with code {process.returncode}")
+        if monotonic() > deadline:
+            raise StartError(
+                f"The service {command[0]} did not listen on port {port} "
+                f"within {_SERVICE_PATIENCE_SECONDS} s"
+            )
+        pause()
+
+
+def _is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0

@@ -1,0 +1,141 @@
+"""Which of the tests that pytest finds belong to this attempt, and the name of each."""
+
+from __future__ import annotations
+
+import sys
+import traceback
+from collections import Counter
+from typing import Any, Generator
+
+import pytest
+from _pytest.reports import CollectReport
+
+from ..spec import AttemptSpec, enclosing_ids, is_selected
+from .channel import Channel
+from .failures import describe, marked_lines, skip_reason
+
+
+class Collection:
+    """pytest walks the folders by its own rules. We only keep it from importing some files."""
+
+    def __init__(self, channel: Channel, spec: AttemptSpec, one_file: bool) -> None:
+        self._channel, self._spec, self._one_file = channel, spec, one_file
+        self._only = None if spec.only is None else set(spec.only)
+        self._file = spec.only_file
+        self._deferred: dict[str, None] = {}
+        self._left_out: dict[str, None] = {}
+        self._deselected = 0
+        self._order: dict[int, int] = {}
+        self._names: dict[int, list[str]] = {}
+
+    def take_name(self, item: pytest.Item) -> str:
+        """Return the name for an item's next run. A plugin may list one item several times."""
+        names = self._names.get(id(item), [item.nodeid])
+        return names.pop(0) if len(names) > 1 else names[0]
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> CollectReport | None:
+        # Before pytest 8, a package is a kind of file.
+        is_file = isinstance(collector, pytest.File) and not isinstance(collector, pytest.Package)
+        if is_file and not self._takes(collector.nodeid):
+            return CollectReport(collector.nodeid, "passed", None, [])
+        # From pytest 8, collecting a folder imports its conftest.py.
+        if is_file or isinstance(collector, getattr(pytest, "Directory", pytest.Package)):
+            self._channel.send("collecting", test=collector.nodeid, file=self._file)
+        return None
+
+    def pytest_collectreport(self, report: CollectReport) -> None:
+        if report.passed or not self._holds_selected_tests(report.nodeid):
+            return
+        if report.skipped:
+            self._channel.send("skipped_file", test=report.nodeid, reason=skip_reason(report))
+        else:
+            text = report.longreprtext
+            self._channel.send_failure(report.nodeid, "collect", marked_lines(text), text, "")
+
+    def pytest_itemcollected(self, item: pytest.Item) -> None:
+        self._order[id(item)] = len(self._order)
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(
+        self, config: pytest.Config, items: list[pytest.Item]
+    ) -> Generator[None, Any, None]:
+        """Select last, when every other plugin has added, renamed and reordered the items."""
+        yield
+        kept, unwanted = [], []
+        for item, name in zip(items, self._unique_names(items)):
+            if is_selected(name, self._only):
+                kept.append(item)
+                self._names.setdefault(id(item), []).append(name)
+            else:
+                unwanted.append(item)
+                self._left_out[name] = None
+        if unwanted:
+            config.hook.pytest_deselected(items=unwanted)
+            items[:] = kept
+
+    def pytest_deselected(self, items: list[pytest.Item]) -> None:
+        self._deselected += len(items)
+        # What the suite's own -m or a conftest.py drops is no part of the job.
+        callers = (frame.f_code.co_name for frame, _ in traceback.walk_stack(sys._getframe()))
+        if self._spec.keyword and "deselect_by_keyword" in callers:
+            self._left_out.update(dict.fromkeys(item.nodeid for item in items))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        # pytest also comes here on its way out with an error, such as a bad -k expression.
+        if sys.exc_info()[0] is not None:
+            return
+        names = {key: iter(own) for key, own in self._names.items()}
+        self._channel.send(
+            "collected",
+            tests=[next(names.get(id(item), iter(())), item.nodeid) for item in session.items],
+            deselected=self._deselected,
+            left_out=list(self._left_out),
+            deferred=list(self._deferred),
+            all_files=not self._one_file,
+        )
+
+    def _takes(self, file: str) -> bool:
+        if self._spec.files is not None and file not in self._spec.files:
+            self._left_out[file] = None
+            return False
+        if not self._one_file:
+            return True
+        if self._file is None and file not in self._spec.done_files:
+            self._file = file
+        if file != self._file:
+            self._deferred[file] = None
+        return file == self._file
+
+    def _unique_names(self, items: list[pytest.Item]) -> list[str]:
+        """Number the items that share an id, in their order before any shuffle."""
+        names = [""] * len(items)
+        seen: Counter[str] = Counter()
+        for index in sorted(
+            range(len(items)), key=lambda i: self._order.get(id(items[i]), 1 << 60)
+        ):
+            name = items[index].nodeid
+            seen[name] += 1
+            names[index] = name if seen[name] == 1 else f"{name} #{seen[name]}"
+        return names
+
+    def _holds_selected_tests(self, collector: str) -> bool:
+        if self._only is None or collector in ("", ".") or is_selected(collector, self._only):
+            return True
+        return any(
+            collector in enclosing_ids(test) or test.startswith(f"{collector}/")
+            for test in self._only
+        )
+
+
+class ImportGuard:
+    @pytest.hookimpl(hookwrapper=True, trylast=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, None]:
+        """Fail a file that calls `sys.exit` as it is imported. pytest would end the session."""
+        result = yield
+        if result.excinfo:
+            error = result.excinfo[1]
+            frames = traceback.format_tb(error.__traceback__)[-1:]
+            text = "".join([*frames, *(f"E   {line}\n" for line in describe(error).splitlines())])
+            result.force_result(CollectReport(collector.nodeid, "failed", text, []))

@@ -1,0 +1,130 @@
+"""The pytest plugin: sets pytest up for its part in the attempt."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import sys
+from pathlib import Path
+from typing import Any, Generator
+
+import pytest
+
+from ..layout import SLOT_VARIABLE, keeper_command
+from ..spec import AttemptSpec
+from ..stacks import offer_stack
+from .channel import own_channel
+from .collection import Collection, ImportGuard
+from .exit_status import own_exit_status
+from .keeper import worker_command
+from .reporter import Reporter
+from .tuning import collecting_rarely
+
+_SPEC = AttemptSpec.load()
+_SLOT = int(os.environ[SLOT_VARIABLE])
+_IS_CONTROLLER = _SPEC.workers == _SLOT
+_IS_WORKER = bool(_SPEC.workers) and not _IS_CONTROLLER
+_REPORTER = "harness-reporter"
+_TEMPORARY = os.environ["TMPDIR"]
+
+if _IS_WORKER:
+    # This runs before any conftest.py can hang. xdist has pointed our stdout at /dev/null.
+    offer_stack(_SLOT)
+    os.dup2(2, 1)
+    own_channel()
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, None]:
+    # The suite decides how tests are spread and that all of them run, whatever `addopts` says.
+    config.option.maxfail = 0
+    if _IS_CONTROLLER:
+        config.option.numprocesses, config.option.maxworkerrestart = _SPEC.workers, "0"
+        if config.option.dist in ("no", "each"):
+            config.option.dist = "load"
+    elif hasattr(config.option, "numprocesses"):
+        config.option.numprocesses, config.option.dist, config.option.tx = None, "no", []
+    # This is shorter than pytest's own choice, so a socket's path that fits there fits here.
+    config.option.basetemp = config.option.basetemp or os.path.join(_TEMPORARY, f"pytest-{_SLOT}")
+    yield
+
+
+def _worker_spec(slot: int) -> str:
+    return "popen//python=" + shlex.join(keeper_command(slot, worker_command(sys.executable)))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_configure(config: pytest.Config) -> None:
+    register = config.pluginmanager.register
+    coverage = _coverage_options(config)
+    if coverage and _SPEC.is_coverage_judged:
+        coverage.cov_fail_under = 0
+    if not _IS_WORKER:
+        register(own_exit_status(), "harness-exit-status")
+    if _IS_CONTROLLER:
+        config.option.tx = [_worker_spec(slot) for slot in range(_SPEC.test_processes)]
+        return
+    if coverage:
+        config.args += [f"./{path}" for path in _SPEC.other_paths]
+    collection = Collection(own_channel(), _SPEC, one_file=bool(_SPEC.ranks) and not coverage)
+    register(collection, "harness-collection")
+    register(ImportGuard(), "harness-import-guard")
+    register(Reporter(own_channel(), _SPEC, collection), _REPORTER)
+
+
+def _coverage_options(config: pytest.Config) -> Any:
+    """Return pytest-cov's options if it has a floor, which is about all of a suite's files."""
+    options: Any = getattr(config.pluginmanager.get_plugin("_cov"), "options", None)
+    return options if getattr(options, "cov_fail_under", None) and not options.no_cov else None
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_sessionstart(session: pytest.Session) -> None:
+    # Each failure is in the log already. Plugins' own summaries stay, as some set the exit status.
+    terminal = session.config.pluginmanager.get_plugin("terminalreporter")
+    for section in ("summary_errors", "summary_failures", "short_test_summary") if terminal else ():
+        setattr(terminal, section, lambda: None)
+
+
+@pytest.hookimpl(hookwrapper=True, tryfirst=True)
+def pytest_sessionfinish(session: pytest.Session) -> Generator[None, object, None]:
+    if not _IS_WORKER:
+        own_exit_status().begin_finish()
+    if reporter := session.config.pluginmanager.get_plugin(_REPORTER):
+        reporter.finish_session()
+    yield
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_collection() -> Generator[None, object, None]:
+    with collecting_rarely():
+        yield
+
+
+def _is_other_file(path: Path, config: pytest.Config) -> bool | None:
+    """Keep pytest out of other folders and their conftest.py. None leaves the decision to it."""
+    wanted = config.rootpath / (_SPEC.only_file or "")
+    if not wanted.is_file() or _coverage_options(config):
+        return None
+    # Before pytest 8, a package is collected through its __init__.py.
+    on_the_way = path.parent if path.name == "__init__.py" else path
+    return None if path == wanted or on_the_way in wanted.parents else True
+
+
+if hasattr(pytest, "version_tuple"):
+
+    def pytest_ignore_collect(collection_path: Path, config: pytest.Config) -> bool | None:
+        return _is_other_file(collection_path, config)
+
+else:
+    # pytest 6 has another name and type for the argument.
+    def pytest_ignore_collect(path: str, config: pytest.Config) -> bool | None:  # type: ignore[misc]
+        return _is_other_file(Path(path), config)
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_report_teststatus() -> Generator[None, Any, None]:
+    """Count the report but print no progress letter, which would land in the test's output."""
+    result = yield
+    if not result.excinfo and result.get_result():
+        result.force_result((result.get_result()[0], "", ""))

@@ -1,0 +1,157 @@
+"""Tells the supervisor of each test as it starts, fails and ends, and waits at the barrier."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import re
+import threading
+import traceback
+import unittest
+from typing import Any, Generator
+
+import pytest
+
+from ..clock import monotonic
+from ..probes.probe import Probe
+from ..spec import AttemptSpec
+from .channel import Channel
+from .collection import Collection
+from .failures import describe, marked_lines, place_of, skip_reason
+
+# pytest 9 fails a test once more, with these words, for its failed subtests.
+_SUBTESTS_SUMMARY = re.compile(r"contains \d+ failed subtests?")
+
+
+class Reporter:
+    def __init__(self, channel: Channel, spec: AttemptSpec, collection: Collection) -> None:
+        self._channel, self._collection = channel, collection
+        self._probe = Probe(spec, channel.send)
+        self._has_ranks = bool(spec.ranks)
+        # The name of the running test.
+        self._test: str | None = None
+        self._outcome, self._reason = "", ""
+        self._skipped_subtests: dict[str, None] = {}
+        self._has_failed_subtest = False
+        self._error: BaseException | None = None
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_collection_finish(self) -> Generator[None, Any, None]:
+        self._probe.glance(urgent=True)
+        yield
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, None]:
+        # The barrier comes before setup, or a rank whose setup fails would run ahead.
+        self._test = self._collection.take_name(item)
+        self._channel.wait_at_barrier(self._test)
+        self._outcome, self._reason, self._error = "", "", None
+        self._skipped_subtests, self._has_failed_subtest = {}, False
+        began = monotonic()
+        result = yield
+        if result.excinfo:
+            if _is_lost_controller(result.excinfo[1]):
+                # It is not the test's fault. The supervisor names the controller, and ends us.
+                threading.Event().wait()
+            self._send_exception(result.excinfo[1])
+            self._outcome = "failed"
+        duration = monotonic() - began
+        self._probe.glance(urgent=self._outcome == "failed")
+        self._channel.send(
+            "finish",
+            test=self._test,
+            outcome=self._outcome or "skipped",
+            reason=self._reason if self._outcome else "pytest never called the test",
+            duration=duration,
+            skipped_subtests=list(self._skipped_subtests),
+        )
+        self._test = None
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, Any, None]:
+        self._report_before_teardown(item)
+        yield
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
+        yield
+        self._error = call.excinfo.value if call.excinfo else None
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        error, self._error = self._error, None
+        is_subtest = hasattr(report, "context")
+        if report.failed:
+            self._send_failed_report(report, error, is_subtest)
+        elif str(report.outcome) == "rerun":
+            # pytest-rerunfailures is about to start the test again.
+            self._channel.send("rerun", test=self._test)
+        elif is_subtest:
+            self._skipped_subtests.update({skip_reason(report): None} if report.skipped else {})
+        elif self._outcome == "failed":
+            # pytest 9 may end with a passed report for a test whose subtest failed.
+            return
+        elif report.skipped:
+            self._outcome, self._reason = "skipped", skip_reason(report)
+        elif report.when == "call":
+            self._outcome = "passed"
+
+    def pytest_internalerror(self, excrepr: object, excinfo: Any) -> None:
+        # A rank that leaves before the others is stopped, so its exit status would never tell.
+        if self._has_ranks:
+            error = excinfo.value
+            self._channel.send_failure(None, "internal", describe(error), str(excrepr), "")
+
+    def finish_session(self) -> None:
+        """Wait at the last barrier: a rank that left first would get the others killed mid-test."""
+        self._channel.wait_at_barrier(None)
+        self._probe.conclude()
+
+    def _send_failed_report(
+        self, report: pytest.TestReport, error: BaseException | None, is_subtest: bool
+    ) -> None:
+        self._outcome = "failed"
+        if self._has_failed_subtest and _SUBTESTS_SUMMARY.fullmatch(report.longreprtext):
+            return
+        self._has_failed_subtest |= is_subtest
+        message = describe(error) if error else marked_lines(report.longreprtext)
+        place = place_of(error) if error else ""
+        phase = "subtest" if is_subtest else str(report.when)
+        if self._test is None:
+            message, phase = f"{report.nodeid}: {message}", "internal"
+        self._channel.send_failure(self._test, phase, message, report.longreprtext, place)
+
+    def _report_before_teardown(self, item: Any) -> None:
+        """unittest runs tearDown before pytest hears of a failure, and tearDown may block."""
+        case = getattr(item, "cls", None)
+        if not (inspect.isclass(case) and issubclass(case, unittest.TestCase)):
+            return
+        method = item.obj
+        may_fail = item.get_closest_marker("xfail") or any(
+            getattr(owner, "__unittest_expecting_failure__", False) for owner in (case, method)
+        )
+        if may_fail or inspect.iscoroutinefunction(method):
+            return
+
+        @functools.wraps(method)
+        def reporting(*args: object, **kwargs: object) -> object:
+            __tracebackhide__ = True
+            try:
+                return method(*args, **kwargs)
+            except (unittest.SkipTest, pytest.skip.Exception, pytest.xfail.Exception):
+                raise
+            except (Exception, pytest.fail.Exception) as error:
+                self._send_exception(error, phase="early")
+                raise
+
+        item.obj = reporting
+
+    def _send_exception(self, error: BaseException, phase: str = "call") -> None:
+        frames = error.__traceback__ and error.__traceback__.tb_next
+        details = "".join(traceback.format_exception(type(error), error, frames))
+        self._channel.send_failure(self._test, phase, describe(error), details, place_of(error))
+
+
+def _is_lost_controller(error: BaseException) -> bool:
+    """An xdist worker finds out when it next reports to its controller."""
+    callers = (frame.f_code.co_name for frame, _ in traceback.walk_tb(error.__traceback__))
+    return isinstance(error, OSError) and "sendevent" in callers

@@ -1,0 +1,53 @@
+"""Runs pytest in one rank, or as the xdist controller."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import sys
+
+from ..probes.world import watch_worlds
+from ..spec import AttemptSpec
+from ..stacks import offer_stack
+from .channel import own_channel
+from .tuning import on_a_roomy_stack
+
+
+def main(_arguments: list[str]) -> int:
+    spec, channel = AttemptSpec.load(), own_channel()
+    offer_stack(channel.slot)
+    if spec.ranks:
+        watch_worlds(channel.send)
+        # pytest-cov would have each rank combine, and delete, the data that the others are writing.
+        data_file = os.environ.get("COVERAGE_FILE", ".coverage")
+        os.environ["COVERAGE_FILE"] = f"{data_file}-rank{channel.slot}"
+    # As `python -m pytest` would, so that tests can import the modules around them.
+    sys.path.insert(1, os.getcwd())
+    import pytest
+
+    from .exit_status import own_exit_status
+
+    # pytest would only say that it does not know an option. To import it would set off a warning.
+    if spec.workers and not importlib.util.find_spec("xdist"):
+        raise ModuleNotFoundError("No module named 'xdist'")
+    options = [
+        *("-p", f"{__package__}.plugin"),
+        f"--rootdir={os.getcwd()}",
+        # Capturing would lose what native code prints just before a crash or a hang.
+        "--capture=no",
+        "--continue-on-collection-errors",
+        "--tb=short",
+        "--color=no",
+        "--quiet",
+        # Plugins such as pytest-cov look at this before any hook of ours is called.
+        *([f"--numprocesses={spec.workers}"] if spec.workers else []),
+    ]
+    arguments = [*options, *spec.pytest_args, *(["-k", spec.keyword] if spec.keyword else [])]
+    arguments += [f"./{path}" for path in spec.paths]
+    status = on_a_roomy_stack(lambda: int(pytest.main(arguments)))
+    if not own_exit_status().has_finished:
+        # A normal exit would wait in MPI_Finalize for ranks that are waiting for us.
+        sys.stdout.flush()
+        os._exit(status or 1)
+    own_exit_status().end(status)
+    return 0

@@ -1,0 +1,71 @@
+"""Hooks for a Python script that runs as a test."""
+
+from __future__ import annotations
+
+import atexit
+import faulthandler
+import opcode
+import os
+import sys
+import traceback
+from types import FrameType, TracebackType
+from typing import Any, NoReturn
+
+from ..layout import SLOT_VARIABLE
+from ..probes.probe import Probe
+from ..probes.world import watch_worlds
+from ..spec import AttemptSpec
+from ..stacks import offer_stack
+from ..wrappers import note_python_start
+from .channel import Channel
+from .failures import describe, place_of
+
+
+def install_hooks() -> None:
+    """Report a failure as it happens: the exit that follows may block in MPI_Finalize."""
+    # Taking the variable away leaves the script's own child processes unhooked.
+    slot = os.environ.pop(SLOT_VARIABLE, None)
+    if slot is None:
+        return
+    faulthandler.enable()
+    offer_stack(int(slot))
+    spec, channel = AttemptSpec.load(), Channel(int(slot))
+    note_python_start(spec, channel.slot)
+    if spec.ranks:
+        watch_worlds(channel.send)
+    print_exception, leave = sys.excepthook, sys.exit
+    last_exit: list[tuple[object, list[tuple[FrameType, int]]]] = []
+
+    def on_exception(
+        kind: type[BaseException], error: BaseException, frames: TracebackType | None
+    ) -> None:
+        details = "".join(traceback.format_exception(kind, error, frames))
+        channel.send_failure(None, "script", describe(error), details, place_of(error))
+        print_exception(kind, error, frames)
+
+    def on_exit_call(code: Any = None) -> NoReturn:
+        callers = traceback.walk_stack(sys._getframe(1)) if code else ()
+        last_exit[:] = [(code, [(frame, frame.f_lasti) for frame, _ in callers])]
+        leave(code)
+
+    def on_exit() -> None:
+        code, callers = last_exit.pop() if last_exit else (None, [])
+        if code and all(_was_unwound(*caller) for caller in callers):
+            channel.send_failure(None, "script", f"SystemExit: {code}", "", "")
+        Probe(spec, channel.send).conclude()
+
+    sys.excepthook = on_exception
+    sys.exit = on_exit_call
+    atexit.register(on_exit)
+
+
+def _was_unwound(frame: FrameType, instruction: int) -> bool:
+    """Say whether a finished frame let the exception from that instruction through.
+
+    Python does not tell exit handlers its status. A frame that caught the exception went on to
+    end elsewhere, and one that only cleaned up ended by raising it again.
+    """
+    operation, argument = frame.f_code.co_code[frame.f_lasti : frame.f_lasti + 2]
+    name = opcode.opname[operation]
+    raises_again = name in ("RERAISE", "END_FINALLY") or (name, argument) == ("RAISE_VARARGS", 0)
+    return frame.f_lasti == instruction or raises_again

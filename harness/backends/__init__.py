@@ -1,0 +1,1 @@
+"""Where jobs run. A backend gives each job an allocation, and starts commands in it."""

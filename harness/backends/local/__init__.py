@@ -1,0 +1,1 @@
+"""Run jobs on this machine, sharing out its cores, memory and GPUs."""

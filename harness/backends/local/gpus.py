@@ -1,0 +1,115 @@
+"""Find the GPUs that we may use, and lease them against other harnesses on the host."""
+
+import contextlib
+import fcntl
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Gpu:
+    uuid: str
+    name: str
+    compute_capability: tuple[int, int]
+
+
+@dataclass(frozen=True)
+class GpuInventory:
+    gpus: tuple[Gpu, ...] = ()
+    driver: str | None = None
+
+
+def find_gpus(environ: Mapping[str, str]) -> GpuInventory:
+    import pynvml
+
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError:
+        return GpuInventory()
+    try:
+        gpus = [_describe(index) for index in range(pynvml.nvmlDeviceGetCount())]
+        driver = str(pynvml.nvmlSystemGetDriverVersion())
+    except pynvml.NVMLError:
+        return GpuInventory()
+    finally:
+        pynvml.nvmlShutdown()
+    return GpuInventory(visible_gpus(gpus, environ.get("CUDA_VISIBLE_DEVICES")), driver)
+
+
+def visible_gpus(gpus: Sequence[Gpu | None], setting: str | None) -> tuple[Gpu, ...]:
+    """Read CUDA_VISIBLE_DEVICES as CUDA does: indexes or UUID prefixes, up to a bad entry."""
+    if setting is None:
+        return tuple(filter(None, gpus))
+    chosen: list[Gpu | None] = []
+    for entry in map(str.strip, setting.split(",")):
+        if entry.isdecimal():
+            found = list(gpus[int(entry) : int(entry) + 1])
+        else:
+            found = [gpu for gpu in gpus if gpu and entry and gpu.uuid.startswith(entry)]
+        if len(found) != 1:
+            break
+        chosen += found
+    return tuple(dict.fromkeys(filter(None, chosen)))
+
+
+def _describe(index: int) -> Gpu | None:
+    """A GPU that has failed, or that we may not open, still holds its index."""
+    import pynvml
+
+    with contextlib.suppress(pynvml.NVMLError):
+        handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+        major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(handle)
+        name = pynvml.nvmlDeviceGetName(handle)
+        return Gpu(pynvml.nvmlDeviceGetUUID(handle), name, (major, minor))
+    return None
+
+
+def lease_folder(environ: Mapping[str, str]) -> Path:
+    # Not under TMPDIR, which CI agents set for each job.
+    return Path(environ.get("HARNESS_LEASE_DIR") or "/tmp/harness-gpu-leases")
+
+
+class GpuLocks:
+    def __init__(self, gpus: Sequence[str], folder: Path) -> None:
+        self._gpus, self._folder = gpus, folder
+        self._held: dict[str, int] = {}
+
+    def take(self, count: int) -> list[str] | None:
+        """Take all or none, so that two harnesses never each hold half."""
+        taken: list[str] = []
+        for gpu in self._gpus:
+            if len(taken) < count and gpu not in self._held and self._lock(gpu):
+                taken.append(gpu)
+        if len(taken) == count:
+            return taken
+        self.give_back(taken)
+        return None
+
+    def give_back(self, gpus: Sequence[str]) -> None:
+        for gpu in gpus:
+            descriptor = self._held.pop(gpu)
+            # A child between fork and exec may share the descriptor, so closing is not enough.
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
+            os.close(descriptor)
+
+    def _lock(self, gpu: str) -> bool:
+        descriptor = self._open(self._folder / gpu.replace("/", "-"))
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(descriptor)
+            return False
+        self._held[gpu] = descriptor
+        return True
+
+    def _open(self, path: Path) -> int:
+        """Users share the files. Reading is enough to lock one, which `filelock` cannot do."""
+        with contextlib.suppress(FileExistsError):
+            self._folder.mkdir(parents=True)
+            self._folder.chmod(0o1777)
+        with contextlib.suppress(FileExistsError):
+            path.touch(exist_ok=False)
+            path.chmod(0o444)
+        return os.open(path, os.O_RDONLY | os.O_NOFOLLOW)

@@ -1,0 +1,1 @@
+"""Build a cell into an image or a virtualenv, and cache it."""

@@ -1,0 +1,1 @@
+"""Build cells as Docker images."""

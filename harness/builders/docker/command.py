@@ -1,0 +1,70 @@
+"""The docker command, for what the SDK cannot do: BuildKit, and the user's registry logins."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from docker import DockerClient
+from harness.builders.indexes import ca_bundle, index_settings, proxy_variables
+from harness.builders.protocol import BuildError
+from harness.config.cell import Build, Cell
+from harness.pins.floating import REFRESH_ARG
+from harness.util.concurrency import Cancel
+from harness.util.files import read_config_text, write_tree
+from harness.util.leftovers import scratch_folder
+from harness.util.processes import OnOutput, stream_process
+
+BASES_LABEL = "harness.bases"
+
+
+class DockerCommand:
+    def __init__(self, client: DockerClient, environ: Mapping[str, str], cancel: Cancel) -> None:
+        self._client, self._environ, self._cancel = client, environ, cancel
+
+    def build(
+        self, cell: Cell, build: Build, tag: str, bases: Sequence[str], log: OnOutput
+    ) -> None:
+        options = [
+            "--progress=plain",
+            f"--file={build.dockerfile}",
+            f"--tag={tag}",
+            f"--label={BASES_LABEL}={' '.join(bases)}",
+            *(f"--build-arg={name}={value}" for name, value in cell.args.items()),
+            # Docker keeps these out of the image's history, and takes their values from us.
+            *(f"--build-arg={name}" for name in proxy_variables(self._environ)),
+        ]
+        if REFRESH_ARG in cell.args and REFRESH_ARG not in read_config_text(build.dockerfile):
+            options.append("--no-cache")
+        if build.target:
+            options.append(f"--target={build.target}")
+        if network := build.network or self._default_network():
+            options.append(f"--network={network}")
+        with scratch_folder() as secrets:
+            options += self._secret_options(secrets)
+            self.run(["build", *options, str(build.context)], log)
+
+    def _secret_options(self, folder: Path) -> list[str]:
+        bundle = ca_bundle(self._environ)
+        exports = (
+            f"export {name}={shlex.quote(value)}\n"
+            for name, value in index_settings(self._environ).items()
+        )
+        secrets: dict[str, Path | bytes] = {
+            # BuildKit does not mount an empty secret.
+            "package-indexes": "".join(["# Set by the harness.\n", *exports]).encode(),
+            "ca-bundle": bundle or b"",
+        }
+        write_tree(secrets, folder)
+        return [f"--secret=id={name},src={folder / name}" for name in secrets]
+
+    def _default_network(self) -> str | None:
+        """On an engine with no bridge, only the host's network reaches a package index."""
+        names = [network["Name"] for network in self._client.api.networks()]
+        return None if "bridge" in names else "host"
+
+    def run(self, arguments: list[str], log: OnOutput) -> None:
+        environment = {**self._environ, "DOCKER_BUILDKIT": "1"}
+        if status := stream_process(["docker", *arguments], environment, log, self._cancel):
+            # When the engine is gone, that is the error, and not the build.
+            self._client.ping()
+            raise BuildError(f"docker {arguments[0]} exited with code {status}")

@@ -1,0 +1,164 @@
+"""Build a cell's image, unless the engine has one made from the same content."""
+
+import contextlib
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+from docker.errors import APIError
+from docker.models.images import Image
+
+from docker import DockerClient
+from harness.builders.docker.command import BASES_LABEL, DockerCommand
+from harness.builders.docker.dockerfile import reads_of
+from harness.builders.docker.recipe import base_images, content_of, image_key
+from harness.builders.packages import INSTALL_SCRIPT
+from harness.builders.protocol import BuildError, BuildRequest, Prepared, Stored
+from harness.config.cell import Build, Cell
+from harness.util.cache import cache_root, locked, mark_used
+from harness.util.concurrency import Cancel
+from harness.util.errors import InfrastructureError
+from harness.util.files import write_tree
+from harness.util.leftovers import scratch_folder
+
+REPOSITORY = "harness-cell"
+_PACKAGE_MOUNTS = (
+    "--mount=type=bind,target=/harness-package,rw "
+    "--mount=type=cache,target=/var/cache/harness "
+    "--mount=type=secret,id=ca-bundle,mode=0444 --mount=type=secret,id=package-indexes"
+)
+
+
+class Images:
+    def __init__(
+        self, client: DockerClient, environ: Mapping[str, str], cancel: Cancel, registry: str | None
+    ) -> None:
+        self._client, self._cancel, self._registry = client, cancel, registry
+        self._docker = DockerCommand(client, environ, cancel)
+        self._home = cache_root(environ) / "images"
+
+    def prepare(self, request: BuildRequest) -> Prepared:
+        cell = request.cell
+        if published := self._from_registry(request):
+            return published
+        if not request.packages:
+            return self._built(request, cell.build) if cell.build else self._pulled(request)
+        return self._with_packages(request, self.prepare(replace(request, packages=())))
+
+    def has(self, key: str) -> bool:
+        return self._find(f"{REPOSITORY}:{key}") is not None
+
+    def is_published(self, key: str) -> bool:
+        try:
+            self._client.api.inspect_distribution(f"{self._registry}:{key}")  # type: ignore[no-untyped-call]
+        except APIError:
+            return False
+        return True
+
+    def publish(self, prepared: Prepared) -> None:
+        said, name = bytearray(), f"{self._registry}:{prepared.key}"
+        try:
+            self._docker.run(["tag", prepared.location, name], said.extend)
+            self._docker.run(["push", name], said.extend)
+        except BuildError as error:
+            why = said.decode(errors="replace").strip().rpartition("\n")[2]
+            raise InfrastructureError(f"Cannot push {name}: {why}. Check the login.") from error
+        finally:
+            self._untag(name)
+
+    def stored(self) -> Iterator[Stored]:
+        """Only images that this cache knows of: another user's harness may share the engine."""
+        for stamp in self._home.glob("*.used"):
+            tag = f"{REPOSITORY}:{stamp.stem}"
+            if image := self._find(tag):
+                yield Stored(stamp.with_suffix(""), image.attrs["Size"], partial(self._untag, tag))
+
+    def _untag(self, name: str) -> None:
+        with contextlib.suppress(APIError):
+            self._client.api.remove_image(name)
+
+    def _from_registry(self, request: BuildRequest) -> Prepared | None:
+        """The registry's image is the one that every agent tests, whatever base it has itself."""
+        if not (self._registry and (request.cell.build or request.packages)):
+            return None
+        key = image_key(request.cell, request.packages)
+        tag, name = f"{REPOSITORY}:{key}", f"{self._registry}:{key}"
+        with locked(self._home / key, self._cancel):
+            mark_used(self._home / key)
+            if not self.has(key) and self.is_published(key):
+                with request.turn() as log:
+                    self._docker.run(["pull", name], log)
+                    self._docker.run(["tag", name, tag], log)
+                self._untag(name)
+            return self._prepared(request.cell, key, tag, cached=True) if self.has(key) else None
+
+    def _pulled(self, request: BuildRequest) -> Prepared:
+        cell = request.cell
+        assert cell.image
+        cached = self._find(cell.image) is not None
+        if not cached:
+            with request.turn() as log:
+                self._docker.run(["pull", "--", cell.image], log)
+        return self._prepared(cell, image_key(cell), cell.image, cached)
+
+    def _built(self, request: BuildRequest, build: Build) -> Prepared:
+        return self._ensure(request, image_key(request.cell), build, base_images(request.cell))
+
+    def _with_packages(self, request: BuildRequest, base: Prepared) -> Prepared:
+        with scratch_folder() as context:
+            image = self._find(base.location)
+            user = image.attrs["Config"].get("User") if image else None
+            (context / "Dockerfile").write_text(_overlay(request, base.location, user))
+            for index, package in enumerate(request.packages):
+                write_tree(package.files, context / str(index))
+            network = request.cell.build.network if request.cell.build else None
+            build = Build(context, context / "Dockerfile", network=network)
+            key = image_key(request.cell, request.packages)
+            return self._ensure(request, key, build, [base.location])
+
+    def _ensure(
+        self, request: BuildRequest, key: str, build: Build, bases: Sequence[str]
+    ) -> Prepared:
+        tag = f"{REPOSITORY}:{key}"
+        with locked(self._home / key, self._cancel):
+            mark_used(self._home / key)
+            given = self._given_by(bases, request.cell, build)
+            image = self._find(tag)
+            built_on = image.labels.get(BASES_LABEL, "").split() if image else []
+            # A base that has left the engine since is no reason to build again.
+            cached = image is not None and set(given) <= set(built_on)
+            if not cached:
+                with request.turn() as log:
+                    self._docker.build(request.cell, build, tag, given, log)
+            return self._prepared(request.cell, key, tag, cached)
+
+    def _given_by(self, bases: Sequence[str], cell: Cell, build: Build) -> list[str]:
+        """Describe what only the engine knows: each base's id, and what its ONBUILD steps read.
+
+        A base keeps its name when it is replaced, so the key does not cover these.
+        """
+        images = {name: image for name in bases if (image := self._find(name))}
+        configs = (image.attrs.get("Config") or {} for image in images.values())
+        steps = [step for config in configs for step in config.get("OnBuild") or ()]
+        reads = reads_of("\n".join(steps), cell.args)
+        images.update({name: image for name in reads.images if (image := self._find(name))})
+        given = [f"{name}={image.id}" for name, image in images.items()]
+        return [*given, content_of(build, tuple(reads.sources))] if reads.sources else given
+
+    def _prepared(self, cell: Cell, key: str, name: str, cached: bool) -> Prepared:
+        return Prepared(cell, key, name, cached, str(self._client.images.get(name).id))
+
+    def _find(self, name: str) -> Image | None:
+        with contextlib.suppress(APIError):
+            return self._client.images.get(name) if name else None
+        return None
+
+
+def _overlay(request: BuildRequest, base: str, user: str | None) -> str:
+    lines = [f"FROM {base}", "USER root", *(f"ARG {name}" for name in request.cell.args)]
+    for index, package in enumerate(request.packages):
+        argv = ["env", f"HARNESS_PACKAGE_DIGEST={package.digest}", "sh", "-c", INSTALL_SCRIPT]
+        argv += ["sh", package.name, f"/harness-package/{index}/{package.entry}"]
+        lines.append(f"RUN {_PACKAGE_MOUNTS} {json.dumps(argv)}")
+    return "\n".join([*lines, f"USER {user or 'root'}", ""])

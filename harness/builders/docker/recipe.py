@@ -1,0 +1,48 @@
+"""What an image is made from, worked out without an engine."""
+
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+from harness.builders.docker.context import digest_context
+from harness.builders.docker.dockerfile import Reads, reads_of
+from harness.builders.packages import Package
+from harness.config.cell import Build, Cell
+from harness.util.cache import digest, digest_files
+from harness.util.errors import ConfigError
+from harness.util.files import read_config_text
+
+
+def image_key(cell: Cell, packages: Sequence[Package] = ()) -> str:
+    """Hash the Dockerfile, the files that it copies, the build args and the packages."""
+    if packages:
+        return digest(image_key(cell), [(package.name, package.digest) for package in packages])
+    if cell.build is None:
+        return digest("image", cell.image)
+    content = content_of(cell.build, tuple(_reads(cell).sources))
+    return digest("build", content, dict(cell.args), cell.build.target)
+
+
+@cache
+def content_of(build: Build, sources: tuple[str, ...]) -> str:
+    """Hash a Dockerfile and these parts of its context, once for all the cells that share them."""
+    return digest(digest_files({"": build.dockerfile}), digest_context(build, sources))
+
+
+def base_images(cell: Cell) -> list[str]:
+    """Name the images that a build starts from, copies from or mounts."""
+    return _reads(cell).images
+
+
+def _reads(cell: Cell) -> Reads:
+    return reads_of(read_config_text(_dockerfile(cell)), cell.args)
+
+
+def _dockerfile(cell: Cell) -> Path:
+    assert cell.build
+    if not cell.build.dockerfile.is_file():
+        raise ConfigError(
+            f"{cell.location}: the Dockerfile of {cell.name}, {cell.build.dockerfile}, does not "
+            "exist. Correct its `build`, or pass --runtime venv."
+        )
+    return cell.build.dockerfile

@@ -1,0 +1,78 @@
+"""A library under test, installed over a cell's pin from a checkout or a wheel."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+
+from harness.config.cell import Cell
+from harness.pins.pinned import find_pin, package_args
+from harness.util.cache import digest_files
+from harness.util.errors import ConfigError, suggest
+from harness.util.files import files_under
+
+_ARCHIVES = (".whl", ".tar.gz", ".zip")
+_BUILD_OUTPUT = ("build", "dist")
+
+# Takes a name and a path. A cell that knows better than pip provides harness-install-package.
+INSTALL_SCRIPT = """\
+set -e
+if command -v harness-install-package >/dev/null; then exec harness-install-package "$1" "$2"; fi
+python=$(command -v python || command -v python3)
+if command -v uv >/dev/null; then
+    exec uv pip install --python "$python" --reinstall --no-deps "$2"
+fi
+exec "$python" -m pip install --force-reinstall --no-deps "$2"
+"""
+
+
+@dataclass(frozen=True)
+class Package:
+    name: str
+    path: Path
+    digest: str
+    # What to install, and its files, both relative to the folder that they are copied into.
+    entry: str
+    files: Mapping[str, Path]
+
+
+def load_package(name: str, path: Path, cells: Sequence[Cell]) -> Package:
+    _reject_misspelt(name, cells)
+    path = path.absolute()
+    if path.is_file() and path.name.endswith(_ARCHIVES):
+        entry, files = path.name, {path.name: path}
+    elif (path / "setup.py").is_file() or (path / "pyproject.toml").is_file():
+        entry = "source"
+        files = {
+            f"{entry}/{relative}": file
+            for relative, file in files_under(path, [path]).items()
+            if not _is_build_output(relative)
+        }
+    else:
+        problem = "is not a Python package" if path.exists() else "does not exist"
+        raise ConfigError(
+            f"--package {name}: {path} {problem}. Give a wheel, a source release, or a folder "
+            "with setup.py or pyproject.toml."
+        )
+    return Package(name, path, digest_files(files), entry, files)
+
+
+def packages_for(cell: Cell, packages: Sequence[Package], cells: Sequence[Cell]) -> list[Package]:
+    return [package for package in packages if applies_to(package.name, cell, cells)]
+
+
+def applies_to(name: str, cell: Cell, cells: Sequence[Cell]) -> bool:
+    """A package replaces a pin. One that no cell pins goes into every cell."""
+    return bool(find_pin(cell, name)) or not any(find_pin(one, name) for one in cells)
+
+
+def _is_build_output(relative: str) -> bool:
+    top, slash, _ = relative.partition("/")
+    return bool(slash) and (top in _BUILD_OUTPUT or top.endswith(".egg-info"))
+
+
+def _reject_misspelt(name: str, cells: Sequence[Cell]) -> None:
+    known = {known for cell in cells for known in package_args(cell)}
+    is_known = name in known or any(find_pin(cell, name) for cell in cells)
+    if not is_known and get_close_matches(name, known, cutoff=0.75):
+        raise ConfigError(f"--package {name}: no cell pins it. {suggest(name, known)}")

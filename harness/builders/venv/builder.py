@@ -1,0 +1,245 @@
+"""Cells as virtualenvs on the host: no engine needed, and no GPU libraries pinned."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import threading
+from codecs import BOM_UTF8
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+from harness.util.cache import cache_root
+from harness.util.cache import digest
+from harness.util.cache import digest_files
+from harness.util.cache import locked
+from harness.util.cache import mark_used
+from harness.util.concurrency import Cancel
+from harness.config.cell import Cell
+from harness.pins.pinned import arg_value
+from harness.config.project import Project
+from harness.util.errors import ConfigError
+from harness.builders.indexes import ca_bundle
+from harness.builders.indexes import index_settings
+from harness.util.leftovers import clear_host_leftovers
+from harness.util.leftovers import scratch_folder
+from harness.util.leftovers import short_folder
+from harness.builders.packages import INSTALL_SCRIPT
+from harness.builders.packages import Package
+from harness.util.processes import stream_process
+from harness.builders.protocol import BuildError
+from harness.builders.protocol import BuildRequest
+from harness.builders.protocol import Command
+from harness.builders.protocol import Exit
+from harness.util.processes import OnOutput
+from harness.builders.protocol import Prepared
+from harness.builders.protocol import Stored
+from harness.util.errors import Unavailable
+from harness.builders.venv.package_tree import outdate_cached_wheels
+from harness.builders.venv.package_tree import remove_stale_copies
+from harness.builders.venv.installs import distributions
+from harness.builders.venv.package_tree import package_folders
+from harness.builders.venv.recipe import install_script
+from harness.builders.venv.recipe import recipe_files
+from harness.builders.venv.shelf import Digests
+from harness.builders.venv.shelf import Shelf
+from harness.builders.venv.shelf import is_complete
+from harness.builders.venv.shelf import mark_complete
+from harness.builders.venv.shelf import remove
+from harness.builders.venv.sources import Found
+from harness.builders.venv.sources import Source
+from harness.builders.venv.sources import digests_as_built
+from harness.builders.venv.sources import find_sources
+from harness.util.files import write_tree
+
+_TMPDIR_VARIABLE = "HARNESS_AGENT_TMPDIR"
+# A container would not inherit these, and each can change what a cell builds or does.
+_NOT_INHERITED = re.compile(
+    r"(PYTHON|PYTEST_|TF_|TFRA_|KERAS_|HOROVOD_|OMPI_|OPAL_|PMIX_|NCCL_|CONDA_).*"
+    r"|.*_PACKAGE|MPI_KIND|EXTRA_REQUIREMENTS|UV_PYTHON|UV_SYSTEM_PYTHON"
+)
+
+
+class VenvRuntime:
+    name = "venv"
+
+    def __init__(self, project: Project, environ: Mapping[str, str], cancel: Cancel) -> None:
+        self._project, self._cancel = project, cancel
+        self._cache = cache_root(environ)
+        self._environ = {k: v for k, v in environ.items() if not _NOT_INHERITED.fullmatch(k)}
+        self._freshened: set[tuple[Path, str]] = set()
+        self._freshening = threading.Lock()
+
+    def obstacle(self, cell: Cell, isolated: bool) -> str | None:
+        if cell.gpu:
+            return "a GPU cell needs Docker"
+        if isolated:
+            return "the suite must run without a network, which needs Docker"
+        if self._project.settings.venv is None:
+            return "harness.toml has no [venv] install script, so the cell needs Docker"
+        return None
+
+    def clear_leftovers(self) -> int:
+        return clear_host_leftovers()
+
+    def look_up(self, cell: Cell, packages: Sequence[Package]) -> tuple[str, bool]:
+        shelf = self._shelf(cell, packages)
+        _, digests = shelf.choose()
+        return shelf.key(digests), digests is not None
+
+    def stored(self) -> Iterator[Stored]:
+        for stamp in (self._cache / "venvs").glob("*.used"):
+            home = stamp.with_suffix("")
+            size = sum(path.lstat().st_size for path in home.rglob("*"))
+            yield Stored(home, size, partial(remove, home))
+
+    def prepare(self, request: BuildRequest) -> Prepared:
+        shelf = self._shelf(request.cell, request.packages)
+        with locked(shelf.entry, self._cancel):
+            home, digests = shelf.choose()
+            with locked(home, self._cancel):
+                mark_used(home)
+                # `prune` may have taken it since it was chosen.
+                cached = digests is not None and is_complete(home)
+                if digests is None or not cached:
+                    with request.turn() as log:
+                        digests = self._build(request, home, shelf.sources(), log)
+                    mark_complete(home, digests)
+        key = shelf.key(digests)
+        identity = digest(key, [info.name for info in distributions(home)])
+        return Prepared(request.cell, key, str(home), cached, identity)
+
+    def run(self, prepared: Prepared, command: Command, on_output: OnOutput) -> Exit:
+        with scratch_folder() as folder, short_folder() as temporary:
+            variables = {**command.environment, _TMPDIR_VARIABLE: str(temporary)}
+            write_tree(command.files, folder)
+            status = stream_process(
+                command.argv,
+                self._inside(Path(prepared.location), variables),
+                on_output,
+                self._cancel,
+                cwd=folder,
+                max_silence=command.max_silence,
+                lifeline=True,
+            )
+        return Exit(status)
+
+    def interact(self, prepared: Prepared, command: Command) -> int:
+        environment = self._inside(Path(prepared.location), command.environment)
+        with scratch_folder() as folder:
+            write_tree(command.files, folder)
+            status = subprocess.call(command.argv, env=environment, cwd=folder)
+        # A death by signal, as a shell or Docker would give it.
+        return 128 - status if status < 0 else status
+
+    def _shelf(self, cell: Cell, packages: Sequence[Package]) -> Shelf:
+        replaced = [(package.name, package.digest) for package in packages]
+        files = digest_files(recipe_files(self._project, cell.args))
+        return Shelf(self._project, self._cache, digest("venv", dict(cell.args), files, replaced))
+
+    def _build(
+        self, request: BuildRequest, home: Path, known: set[Source], log: OnOutput
+    ) -> Digests:
+        """Build from the local sources as they are now, and return their digests."""
+        for folder in package_folders(self._project.root):
+            outdate_cached_wheels(folder)
+        self._freshen(known)
+        found, digests = self._build_once(request, home, log)
+        paths = {source.path for source in known}
+        # Only a build shows which folders the script installs.
+        if any(one.differing for one in found if one.source.path not in paths):
+            log(b"An installed package differs from its source. Building again, without reuse.\n")
+            self._freshen({one.source for one in found})
+            _, digests = self._build_once(request, home, log)
+        return digests
+
+    def _freshen(self, sources: set[Source]) -> None:
+        with self._freshening:
+            for source in {source.path: source for source in sources}.values():
+                folder = self._project.root / source.path
+                # Once for each state, lest it pull files from under another cell's build.
+                if (state := (folder, source.digest(self._project))) not in self._freshened:
+                    self._freshened.add(state)
+                    remove_stale_copies(folder)
+                outdate_cached_wheels(folder)
+
+    def _build_once(
+        self, request: BuildRequest, home: Path, log: OnOutput
+    ) -> tuple[list[Found], Digests]:
+        from uv import find_uv_bin
+
+        script = install_script(self._project)
+        first_line = script.read_bytes().partition(b"\n")[0]
+        if b"\r" in first_line or b"\0" in first_line or first_line.startswith(BOM_UTF8):
+            raise ConfigError(
+                f"{script}: has CRLF line ends, a BOM or UTF-16. Save it as plain UTF-8 with LF."
+            )
+        # Built in place, because a virtualenv's scripts hold its path.
+        shutil.rmtree(home, ignore_errors=True)
+        uv = find_uv_bin()
+        environment = self._build_environment(request.cell, home)
+        try:
+            self._create(uv, arg_value(request.cell, "PYTHON_VERSION"), home, environment, log)
+            with scratch_folder() as tools:
+                (tools / "uv").symlink_to(uv)
+                environment["PATH"] = f"{tools}:{environment['PATH']}"
+                argv = [str(script)] if os.access(script, os.X_OK) else ["bash", str(script)]
+                self._step(script.name, argv, environment, log)
+                found = find_sources(self._project, home, self._cache)
+                digests = digests_as_built(self._project, home, found)
+                for package in request.packages:
+                    self._install(package, environment, log)
+        except (BuildError, Unavailable):
+            shutil.rmtree(home, ignore_errors=True)
+            raise
+        return found, digests
+
+    def _create(
+        self, uv: str, python: str | None, home: Path, environment: Mapping[str, str], log: OnOutput
+    ) -> None:
+        argv = [uv, "venv", "--no-project", f"--python={python or sys.executable}", str(home)]
+        said = bytearray()
+        status = stream_process(argv, environment, said.extend, self._cancel)
+        if not status:
+            # Its advice on activating would be taken for the last words of a silent script.
+            return
+        log(bytes(said))
+        if python and re.search(rb"No interpreter|No download|Failed to download", said):
+            raise Unavailable(f"Python {python} is not on PATH, and uv could not download it")
+        raise BuildError(f"uv venv exited with code {status}")
+
+    def _install(self, package: Package, environment: Mapping[str, str], log: OnOutput) -> None:
+        with scratch_folder() as copy:
+            write_tree(package.files, copy)
+            argv = ["sh", "-c", INSTALL_SCRIPT, "sh", package.name, str(copy / package.entry)]
+            with_digest = {**environment, "HARNESS_PACKAGE_DIGEST": package.digest}
+            self._step(f"Installing --package {package.name}", argv, with_digest, log)
+
+    def _step(
+        self, title: str, argv: Sequence[str], environment: Mapping[str, str], log: OnOutput
+    ) -> None:
+        try:
+            status = stream_process(argv, environment, log, self._cancel, cwd=self._project.root)
+        except OSError as error:
+            if error.filename != argv[0]:
+                raise
+            raise ConfigError(
+                f"{argv[0]}: cannot be run ({error.strerror}). Start it with a #! line."
+            ) from error
+        if status:
+            raise BuildError(f"{title} exited with code {status}")
+
+    def _build_environment(self, cell: Cell, home: Path) -> dict[str, str]:
+        lasting = self._cache / "stack"
+        lasting.mkdir(parents=True, exist_ok=True)
+        settings = {**index_settings(self._environ), **cell.args, "HARNESS_CACHE": str(lasting)}
+        if bundle := ca_bundle(self._environ):
+            settings["SSL_CERT_FILE"] = str(bundle)
+        return self._inside(home, settings)
+
+    def _inside(self, home: Path, variables: Mapping[str, str]) -> dict[str, str]:
+        environment = {**self._environ, **variables, "VIRTUAL_ENV": str(home)}
+        environment["PATH"] = f"{home / 'bin'}:{environment.get('PATH', os.defpath)}"
+        return environment

@@ -1,0 +1,109 @@
+"""The files that a package in a folder is built from, and its outdated build output."""
+
+
+import os
+import re
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from harness.builders.cache import is_byproduct
+from harness.builders.venv.installs import LocalInstall
+from harness.util.files import files_under
+
+import contextlib
+import stat
+from pathlib import Path
+
+
+PACKAGING = ("pyproject.toml", "setup.py", "setup.cfg")
+
+_NAME = re.compile(r"""\bname\s*[=:]\s*["']?([\w.-]+)""", re.IGNORECASE)
+
+
+
+
+def source_files(folder: Path) -> dict[str, Path]:
+    """Leave out what git ignores, build output, logs, and the hidden files of other tools."""
+    return files_under(folder, [folder], skipping=_NoSource(folder))
+
+
+def package_folders(root: Path) -> list[Path]:
+    return sorted({path.parent for path in source_files(root).values() if path.name in PACKAGING})
+
+
+def could_build(folder: Path, install: LocalInstall) -> bool:
+    """Tell by the name that the folder declares, or by the modules that it holds."""
+    names: list[str] = [canonicalize_name(n) for n in _NAME.findall(_packaging_text(folder))]
+    return install.name in names or any(counterpart(folder, name) for name in install.modules)
+
+
+def counterpart(folder: Path, name: str) -> Path | None:
+    """Find the source of what is installed under this name."""
+    return next((path for path in (folder / "src" / name, folder / name) if path.exists()), None)
+
+
+def is_same(one: Path, other: Path) -> bool:
+    return one.is_file() and other.is_file() and one.read_bytes() == other.read_bytes()
+
+
+class _NoSource:
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._packaging = folder, _packaging_text(folder)
+        self._ignored = set(_ignored_by_git(folder))
+
+    def __contains__(self, path: object) -> bool:
+        assert isinstance(path, Path)
+        if path in self._ignored or path.suffix == ".egg-info" or is_byproduct(path):
+            return True
+        if path.name in ("build", "dist"):
+            is_beside = any((path.parent / name).exists() for name in PACKAGING)
+            return is_beside and not (path / "__init__.py").exists()
+        is_stray = path.name.startswith(".") or path.suffix == ".log"
+        return is_stray and path.parent == self._folder and path.name not in self._packaging
+
+
+def _packaging_text(folder: Path) -> str:
+    files = (folder / name for name in PACKAGING)
+    return "\n".join(file.read_text("utf-8", "replace") for file in files if file.is_file())
+
+
+def _ignored_by_git(folder: Path) -> Iterator[Path]:
+    """Yield nothing outside a repository, or without git."""
+    options = ["-z", "--others", "--ignored", "--exclude-standard", "--directory"]
+    try:
+        answer = subprocess.run(
+            ["git", "-C", folder, "ls-files", *options],
+            capture_output=True,
+            stdin=subprocess.DEVNULL,
+        )
+    except FileNotFoundError:
+        return
+    yield from (folder / os.fsdecode(name) for name in answer.stdout.split(b"\0") if name)
+
+
+
+
+def outdate_cached_wheels(folder: Path) -> None:
+    """uv keeps a folder's wheel until the ctime of a packaging file moves, so move only that."""
+    for file in (folder / name for name in PACKAGING):
+        with contextlib.suppress(OSError):
+            file.chmod(stat.S_IMODE(file.stat().st_mode))
+
+
+def remove_stale_copies(folder: Path) -> None:
+    """setuptools packs all that is in build/lib, even a module that was deleted since."""
+    # Without this trace of setuptools, build/ belongs to something else.
+    if not any(folder.glob("build/bdist.*")):
+        return
+    for library in (*folder.glob("build/lib"), *folder.glob("build/lib.*")):
+        for copy in [path for path in library.rglob("*") if path.is_file()]:
+            name = copy.relative_to(library)
+            original = counterpart(folder, name.as_posix())
+            is_in_package = len(name.parts) > 1 and counterpart(folder, name.parts[0])
+            is_copied = copy.suffix == ".py" or (is_in_package and copy.suffix != ".so")
+            if is_copied and not (original and is_same(original, copy)):
+                copy.unlink(missing_ok=True)
+

@@ -1,0 +1,1 @@
+"""A plan as the steps of a CI build, and the CI providers that run them."""

@@ -1,1 +1,0 @@
-"""Which versions work together. The rules are data, in rules.toml."""

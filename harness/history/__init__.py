@@ -1,0 +1,1 @@
+"""Earlier runs: their database, their durations, and what has changed since."""

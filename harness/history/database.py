@@ -1,0 +1,174 @@
+"""The history database: one SQLite file, with a row for each job that ran."""
+
+import contextlib
+import hashlib
+import json
+import sqlite3
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from harness.diagnosis import cause_key, cause_of
+from harness.results.model import CellResult, JobResult, Results, Test
+from harness.util.errors import ConfigError, InfrastructureError
+from harness.verdicts.judging import faults_in
+
+SCHEMA = 1
+DEFAULT_HISTORY = "harness-history.db"
+# "HRNS", so that we never write into another program's database.
+_APPLICATION_ID = 0x48524E53
+_LOCK_PATIENCE_SECONDS = 120
+# Night after night a job has the same verdicts and packages, so each is stored once, as a blob.
+_TABLES = (
+    "CREATE TABLE blobs (id TEXT PRIMARY KEY, content BLOB NOT NULL)",
+    """CREATE TABLE jobs (
+        cell TEXT NOT NULL, suite TEXT NOT NULL, started REAL NOT NULL, status TEXT NOT NULL,
+        seconds REAL NOT NULL, verdicts TEXT NOT NULL, setting TEXT NOT NULL,
+        PRIMARY KEY (cell, suite, started)
+    ) WITHOUT ROWID""",
+)
+# Added without a new schema number: a release that does not know this table is not misled by it.
+_CAUSES_TABLE = """CREATE TABLE IF NOT EXISTS causes (
+    cell TEXT NOT NULL, suite TEXT NOT NULL, started REAL NOT NULL, causes TEXT NOT NULL,
+    PRIMARY KEY (cell, suite, started)
+) WITHOUT ROWID"""
+
+
+@dataclass(frozen=True)
+class Entry:
+    cell: str
+    suite: str
+    started: float
+    verdicts_id: str
+    setting_id: str
+
+
+class History:
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
+        self._blob = lru_cache(maxsize=64)(self._read_blob)
+
+    def record(self, results: Results) -> None:
+        """All of a run or none of it. Recording a job twice changes nothing."""
+        cells = {cell.name: cell for cell in results.cells}
+        with _transaction(self._connection):
+            for job in (job for job in results.jobs if job.ran):
+                verdicts = self._store({test.id: test.verdict for test in job.tests})
+                setting = self._store(setting_of(job, cells.get(job.cell) or CellResult(job.cell)))
+                started = job.started or results.started
+                self._connection.execute(
+                    "INSERT OR IGNORE INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?)",
+                    (job.cell, job.suite, started, job.status, job.seconds, verdicts, setting),
+                )
+                if causes := {test.id: causes_of(test) for test in job.tests if test.is_red}:
+                    self._connection.execute(
+                        "INSERT OR IGNORE INTO causes VALUES (?, ?, ?, ?)",
+                        (job.cell, job.suite, started, self._store(causes)),
+                    )
+
+    def entries(self, cell: str, suite: str | None, before: float) -> list[Entry]:
+        """Newest first."""
+        rows = self._connection.execute(
+            "SELECT cell, suite, started, verdicts, setting FROM jobs "
+            "WHERE cell = ? AND suite = coalesce(?, suite) AND started < ? ORDER BY started DESC",
+            (cell, suite, before),
+        )
+        return [Entry(*row) for row in rows]
+
+    def verdicts(self, entry: Entry) -> dict[str, str]:
+        return self._blob(entry.verdicts_id)
+
+    def setting(self, entry: Entry) -> dict[str, str]:
+        return self._blob(entry.setting_id)
+
+    def causes(self, entry: Entry, test: str) -> list[str] | None:
+        """Return the causes of a failure, or None if the release that recorded it kept none."""
+        row = self._connection.execute(
+            "SELECT causes FROM causes WHERE cell = ? AND suite = ? AND started = ?",
+            (entry.cell, entry.suite, entry.started),
+        ).fetchone()
+        causes: list[str] | None = self._blob(row[0]).get(test) if row else None
+        return causes
+
+    def _store(self, content: dict[str, Any]) -> str:
+        encoded = json.dumps(content, sort_keys=True).encode()
+        key = hashlib.sha256(encoded).hexdigest()[:24]
+        if not self._connection.execute("SELECT 1 FROM blobs WHERE id = ?", (key,)).fetchone():
+            self._connection.execute(
+                "INSERT INTO blobs VALUES (?, ?)", (key, zlib.compress(encoded))
+            )
+        return key
+
+    def _read_blob(self, key: str) -> dict[str, Any]:
+        (packed,) = self._connection.execute(
+            "SELECT content FROM blobs WHERE id = ?", (key,)
+        ).fetchone()
+        content: dict[str, Any] = json.loads(zlib.decompress(packed))
+        return content
+
+
+def causes_of(test: Test) -> list[str]:
+    """Name each cause of a failure, less the numbers and paths that vary from night to night."""
+    causes = (cause or cause_of("harness", message) for message, cause in faults_in(test))
+    return list(dict.fromkeys("[{}] {}".format(*cause_key(cause)) for cause in causes))
+
+
+def setting_of(job: JobResult, cell: CellResult) -> dict[str, str]:
+    """All that a job ran with, as flat names and values."""
+    groups = {
+        "pin": cell.args,
+        "variable": cell.environment,
+        "package": job.loaded.packages,
+        "--package": cell.packages,
+        "loaded": {k: v for k, v in job.loaded.facts.items() if not k.endswith(".from")},
+    }
+    flat = {f"{kind} {name}": value for kind, one in groups.items() for name, value in one.items()}
+    flat |= {"ranks": str(job.ranks)} if job.ranks else {}
+    return {**flat, "image": cell.key or "", "test source": job.source or ""}
+
+
+@contextlib.contextmanager
+def opened(path: Path) -> Iterator[History]:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        connection = sqlite3.connect(path, timeout=_LOCK_PATIENCE_SECONDS, isolation_level=None)
+        with contextlib.closing(connection):
+            _prepare(connection, path)
+            yield History(connection)
+    except sqlite3.OperationalError as error:
+        raise InfrastructureError(f"{path}: {error}. Check the path and the disk.") from error
+    except (sqlite3.DatabaseError, zlib.error) as error:
+        raise ConfigError(f"{path}: {error}. Restore it, or give --history another.") from error
+
+
+def _prepare(connection: sqlite3.Connection, path: Path) -> None:
+    with _transaction(connection):
+        application, version, tables = (
+            connection.execute(query).fetchone()[0]
+            for query in (
+                "PRAGMA application_id",
+                "PRAGMA user_version",
+                "SELECT count(*) FROM sqlite_master",
+            )
+        )
+        if not tables:
+            for statement in _TABLES:
+                connection.execute(statement)
+            connection.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+            connection.execute(f"PRAGMA user_version = {SCHEMA}")
+        elif application != _APPLICATION_ID:
+            raise ConfigError(f"{path}: another program's database. Give --history another file.")
+        elif version > SCHEMA:
+            raise ConfigError(f"{path}: written by a newer harness (schema {version}). Upgrade.")
+        connection.execute(_CAUSES_TABLE)
+
+
+@contextlib.contextmanager
+def _transaction(connection: sqlite3.Connection) -> Iterator[None]:
+    # IMMEDIATE makes a second writer wait at the start, where it can, and not fail midway.
+    connection.execute("BEGIN IMMEDIATE")
+    with connection:
+        yield

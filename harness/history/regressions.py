@@ -1,0 +1,125 @@
+"""What is new in a run, against the history."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from harness.history.database import Entry, History, causes_of, opened, setting_of
+from harness.pins.floating import REFRESH_ARG
+from harness.results.model import CellResult, Change, JobResult, News, Results, Test
+from harness.results.names import is_stand_in
+from harness.results.parts import is_whole, parts_of
+from harness.verdicts.judging import faults_in
+
+_RED = ("failed", "error")
+_DEATHS = ("crash", "stall", "out-of-memory")
+_FLAKY_WINDOW = 30
+
+
+def with_news(results: Results, path: Path) -> Results:
+    """Record the run, and add what it changes."""
+    with opened(path) as history:
+        history.record(results)
+        cells = {cell.name: cell for cell in results.cells}
+        changes: list[Change] = []
+        differences = {}
+        for job in (job for job in results.jobs if job.ran):
+            # A part that was recorded by itself is no earlier night than the job that it is in.
+            began = min(
+                [job.started or results.started, *(p.started for p in job.parts if p.started)]
+            )
+            past = history.entries(job.cell, job.suite, began)
+            found = [*_failures_and_fixes(history, job, past), *_flaky(history, job, past)]
+            changes += found
+            new = [change.test for change in found if change.kind == "new"]
+            if new and (green := _last_green(history, past, new)):
+                now = setting_of(job, cells.get(job.cell) or CellResult(job.cell))
+                differences[job.name] = differences_between(history.setting(green), now)
+    return replace(results, news=News(tuple(changes), differences))
+
+
+def differences_between(
+    before: dict[str, str], after: dict[str, str]
+) -> dict[str, tuple[str | None, str | None]]:
+    # A build that failed has told us of no package, which is not the same as having none.
+    comparable = {name.partition(" ")[0] for name in before} & {
+        name.partition(" ")[0] for name in after
+    }
+    return {
+        name: (before.get(name), after.get(name))
+        for name in {**after, **before}
+        if before.get(name) != after.get(name)
+        and name != f"pin {REFRESH_ARG}"
+        and (
+            not name.startswith(("package", "loaded", "ranks"))
+            or name.partition(" ")[0] in comparable
+        )
+    }
+
+
+def _failures_and_fixes(
+    history: History, job: JobResult, past: Sequence[Entry]
+) -> Iterator[Change]:
+    now = {test.id: test.verdict for test in job.tests}
+    if past and all(part.selected is None or is_whole(part) for part in parts_of(job)):
+        gone = (test for test in history.verdicts(past[0]) if is_stand_in(test) and test not in now)
+        now.update(dict.fromkeys(gone, "passed"))
+    streaks = _red_streaks(history, past, {test for test in now if now[test] != "skipped"})
+    failures = {test.id: test for test in job.tests if test.is_red}
+    for test, verdict in now.items():
+        streak = streaks.get(test)
+        if test in failures:
+            earlier = streak and _other_cause(history, streak[0], failures[test])
+            if streak and not earlier:
+                yield Change("still", job.cell, job.suite, test, streak[-1].started)
+            else:
+                yield Change("new", job.cell, job.suite, test, earlier_cause=earlier or None)
+        elif streak and verdict != "known":
+            yield Change("fixed", job.cell, job.suite, test, streak[-1].started)
+
+
+def _red_streaks(
+    history: History, past: Sequence[Entry], tests: set[str]
+) -> dict[str, list[Entry]]:
+    """Follow each test back while it was red. A night on which it did not run breaks nothing."""
+    streaks: dict[str, list[Entry]] = {}
+    for entry in past:
+        if not tests:
+            break
+        verdicts = history.verdicts(entry)
+        for test in list(tests):
+            verdict = verdicts.get(test, "passed" if is_stand_in(test) else "skipped")
+            if verdict in _RED:
+                streaks.setdefault(test, []).append(entry)
+            elif verdict != "skipped":
+                tests.remove(test)
+    return streaks
+
+
+def _other_cause(history: History, last: Entry, test: Test) -> str | None:
+    """Return what a test failed of last time, if it now has a cause that it did not have then."""
+    earlier = history.causes(last, test.id)
+    if earlier is not None:
+        return None if set(causes_of(test)) <= set(earlier) else earlier[0]
+    # With only the verdict to go by, give an ordinary failure the benefit of the doubt.
+    is_ordinary = not any(c and c.category in _DEATHS for _, c in faults_in(test))
+    is_alike = is_ordinary and history.verdicts(last)[test.id] == test.verdict
+    return None if is_alike else "a cause that was not recorded"
+
+
+def _flaky(history: History, job: JobResult, past: Sequence[Entry]) -> Iterator[Change]:
+    nights = [{test.id: str(test.verdict) for test in job.tests}]
+    nights += map(history.verdicts, past[: _FLAKY_WINDOW - 1])
+    flaky = {test for night in nights for test, verdict in night.items() if verdict == "flaky"}
+    for test in sorted(flaky & nights[0].keys()):
+        seen = [night[test] for night in nights if night.get(test, "skipped") != "skipped"]
+        yield Change("flaky", job.cell, job.suite, test, None, seen.count("flaky"), len(seen))
+
+
+def _last_green(history: History, past: Sequence[Entry], tests: Sequence[str]) -> Entry | None:
+    """Find the last run in which the new failures passed, though others may long have failed."""
+    passed = (
+        e for e in past if any(history.verdicts(e).get(t) in ("passed", "flaky") for t in tests)
+    )
+    all_green = (e for e in past if not set(history.verdicts(e).values()) & set(_RED))
+    return next(passed, None) or next(all_green, None)

@@ -1,0 +1,109 @@
+"""Turn outside JUnit files into jobs: a folder is a cell, and its files' cases are runs."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from xml.etree.ElementTree import Element
+
+from harness.diagnosis import diagnose_exception
+from harness.junit.counting import ERRORED, FAILED, PASSED, SKIPPED, seconds_of, state_of
+from harness.results.model import JobResult, Outcome, Part, Run, Test
+from harness.util.excerpt import abridged
+from harness.verdicts.conclusion import conclude
+from harness.verdicts.judging import error_test, judge
+
+SUITE = "JUnit"
+
+# Horovod's CI ends each rank's file name with the rank.
+_RANK = re.compile(r"[._-](?:rank-?)?(\d{1,3})\.xml$")
+_OUTCOMES: dict[int, tuple[Outcome, str]] = {
+    SKIPPED: ("skipped", "skipped"),
+    PASSED: ("passed", ""),
+    FAILED: ("failed", "failure"),
+    ERRORED: ("error", "error"),
+}
+_TEXT_LIMIT = 12_000
+_FILE_ADVICE = "Read the log of the step that wrote it. A killed step leaves an empty or cut file."
+
+
+class JunitJobs:
+    def __init__(self) -> None:
+        self._runs: dict[tuple[str, str], dict[str, list[Run]]] = {}
+        self._problems: dict[tuple[str, str], list[Test]] = {}
+        self._seconds: Counter[tuple[str, str]] = Counter()
+        # A file's date tells which is the later of two results, should they be merged.
+        self._written: dict[tuple[str, str], float] = {}
+
+    def add(self, cell: str, path: str, root: Element) -> None:
+        found = _RANK.search(path)
+        rank = int(found[1]) if found else None
+        for suite in dict.fromkeys([root, *root.iter("testsuite")]):
+            if cases := _cases_of(suite):
+                job = _own_job(suite) or (cell, SUITE)
+                self._seconds[job] += round(seconds_of(suite))
+                self._written[job] = max(self._written.get(job, 0), os.path.getmtime(path))
+                tests = self._runs.setdefault(job, {})
+                for case in cases:
+                    name = "::".join(filter(None, (case.get("classname"), case.get("name"))))
+                    run = _run(case, rank)
+                    tests.setdefault(name or f"unnamed case {len(tests) + 1}", []).append(run)
+
+    def add_problem(self, cell: str, path: str, problem: str) -> None:
+        test = error_test(path, f"{path} {problem}", _FILE_ADVICE)
+        self._runs.setdefault((cell, SUITE), {})
+        self._problems.setdefault((cell, SUITE), []).append(test)
+
+    def jobs(self) -> Iterator[JobResult]:
+        for job, runs in self._runs.items():
+            judged = [_judge(test, its_runs) for test, its_runs in runs.items()]
+            own, tests = tuple(runs), (*self._problems.get(job, []), *judged)
+            part = Part(
+                self._written.get(job, 0),
+                "finished",
+                selected=None,
+                collected=own,
+                finished=own,
+                tests=tests,
+            )
+            yield conclude(JobResult(*job, "unfinished", seconds=self._seconds[job]), [part])
+
+
+def _cases_of(suite: Element) -> list[Element]:
+    """At any depth, short of a suite within it."""
+    below = list(suite)
+    for element in below:
+        below += () if element.tag == "testsuite" else element
+    return [element for element in below if element.tag == "testcase"]
+
+
+def _own_job(suite: Element) -> tuple[str, str] | None:
+    """Our own junit.xml names its jobs."""
+    named = {one.get("name"): one.get("value", "") for one in suite.findall("properties/property")}
+    return (named["cell"], named["suite"]) if {"cell", "suite"} <= named.keys() else None
+
+
+def _run(case: Element, rank: int | None) -> Run:
+    outcome, tag = _OUTCOMES[state_of(case)]
+    run = Run(1, rank, outcome, seconds_of(case))
+    if not tag:
+        return run
+    if (result := case.find(tag)) is None:
+        result = Element(tag, message=f"Its status is {case.get('status')}")
+    details = abridged(result.text or "", _TEXT_LIMIT)
+    message = abridged(result.get("message") or details.strip() or outcome, _TEXT_LIMIT)
+    if outcome == "skipped":
+        return replace(run, message=message)
+    streams = (case.findtext(stream) or "" for stream in ("system-out", "system-err"))
+    output = abridged("".join(streams), _TEXT_LIMIT)
+    cause = diagnose_exception(message, details, output)
+    return replace(
+        run, message=message, details=details, output=output, cause=replace(cause, rank=rank)
+    )
+
+
+def _judge(test: str, runs: list[Run]) -> Test:
+    runs.sort(key=lambda run: (not run.is_failure, bool(run.cause and run.cause.follow_on)))
+    judged = judge(test, runs, None)
+    return replace(judged, verdict="error") if any(r.outcome == "error" for r in runs) else judged

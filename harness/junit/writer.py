@@ -1,0 +1,125 @@
+"""Results as JUnit XML: one testsuite per job, and one testcase per test."""
+
+from collections.abc import Iterator
+from datetime import datetime, timezone
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from harness.results.model import CellResult, JobResult, Results, Run, Test
+from harness.util.text import first_line, printable
+
+_COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
+_MAX_MESSAGE = 1000
+
+
+def to_junit(results: Results) -> bytes:
+    cells = {cell.name: cell for cell in results.cells}
+    root = Element("testsuites", name="harness", time=f"{results.seconds:.3f}")
+    if results.refused:
+        suite = _add(root, "testsuite", name="harness", time="0")
+        case = _add(suite, "testcase", classname="harness", name="(refused)", time="0")
+        _add(case, "error", results.refused, message=f"Refused: {first_line(results.refused)}")
+        _count(suite)
+    # Green jobs from before a refusal must not pass for those of the run that was refused.
+    for job in results.jobs:
+        if results.refused and job.status != "failed":
+            continue
+        if job.status not in ("not-applicable", "deselected"):
+            root.append(_suite(job, cells.get(job.cell) or CellResult(job.cell), results))
+    _count(root)
+    indent(root)
+    return bytes(tostring(root, encoding="utf-8", xml_declaration=True)) + b"\n"
+
+
+def _suite(job: JobResult, cell: CellResult, results: Results) -> Element:
+    suite = Element("testsuite", name=printable(job.name), time=f"{job.seconds:.3f}")
+    started = datetime.fromtimestamp(job.started or results.started, timezone.utc)
+    suite.set("timestamp", started.strftime("%Y-%m-%dT%H:%M:%S"))
+    _add_properties(suite, _job_properties(job, cell, results))
+    for test in job.tests:
+        _add_case(suite, job, test)
+    if not job.ran:
+        # Whatever reads only this file must not take a job that did not run for a green one.
+        is_not_run = job.status == "not-run"
+        case = _add(suite, "testcase", classname=job.suite, name=f"({job.status})", time="0")
+        tag = "skipped" if is_not_run and not results.strict else "error"
+        _add(case, tag, message=f"{'NOT RUN' if is_not_run else 'Did not finish'}: {job.reason}")
+    _count(suite)
+    return suite
+
+
+def _job_properties(
+    job: JobResult, cell: CellResult, results: Results
+) -> Iterator[tuple[str, object]]:
+    yield from {"cell": job.cell, "suite": job.suite, "runtime": results.runtime}.items()
+    yield from {"ranks": job.ranks, "source": job.source, "gpus": ",".join(job.gpus)}.items()
+    groups = {
+        "pin": cell.args,
+        "package": cell.packages,
+        "loaded": job.loaded.facts,
+        "installed": job.loaded.packages,
+    }
+    for prefix, values in groups.items():
+        yield from ((f"{prefix}.{name}", value) for name, value in values.items())
+
+
+def _add_case(suite: Element, job: JobResult, test: Test) -> None:
+    path, bracket, parameters = test.id.partition("[")
+    file, *scopes = path.split("::")
+    name = (scopes.pop() if scopes else file) + bracket + parameters
+    module = file.removesuffix(".py").replace("/", ".")
+    classname = ".".join([module, *scopes]) if file.endswith(".py") or "::" in path else job.suite
+    case = _add(suite, "testcase", classname=classname, name=name, time=f"{test.seconds:.3f}")
+    if file.endswith(".py"):
+        case.set("file", printable(file))
+    _add_properties(case, _test_properties(test))
+    message = first_line(test.message, _MAX_MESSAGE)
+    if test.verdict == "skipped":
+        _add(case, "skipped", message=message)
+    elif test.verdict == "known":
+        known = f"Known failure: {test.known_because}"
+        _add(case, "skipped", _account(test), type="known", message=known)
+    elif test.verdict != "passed":
+        tag = {"failed": "failure", "error": "error", "flaky": "flakyFailure"}[test.verdict]
+        kind = test.cause.category if test.cause else "user-code"
+        _add(case, tag, _account(test), type=kind, message=message)
+        if output := "\n".join(f"{_title(run)}\n{run.output}" for run in test.runs if run.output):
+            _add(case, "system-out", output)
+
+
+def _test_properties(test: Test) -> Iterator[tuple[str, object]]:
+    if test.verdict in ("flaky", "known"):
+        yield test.verdict, "true"
+    if test.relaunched:
+        yield "relaunched", "true"
+    if test.cause:
+        yield from {"category": test.cause.category, "rank": test.cause.rank}.items()
+
+
+def _account(test: Test) -> str:
+    parts = [test.message, test.cause.advice if test.cause else ""]
+    parts += ["\n".join([_title(run), run.message, run.details]).strip() for run in test.runs]
+    return "\n\n".join(filter(None, parts))
+
+
+def _title(run: Run) -> str:
+    rank = "" if run.rank is None else f"rank {run.rank}, "
+    return f"== {rank}attempt {run.attempt}: {run.outcome}"
+
+
+def _add_properties(parent: Element, properties: Iterator[tuple[str, object]]) -> None:
+    if given := [(name, str(value)) for name, value in properties if value not in (None, "")]:
+        holder = SubElement(parent, "properties")
+        for name, value in given:
+            _add(holder, "property", name=name, value=value)
+
+
+def _add(parent: Element, tag: str, text: str = "", /, **attributes: str) -> Element:
+    element = SubElement(parent, tag, {key: printable(value) for key, value in attributes.items()})
+    element.text = printable(text) or None
+    return element
+
+
+def _count(element: Element) -> None:
+    element.set("tests", str(len(element.findall(".//testcase"))))
+    for attribute, tag in _COUNTED.items():
+        element.set(attribute, str(len(element.findall(f".//testcase/{tag}"))))

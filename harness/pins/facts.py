@@ -1,0 +1,124 @@
+"""What a rule can ask about a cell."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import Version
+
+from harness.config.cell import Cell, Location
+from harness.pins.pinned import (
+    SYSTEM_ARGS,
+    Pin,
+    arg_value,
+    parse_requirement,
+    parse_version,
+    pins_of,
+    system_version,
+)
+from harness.util.patterns import matches
+
+PLACEHOLDER = re.compile(r"\{([\w.-]+)\}")
+_LEGACY_KERAS = "TF_USE_LEGACY_KERAS"
+
+
+@dataclass(frozen=True)
+class Fact:
+    text: str
+    version: Version | None = None
+    # The build arg that it comes from.
+    arg: str | None = None
+    location: Location | None = None
+
+
+class Facts(dict[str, Fact]):
+    def find(self, name: str) -> Fact | None:
+        """A variable or flag that is not set is empty. A package that is not pinned is absent."""
+        return self.get(name) or (Fact("") if name.startswith(("arg.", "env.", "flag.")) else None)
+
+    def fill(self, template: str) -> str:
+        return PLACEHOLDER.sub(lambda found: self._value(found[1]) or found[0], template)
+
+    def passes(self, name: str, tests: list[str]) -> bool | None:
+        """Return None when we cannot tell: nothing is pinned, or no exact version."""
+        fact = self.find(name)
+        if fact is None:
+            return False if tests == ["*"] else None
+        results = [_passes(fact, self.fill(test) if "{" in test else test) for test in tests]
+        return True if any(results) else None if None in results else False
+
+    def _value(self, name: str) -> str | None:
+        if fact := self.find(name):
+            return fact.text
+        owner, _, part = name.rpartition(".")
+        version = self[owner].version if owner in self else None
+        if version and part in ("major", "minor"):
+            return str(version.major) if part == "major" else f"{version.major}.{version.minor}"
+        return None
+
+
+def is_specifier(test: str) -> bool:
+    return test.startswith(("==", "!=", "<", ">", "~="))
+
+
+def facts_of(cell: Cell, machine: Mapping[str, str]) -> Facts:
+    facts = Facts({name: Fact(text, parse_version(text)) for name, text in machine.items()})
+    for name, arg, text, version in (*_settings(cell), *_system(cell), *_packages(cell)):
+        facts[name] = Fact(text, version, arg, cell.arg_locations.get(arg))
+    for name, value in cell.environment.items():
+        facts[f"env.{name}"] = Fact(value, location=cell.environment_locations.get(name))
+    is_legacy = cell.environment.get(_LEGACY_KERAS) in ("1", "true", "True")
+    facts["legacy-keras"] = Fact(
+        "yes" if is_legacy else "no", location=cell.environment_locations.get(_LEGACY_KERAS)
+    )
+    facts["gpu"] = Fact("yes" if cell.gpu else "no")
+    return facts
+
+
+_Entry = tuple[str, str, str, Version | None]
+
+
+def _settings(cell: Cell) -> Iterator[_Entry]:
+    for arg, value in cell.args.items():
+        yield f"arg.{arg}", arg, value, None
+    for flag in (arg_value(cell, "HOROVOD_BUILD_FLAGS") or "").split():
+        name, _, value = flag.partition("=")
+        yield f"flag.{name}", "HOROVOD_BUILD_FLAGS", value, None
+
+
+def _system(cell: Cell) -> Iterator[_Entry]:
+    for name, arg in SYSTEM_ARGS.items():
+        if text := arg_value(cell, arg):
+            version = system_version(cell, name)
+            yield name, arg, str(version or text), version
+            if suffix := re.search(r"\+cuda(\d+\.\d+)", text):
+                yield f"{name}.cuda", arg, suffix[1], Version(suffix[1])
+
+
+def _packages(cell: Cell) -> Iterator[_Entry]:
+    extra = map(parse_requirement, (arg_value(cell, "EXTRA_REQUIREMENTS") or "").split())
+    extras = [Pin(name, "EXTRA_REQUIREMENTS", name, allowed) for name, allowed in extra if name]
+    for pin in (*extras, *pins_of(cell)):
+        # KERAS_PACKAGE may hold either Keras.
+        name = "tf-keras" if pin.distribution == "tf-keras" else pin.name
+        version = pin.version
+        yield name, pin.arg, str(version or cell.args[pin.arg]), version
+        if pin.distribution:
+            yield f"{name}.distribution", pin.arg, pin.distribution, None
+
+
+def _passes(fact: Fact, test: str) -> bool | None:
+    if not is_specifier(test):
+        return matches(fact.text, test.removeprefix("!")) != test.startswith("!")
+    return None if fact.version is None else _contains(test, fact.version)
+
+
+@cache
+def _contains(specifier: str, version: Version) -> bool | None:
+    try:
+        return SpecifierSet(specifier).contains(version.base_version)
+    except InvalidSpecifier:
+        # A placeholder in it had no value.
+        return None

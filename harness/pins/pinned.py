@@ -1,0 +1,123 @@
+"""The Python packages that a cell pins: the build arg TFRA_PACKAGE pins `tfra`."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
+from packaging.version import InvalidVersion, Version
+
+from harness.config.cell import Cell
+from harness.config.fields import terms_of
+
+SYSTEM_ARGS = {
+    "python": "PYTHON_VERSION",
+    "cuda": "CUDA_DOCKER_VERSION",
+    "cudnn": "CUDNN_VERSION",
+    "nccl": "NCCL_VERSION_OVERRIDE",
+}
+_SUFFIX = "_PACKAGE"
+
+
+@dataclass(frozen=True)
+class Pin:
+    name: str
+    arg: str
+    distribution: str | None
+    specifier: SpecifierSet
+
+    @property
+    def version(self) -> Version | None:
+        """None unless the pin allows one version only."""
+        exact = [one.version for one in self.specifier if one.operator in ("==", "===")]
+        return parse_version(exact[0]) if exact else None
+
+
+def arg_value(cell: Cell, arg: str) -> str | None:
+    """Return a build arg, unless it is empty or `None`, Horovod's way to leave one out."""
+    value = cell.args.get(arg, "").strip()
+    return None if value in ("", "None") else value
+
+
+def uses_mpi(cell: Cell) -> bool:
+    return cell.args.get("MPI_KIND", "").strip() != "None"
+
+
+def package_args(cell: Cell) -> dict[str, str]:
+    """Map each name that the cell could pin to its build arg."""
+    return {
+        canonicalize_name(arg.removesuffix(_SUFFIX)): arg
+        for arg in cell.args
+        if arg.endswith(_SUFFIX)
+    }
+
+
+def pins_of(cell: Cell) -> list[Pin]:
+    return [
+        Pin(name, arg, *parse_requirement(value))
+        for name, arg in package_args(cell).items()
+        if (value := arg_value(cell, arg))
+    ]
+
+
+def find_pin(cell: Cell, name: str) -> Pin | None:
+    """Find a pin by its short name or by its distribution's."""
+    wanted = canonicalize_name(name)
+    return next((pin for pin in pins_of(cell) if wanted in (pin.name, pin.distribution)), None)
+
+
+def parse_requirement(text: str) -> tuple[str | None, SpecifierSet]:
+    try:
+        if text.endswith(".whl"):
+            name, version, *_ = parse_wheel_filename(re.split(r"[/\s]", text)[-1])
+            return name, SpecifierSet(f"=={version}")
+        requirement = Requirement(text)
+    except (InvalidRequirement, InvalidWheelFilename, InvalidVersion):
+        return None, SpecifierSet()
+    return canonicalize_name(requirement.name), requirement.specifier
+
+
+def system_version(cell: Cell, name: str) -> Version | None:
+    """Read Python's, CUDA's, cuDNN's or NCCL's version from the start of its build arg."""
+    found = re.match(r"\d+(\.\d+)+", arg_value(cell, SYSTEM_ARGS[name]) or "")
+    return Version(found[0]) if found else None
+
+
+def parse_version(text: str) -> Version | None:
+    try:
+        return Version(text)
+    except InvalidVersion:
+        return None
+
+
+def describe_stack(cell: Cell) -> str:
+    system = [f"{name} {found}" for name in SYSTEM_ARGS if (found := system_version(cell, name))]
+    return ", ".join([*system, *(f"{p.name} {p.version or '(floating)'}" for p in pins_of(cell))])
+
+
+def usual_arg(name: str) -> str:
+    return SYSTEM_ARGS.get(name) or f"{name.upper().replace('-', '_')}{_SUFFIX}"
+
+
+_TRAITS: dict[str, Callable[[Cell], bool]] = {
+    "gpu": lambda cell: cell.gpu,
+    "cpu": lambda cell: not cell.gpu,
+    "mpi": uses_mpi,
+}
+
+
+def holds(condition: str | None, cell: Cell) -> bool:
+    return condition is None or any(_term_holds(term, cell) for term in terms_of(condition))
+
+
+def _term_holds(term: str, cell: Cell) -> bool:
+    if term in _TRAITS:
+        return _TRAITS[term](cell)
+    requirement = Requirement(term)
+    pin = find_pin(cell, requirement.name)
+    if pin is None:
+        return False
+    # With a floating pin we cannot tell, and a suite that runs is safer than one that vanishes.
+    return pin.version is None or requirement.specifier.contains(pin.version, prereleases=True)

@@ -1,0 +1,1 @@
+"""Turn a project and a selection into the jobs to run."""

@@ -1,0 +1,161 @@
+"""Cells by suites, narrowed by the selection: the one plan that every command works from."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from harness.config.cell import Cell
+from harness.config.project import Project
+from harness.config.settings import Expectation
+from harness.config.suite import Suite
+from harness.pins.pinned import holds, uses_mpi
+from harness.plan.request import Selection
+from harness.plan.sweeps import swept
+from harness.plan.unused_axes import unused_axes
+from harness.util.errors import ConfigError, suggest
+from harness.util.patterns import keyword_matches, matches
+
+
+@dataclass(frozen=True)
+class Job:
+    cell: Cell
+    suite_name: str
+    suite: Suite
+    expectations: tuple[Expectation, ...] = ()
+    keyword: str | None = None
+    tests: tuple[str, ...] = ()
+    # Why the suite does not apply to the cell, if it does not.
+    inapplicable: str | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.cell.name}/{self.suite_name}"
+
+    @property
+    def launcher(self) -> str:
+        return self.suite.launcher or ("mpi" if uses_mpi(self.cell) else "gloo")
+
+    @property
+    def is_narrowed(self) -> bool:
+        return bool(self.keyword or self.tests)
+
+
+@dataclass(frozen=True)
+class Plan:
+    project: Project
+    selection: Selection
+    cells: tuple[Cell, ...]
+    # Every selected cell by every selected suite, whether or not it applies.
+    grid: tuple[Job, ...]
+
+    @property
+    def jobs(self) -> list[Job]:
+        return [job for job in self.grid if job.inapplicable is None]
+
+    def unhonoured(self) -> list[str]:
+        """Name each Compose key that would change a selected cell's run, but that we ignore."""
+        ignored = self.project.settings.ignore_compose_keys
+        keys = dict.fromkeys(key for cell in self.cells for key in cell.unhonoured)
+        return [
+            f"{found.location}: the harness does not honour `{found.key}`. {found.advice}"
+            for found in keys
+            if found.key not in ignored
+        ]
+
+    def unused_axes(self) -> list[str]:
+        """Name each axis of the sweep that would change nothing, whatever is selected of it."""
+        matrix, sweep = self.project.matrix, self.selection.sweep
+        return unused_axes(matrix, sweep) if matrix and sweep else []
+
+    def narrowed_to(self, tests_by_job: Mapping[str, Sequence[str]]) -> "Plan":
+        """Keep the named jobs, each with the given tests or, given none, with all its tests."""
+        grid = tuple(
+            replace(job, tests=tuple(tests_by_job[job.name]) or job.tests)
+            for job in self.jobs
+            if job.name in tests_by_job
+        )
+        names = {job.cell.name for job in grid}
+        return replace(self, cells=tuple(c for c in self.cells if c.name in names), grid=grid)
+
+
+def make_plan(project: Project, selection: Selection) -> Plan:
+    keyword_matches(selection.keyword or "", "")
+    if selection.sweep:
+        project = swept(project, selection.sweep, selection.refresh)
+    if selection.ranks and (fixed := next((cell for cell in project.cells if cell.ranks), None)):
+        raise ConfigError(
+            f"--ranks: {fixed.name} takes its ranks from its sweep's axis. Leave out --ranks, "
+            "and choose among the sweep's cells."
+        )
+    suites = project.settings.suites
+    cell_profiles = {cell.name: cell.profiles for cell in project.cells}
+    suite_profiles = {name: suite.profiles for name, suite in suites.items()}
+    profiles = _active_profiles(selection, [*cell_profiles.values(), *suite_profiles.values()])
+    cell_names = _select("cell", selection.cells, cell_profiles, profiles)
+    suite_names = _select("suite", selection.suites, suite_profiles, profiles)
+    cells = tuple(cell for cell in project.cells if cell.name in cell_names)
+    grid = tuple(
+        _job(project, selection, cell, name)
+        for cell in cells
+        for name in suites
+        if name in suite_names
+    )
+    return Plan(project, selection, cells, grid)
+
+
+def expectations_of(project: Project, cell: Cell) -> list[Expectation]:
+    return [
+        expectation
+        for expectation in project.settings.expect
+        if any(matches(cell.name, pattern) for pattern in expectation.cell)
+    ]
+
+
+def _job(project: Project, selection: Selection, cell: Cell, name: str) -> Job:
+    suite = project.settings.suites[name]
+    if suite.ranks and (ranks := cell.ranks or selection.ranks):
+        suite = suite.model_copy(update={"ranks": ranks})
+    return Job(
+        cell,
+        name,
+        suite,
+        tuple(one for one in expectations_of(project, cell) if matches(name, one.suite)),
+        selection.keyword,
+        selection.tests,
+        _why_inapplicable(cell, name, suite),
+    )
+
+
+def _why_inapplicable(cell: Cell, name: str, suite: Suite) -> str | None:
+    if not any(matches(name, pattern) for pattern in cell.suites):
+        return f"the cell runs only {' and '.join(cell.suites)}"
+    unmet = (need for need in suite.needs if not holds(need.condition, cell))
+    return next((need.reason or f"the suite needs {need.condition}" for need in unmet), None)
+
+
+def _active_profiles(selection: Selection, declared: list[Sequence[str]]) -> set[str]:
+    known = {profile for profiles in declared for profile in profiles}
+    for pattern in selection.profiles:
+        if pattern != "*" and not any(matches(profile, pattern) for profile in known):
+            raise ConfigError(f"--profile '{pattern}' names no profile. {suggest(pattern, known)}")
+    return {one for one in known if any(matches(one, pattern) for pattern in selection.profiles)}
+
+
+def _select(
+    kind: str, patterns: Sequence[str], profiles: Mapping[str, Sequence[str]], active: set[str]
+) -> set[str]:
+    """As in Compose, what is in an inactive profile is selected only by its exact name."""
+    enabled = {name for name, own in profiles.items() if not own or active.intersection(own)}
+    selected = set() if patterns else enabled
+    for pattern in patterns:
+        found = [name for name in profiles if matches(name, pattern)]
+        if not found:
+            raise ConfigError(
+                f"--{kind} '{pattern}' matches no {kind}. {suggest(pattern, profiles)}"
+            )
+        if not (usable := [name for name in found if name in enabled or name == pattern]):
+            raise ConfigError(
+                f"--{kind} '{pattern}' matches only {kind}s in another profile. "
+                f"Add --profile {profiles[found[0]][0]}."
+            )
+        selected.update(usable)
+    return selected

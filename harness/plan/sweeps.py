@@ -1,0 +1,108 @@
+"""A sweep's cells: every combination of its axes, around a base cell."""
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from harness.config.cell import Cell
+from harness.config.project import Project, learn_secrets_of
+from harness.config.sweep import MAX_RANKS, RANKS, SweepSettings, label_of, settings_of, split_kind
+from harness.config.toml_file import place_of
+from harness.pins.floating import refreshed
+from harness.util.cache import digest
+from harness.util.errors import ConfigError, suggest
+
+_MAX_NAME = 120
+
+
+def swept(project: Project, name: str, refresh: str = "") -> Project:
+    """Put a sweep's cells and suites in place of the matrix's."""
+    settings, by_name = project.settings, {cell.name: cell for cell in project.cells}
+    if name not in settings.sweeps:
+        raise ConfigError(f"No [sweeps.{name}] table. {suggest(name, settings.sweeps)}")
+    sweep = settings.sweeps[name]
+    if sweep.base not in by_name:
+        raise ConfigError(
+            f"sweeps.{name}.base: no cell '{sweep.base}'. {suggest(sweep.base, by_name)}"
+        )
+    if unknown := next((suite for suite in sweep.suites if suite not in settings.suites), None):
+        raise ConfigError(
+            f"sweeps.{name}.suites: no suite '{unknown}'. {suggest(unknown, settings.suites)}"
+        )
+    if bad := sweep.bad_ranks():
+        raise ConfigError(
+            f"{place_of(project.config, 'sweeps', name, 'axes', *bad.keys)}: '{bad.value}' is not "
+            f"a number of ranks. Write a whole number from 1 to {MAX_RANKS}."
+        )
+    suites = {s: settings.suites[s].model_copy(update={"profiles": []}) for s in sweep.suites}
+    # A glob written for the matrix must not excuse a sweep's cell by accident.
+    expect = [
+        one.model_copy(update={"cell": own})
+        for one in settings.expect
+        if (own := [glob for glob in one.cell if glob == "*" or glob.startswith(f"{name}-")])
+    ]
+    spanned = span(name, sweep, by_name[sweep.base], project.cells)
+    learn_secrets_of(settings, [cell for cell, _ in spanned])
+    return replace(
+        project,
+        settings=settings.model_copy(
+            update={"suites": suites or settings.suites, "expect": expect}
+        ),
+        cells=tuple(refreshed(cell, refresh) for cell, _ in spanned),
+        labels={cell.name: labels for cell, labels in spanned},
+        matrix=project,
+    )
+
+
+def span(
+    name: str, sweep: SweepSettings, base: Cell, known: Sequence[Cell]
+) -> list[tuple[Cell, dict[str, str]]]:
+    """Return each cell with its label on each axis. A cell's name depends on its labels only."""
+    args = {arg for cell in known for arg in cell.args}
+    variables = {variable for cell in known for variable in cell.environment}
+    spanned = []
+    for values in itertools.product(*sweep.axes.values()):
+        point = dict(zip(sweep.axes, values, strict=True))
+        settings = {
+            k: v for axis, value in point.items() for k, v in settings_of(axis, value).items()
+        }
+        labels = {axis: label_of(value) for axis, value in point.items()}
+        ranks = settings.pop(RANKS, None)
+        cell = replace(
+            base,
+            name="-".join([name, *map(_slug, labels.values())])[:_MAX_NAME],
+            profiles=(),
+            args={**base.args, **_of_kind("arg", settings, args, variables)},
+            environment={**base.environment, **_of_kind("env", settings, variables, args)},
+            ranks=int(ranks) if ranks else None,
+        )
+        spanned.append((cell, labels))
+    uses = Counter(cell.name for cell, _ in spanned)
+    return [
+        (
+            replace(cell, name=f"{cell.name}-{digest(labels)[:6]}")
+            if uses[cell.name] > 1
+            else cell,
+            labels,
+        )
+        for cell, labels in spanned
+    ]
+
+
+def _of_kind(
+    kind: str, settings: Mapping[str, str], own: set[str], other: set[str]
+) -> dict[str, str]:
+    """A bare name is what the matrix uses it as. One that the matrix lacks is set both ways."""
+    chosen = {}
+    for written, value in settings.items():
+        given, name = split_kind(written)
+        if given == kind or (given is None and (name in own or name not in other)):
+            chosen[name] = value
+    return chosen
+
+
+def _slug(label: str) -> str:
+    """Keep only the version of an exact pin."""
+    return re.sub(r"[^A-Za-z0-9.]+", "_", re.sub(r"[\w.-]+==", "", label)).strip("_") or "x"

@@ -1,0 +1,21 @@
+"""The first release offered these here. New code imports them from `harness.diagnosis`."""
+
+from harness.diagnosis.diagnose import (
+    cause_of,
+    diagnose_exception,
+    diagnose_exit,
+    diagnose_log,
+    diagnose_signal,
+)
+from harness.diagnosis.findings import stated
+from harness.results.model import cause_key
+
+__all__ = [
+    "cause_key",
+    "cause_of",
+    "diagnose_exception",
+    "diagnose_exit",
+    "diagnose_log",
+    "diagnose_signal",
+    "stated",
+]

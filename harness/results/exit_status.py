@@ -1,0 +1,57 @@
+"""What a whole run comes to: its headline and its exit status."""
+
+from dataclasses import dataclass, replace
+
+from harness.results.model import JobResult, Results
+from harness.results.parts import parts_of
+from harness.util.errors import ExitStatus, Interruption
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    word: str
+    exit_status: ExitStatus
+
+
+def conclude(results: Results) -> Conclusion:
+    statuses = {job.status for job in results.jobs}
+    if results.refused:
+        return Conclusion("REFUSED", ExitStatus.USAGE)
+    if results.interrupted:
+        return Conclusion("INTERRUPTED", Interruption(results.interrupted).exit_status)
+    if statuses & {"infrastructure", "unfinished"}:
+        return Conclusion("ERROR", ExitStatus.INFRASTRUCTURE)
+    if "failed" in statuses:
+        return Conclusion("FAILED", ExitStatus.RED)
+    if not any(job.ran for job in results.jobs):
+        only_deselected = "deselected" in statuses and "not-run" not in statuses
+        status = ExitStatus.USAGE if only_deselected else ExitStatus.INFRASTRUCTURE
+        return Conclusion("NOTHING RAN", status)
+    if results.unmatched:
+        return Conclusion("PARTIAL", ExitStatus.USAGE)
+    if "not-run" in statuses or results.unserved:
+        is_error = results.strict or results.unserved
+        return Conclusion("PARTIAL", ExitStatus.INFRASTRUCTURE if is_error else ExitStatus.OK)
+    return Conclusion("PASSED", ExitStatus.OK)
+
+
+def exit_status(results: Results, only_new_failures: bool = False) -> ExitStatus:
+    if only_new_failures and results.news and any(map(_ran_a_test, results.jobs)):
+        old = {(c.cell, c.suite, c.test) for c in results.news.changes if c.kind == "still"}
+        jobs = (
+            replace(job, status="known")
+            if job.status == "failed"
+            and all((job.cell, job.suite, test.id) in old for test in job.tests if test.is_red)
+            else job
+            for job in results.jobs
+        )
+        results = replace(results, jobs=tuple(jobs))
+    return conclude(results).exit_status
+
+
+def _ran_a_test(job: JobResult) -> bool:
+    """A failed build, import or set-up is a result, but not one of a test that ran."""
+    finished = {name for part in parts_of(job) for name in part.finished}
+    return any(
+        run.outcome in ("passed", "failed") for t in job.tests if t.id in finished for run in t.runs
+    )

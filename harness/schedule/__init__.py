@@ -1,1 +1,0 @@
-"""Share the machine's cores, memory and GPUs among jobs."""

@@ -1,0 +1,1 @@
+"""Find a job's tests, in the project, a checkout or a git repository."""

@@ -1,0 +1,111 @@
+"""What a job copies into its cell, and the separate launches that it takes."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from harness.agent.spec import is_selected
+from harness.pins.pinned import holds
+from harness.plan.jobs import Job
+from harness.sources.checkouts import ask_git
+from harness.util.errors import ConfigError
+from harness.util.files import expand, files_under
+from harness.util.patterns import keyword_matches
+
+_MAX_COPIED_BYTES = 1 << 30
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One script, or pytest on some paths: all of the suite's, or under ranks one of them."""
+
+    title: str
+    paths: list[str] = field(default_factory=list)
+    # Under ranks, its one file. pytest finds those of a folder.
+    file: str | None = None
+    script: list[str] | None = None
+
+
+@dataclass(frozen=True)
+class Workload:
+    files: dict[str, Path]
+    launches: list[Launch]
+    unmatched_paths: list[str]
+    # The scripts and paths that the selection leaves out.
+    left_out: list[str]
+
+
+def workload_of(job: Job, root: Path, own_files: Collection[Path] = ()) -> Workload:
+    """`own_files` are the harness's, such as its history, and are not copied."""
+    suite = job.suite
+    named = {pattern: expand(root, pattern) for pattern in suite.paths}
+    paths = list(dict.fromkeys(path for found in named.values() for path in found))
+    files = {name: path for name, path in _files(job, root, paths).items() if path not in own_files}
+    if suite.command:
+        names = [launch.title for launch in _scripts(job)]
+        launches = [launch for launch in _scripts(job) if _is_wanted_script(job, launch.title)]
+        wanted = [launch.title for launch in launches]
+    else:
+        held = {
+            p.relative_to(root).as_posix(): files.keys() & files_under(root, [p]) for p in paths
+        }
+        names = [target for target in held if held[target]]
+        asked = files_asked_for(job)
+        wanted = [target for target in names if asked is None or not held[target].isdisjoint(asked)]
+        launches = list(_pytest_launches(job, wanted, files))
+    unmatched = [pattern for pattern, found in named.items() if not found]
+    return Workload(files, launches, unmatched, [name for name in names if name not in wanted])
+
+
+def files_asked_for(job: Job) -> list[str] | None:
+    """Return the files that hold the tests of --test, or None without that option."""
+    return list(dict.fromkeys(test.partition("::")[0] for test in job.tests)) or None
+
+
+def _files(job: Job, root: Path, paths: Sequence[Path]) -> dict[str, Path]:
+    if job.suite.files is None:
+        files = _whole_tree(root)
+    else:
+        files = files_under(root, (path for one in job.suite.files for path in expand(root, one)))
+    files.update(files_under(root, paths))
+    excluded = [
+        path
+        for exclusion in job.suite.exclude
+        if holds(exclusion.when, job.cell)
+        for path in expand(root, exclusion.path)
+    ]
+    for name in files_under(root, excluded):
+        files.pop(name, None)
+    if sum(path.stat().st_size for path in files.values()) > _MAX_COPIED_BYTES:
+        raise ConfigError(
+            f"{root}: over {_MAX_COPIED_BYTES >> 30} GiB to copy into each launch of "
+            f"{job.suite_name}. List what its tests need in the suite's `files`."
+        )
+    return files
+
+
+def _whole_tree(root: Path) -> dict[str, Path]:
+    """Leave out what git ignores, which is where data sets and build output are."""
+    listing = ask_git(
+        root, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"
+    )
+    ignored = {root / name for name in (listing or "").split("\0") if name} - {root}
+    return files_under(root, [root], skipping=ignored)
+
+
+def _scripts(job: Job) -> Iterator[Launch]:
+    for name, flags in (job.suite.variants or {job.suite_name: []}).items():
+        yield Launch(name, script=[*job.suite.command, *flags])
+
+
+def _is_wanted_script(job: Job, name: str) -> bool:
+    is_named = is_selected(name, job.tests or None)
+    return is_named and keyword_matches(job.keyword or "", f"{job.suite_name} {name}")
+
+
+def _pytest_launches(job: Job, targets: list[str], files: Collection[str]) -> Iterator[Launch]:
+    if job.suite.ranks:
+        # Files may initialise MPI as they are imported, each in its own way.
+        yield from (Launch(one, [one], one if one in files else None) for one in targets)
+    elif targets:
+        yield Launch(job.suite_name, targets)

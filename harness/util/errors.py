@@ -1,0 +1,61 @@
+"""Exit statuses, and the errors that reach users as a message in place of a traceback."""
+
+import errno
+from collections.abc import Iterable
+from difflib import get_close_matches
+from enum import IntEnum
+
+
+class ExitStatus(IntEnum):
+    OK = 0
+    RED = 1
+    USAGE = 2
+    INFRASTRUCTURE = 3
+    INTERRUPTED = 130
+    TERMINATED = 143
+
+
+class HarnessError(Exception):
+    """The message names the cause and the fix."""
+
+    exit_status: ExitStatus
+
+
+class ConfigError(HarnessError):
+    """Bad usage or a bad input file."""
+
+    exit_status = ExitStatus.USAGE
+
+
+class InfrastructureError(HarnessError):
+    """The engine, disk or network failed, so a retry may help."""
+
+    exit_status = ExitStatus.INFRASTRUCTURE
+
+
+class Interruption(HarnessError):
+    def __init__(self, signal_name: str | None) -> None:
+        super().__init__(f"Interrupted by {signal_name}.")
+        by_key = signal_name == "SIGINT"
+        self.exit_status = ExitStatus.INTERRUPTED if by_key else ExitStatus.TERMINATED
+
+
+def suggest(wrong: str, valid: Iterable[str]) -> str:
+    """Return a sentence that offers the valid name nearest to a wrong one."""
+    names = sorted(valid)
+    if not names:
+        return "There is no other to choose."
+    if close := get_close_matches(wrong, names, n=1, cutoff=0.5):
+        return f"Did you mean '{close[0]}'?"
+    nearest = get_close_matches(wrong, names, n=12, cutoff=0)
+    return f"Choose from: {', '.join(nearest)}{', ...' if len(names) > len(nearest) else '.'}"
+
+
+def describe_os_error(error: OSError) -> str:
+    place = f"{error.filename}: " if error.filename else ""
+    is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+    return f"{place}{error.strerror or error}.{' Free some space, then retry.' if is_full else ''}"
+
+
+class Unavailable(Exception):
+    """This machine cannot do it, for the reason given."""

@@ -1,0 +1,132 @@
+"""Read text files, list the files of a project, and write files safely."""
+
+import codecs
+import os
+import re
+import shutil
+from collections.abc import Container, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from harness.util.errors import ConfigError
+
+RUN_FOLDER_MARKER = ".harness-run"
+
+_JUNK = {".git", ".hg", ".svn", ".tox", ".nox", ".eggs", "__pycache__", "node_modules"}
+_MARKERS_OF_JUNK = ("pyvenv.cfg", "CACHEDIR.TAG", RUN_FOLDER_MARKER)
+MAX_CONFIG_BYTES = 8 * 1024 * 1024
+
+# UTF-32 comes first because its little-endian mark starts with UTF-16's.
+_BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def files_under(
+    root: Path, paths: Iterable[Path], skipping: Container[Path] = ()
+) -> dict[str, Path]:
+    """Map names relative to `root` to the given files, and to those in the given folders."""
+    found = (file for path in paths for file in _walk(path, frozenset(), skipping))
+    return {file.relative_to(root).as_posix(): file for file in found}
+
+
+def expand(root: Path, pattern: str) -> list[Path]:
+    literal = root / pattern
+    return [literal] if literal.exists() else sorted(root.glob(pattern))
+
+
+def write_tree(files: Mapping[str, Path | bytes], folder: Path) -> None:
+    for name, content in files.items():
+        target = folder / name
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, bytes):
+            target.write_bytes(content)
+        else:
+            shutil.copyfile(content, target)
+            target.chmod(0o755 if os.access(content, os.X_OK) else 0o644)
+
+
+def remove_tree(folder: Path) -> None:
+    """Remove what we may of a folder, read-only parts included. No link is followed."""
+    shutil.rmtree(folder, ignore_errors=True)
+    if os.path.lexists(folder):
+        _make_writable(folder)
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Give the path to write to, so that a reader, a kill or a full disk never meets a part."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        yield partial
+        os.replace(partial, path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(content)
+
+
+def _make_writable(path: Path) -> None:
+    with suppress(OSError):
+        if path.is_dir() and not path.is_symlink():
+            path.chmod(0o700)
+            for child in path.iterdir():
+                _make_writable(child)
+
+
+def _walk(path: Path, parents: frozenset[Path], skipping: Container[Path]) -> Iterator[Path]:
+    """Follow links, except those that lead back to a folder we are in."""
+    if path.is_file():
+        yield path
+    elif path.is_dir() and not any(one.is_relative_to(path.resolve()) for one in parents):
+        inside = parents | {path.resolve()}
+        for child in sorted(path.iterdir()):
+            if child not in skipping and not _is_junk(child):
+                yield from _walk(child, inside, skipping)
+
+
+def _is_junk(path: Path) -> bool:
+    return path.name in _JUNK or any(os.path.exists(path / name) for name in _MARKERS_OF_JUNK)
+
+
+def detect_encoding(head: bytes) -> str:
+    """Name the codec of a file that starts with these bytes."""
+    for mark, encoding in _BYTE_ORDER_MARKS:
+        if head.startswith(mark):
+            return encoding
+    # All our formats start with an ASCII character, which in UTF-16 has a zero beside it.
+    if len(head) > 1 and head.count(0, 0, 2) == 1:
+        return "utf-16-le" if head[0] else "utf-16-be"
+    return "utf-8-sig"
+
+
+def read_config_text(path: Path) -> str:
+    """Return a configuration file's text with plain newlines."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_CONFIG_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}. Check the path.") from error
+    if len(content) > MAX_CONFIG_BYTES:
+        raise ConfigError(f"{path}: larger than {MAX_CONFIG_BYTES >> 20} MiB. Split the file.")
+    try:
+        text = content.decode(detect_encoding(content))
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise ConfigError(f"{path}:{line}: not UTF-8 or UTF-16 text. Save it as UTF-8.") from error
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def odd_space_advice(text: str) -> str | None:
+    """Text copied from a web page has spaces that only look like spaces."""
+    if not (found := re.search(r"[^\S\x00-\x7f]", text)):
+        return None
+    line = text.count("\n", 0, found.start()) + 1
+    return f"Replace the special space {found[0]!a} on line {line} with a plain one"

@@ -1,0 +1,137 @@
+"""A mark on all that a harness starts, by which a later one knows it as left over.
+
+The mark holds no state: it names a process, and that process is either alive or not.
+"""
+
+import contextlib
+import os
+import re
+import secrets
+import socket
+import string
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from functools import cache
+from pathlib import Path
+
+import psutil
+
+from harness.util.cache import digest
+from harness.util.files import remove_tree
+
+OWNER_VARIABLE = "HARNESS_OWNER"
+
+_MARK = re.compile(r"(?P<machine>[0-9a-f]{8})-(?P<pid>\d+)-(?P<start>\d+)")
+_FOLDER_PREFIX = "harness-"
+_SHORT_NAME = re.compile(r"h[a-z0-9]{5}")
+_KILL_PATIENCE_SECONDS = 2
+
+
+@cache
+def own_mark() -> str:
+    return f"{_machine()}-{os.getpid()}-{_start_time(os.getpid())}"
+
+
+def is_abandoned(mark: str) -> bool:
+    """A mark from another machine or container is never ours to judge."""
+    found = _MARK.match(mark)
+    if not found or found["machine"] != _machine():
+        return False
+    return _start_time(int(found["pid"])) != found["start"]
+
+
+@contextlib.contextmanager
+def scratch_folder() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(
+        prefix=f"{_FOLDER_PREFIX}{own_mark()}-", ignore_cleanup_errors=True
+    ) as folder:
+        yield Path(folder).resolve()
+
+
+@contextlib.contextmanager
+def short_folder() -> Iterator[Path]:
+    """Make a private folder whose path leaves room for a Unix socket's 107 bytes.
+
+    Its name is too short for the mark, so a link beside it carries that.
+    """
+    folder = _make_short_folder()
+    link = folder.with_name(f"{_FOLDER_PREFIX}{own_mark()}-{folder.name}")
+    try:
+        link.symlink_to(folder.name)
+        yield folder
+    finally:
+        remove_tree(folder)
+        link.unlink(missing_ok=True)
+
+
+def kill_marked(is_wanted: Callable[[str], bool]) -> int:
+    """Kill the processes that carry a mark, whatever their parent or session is by now."""
+    killed = set()
+    deadline = time.monotonic() + _KILL_PATIENCE_SECONDS
+    while (found := list(_marked(is_wanted))) and time.monotonic() < deadline:
+        for process in found:
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+                killed.add(process.pid)
+        time.sleep(0.01)
+    return len(killed)
+
+
+def clear_host_leftovers() -> int:
+    cleared = kill_marked(is_abandoned)
+    for folder in Path(tempfile.gettempdir()).glob(f"{_FOLDER_PREFIX}*"):
+        if is_abandoned(folder.name.removeprefix(_FOLDER_PREFIX)):
+            if folder.is_symlink():
+                _remove_short_folder(folder)
+            else:
+                remove_tree(folder)
+            cleared += not os.path.lexists(folder)
+    return cleared
+
+
+def _make_short_folder() -> Path:
+    while True:
+        letters = (secrets.choice(string.ascii_lowercase + string.digits) for _ in range(5))
+        folder = Path(tempfile.gettempdir(), f"h{''.join(letters)}")
+        with contextlib.suppress(FileExistsError):
+            folder.mkdir(0o700)
+            return folder
+
+
+def _remove_short_folder(link: Path) -> None:
+    """Anyone can leave a link here, so follow only one that we could have made."""
+    with contextlib.suppress(OSError):
+        name = os.readlink(link)
+        if _is_ours(link):
+            folder = link.parent / name
+            if _SHORT_NAME.fullmatch(name) and _is_ours(folder):
+                remove_tree(folder)
+            link.unlink()
+
+
+def _is_ours(path: Path) -> bool:
+    return os.path.lexists(path) and path.lstat().st_uid == os.getuid()
+
+
+def _marked(is_wanted: Callable[[str], bool]) -> Iterator[psutil.Process]:
+    for pid in psutil.pids():
+        with contextlib.suppress(psutil.Error, OSError):
+            process = psutil.Process(pid)
+            mark = process.environ().get(OWNER_VARIABLE)
+            if mark and pid != os.getpid() and is_wanted(mark):
+                yield process
+
+
+@cache
+def _machine() -> str:
+    return digest(socket.gethostname(), os.readlink("/proc/self/ns/pid"), os.getuid())[:8]
+
+
+def _start_time(pid: int) -> str | None:
+    """Clock ticks since boot, which unlike psutil's wall time do not move with the clock."""
+    try:
+        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    except OSError:
+        return None
+    return None if fields[0] == b"Z" else fields[19].decode()

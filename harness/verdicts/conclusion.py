@@ -1,0 +1,154 @@
+"""A job's verdict from its parts. Live runs, merges, --failed and --resume all come here."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from harness.results import names
+from harness.results.model import JobResult, Part, Status, Test
+from harness.results.parts import cover, make_a_whole, repeats
+from harness.verdicts.rules import (
+    apply_to_test,
+    excess_skips,
+    require_a_test,
+    unmet_job_expectations,
+)
+
+# These are about all of a part's tests together, so several smaller parts do not repeat them.
+_OF_ALL_TESTS_TOGETHER = (names.EXIT, names.SKIPS, names.EXPECTED_FAILURE)
+_UNFINISHED = ("infrastructure", "unfinished")
+
+
+def conclude(job: JobResult, parts: Sequence[Part]) -> JobResult:
+    """Return the job with its status and tests, whatever the order of the parts.
+
+    A failure stands until a later part has run the same thing, and so does a part that did not
+    finish. Rules about the whole job are then applied to the tests that stand.
+    """
+    parts = _in_order(parts)
+    if not parts:
+        return job
+    tests = _standing_tests(parts)
+    ending = _standing_ending(parts)
+    status: Status
+    reason = None
+    if ending and (ending.ending in _UNFINISHED or not any(test.is_red for test in tests)):
+        status, reason = ending.ending, ending.reason  # type: ignore[assignment]
+    elif all(part.ending == "deselected" for part in parts):
+        status = "deselected"
+    else:
+        tests += _whole_job_failures(job, parts, tests)
+        status = status_of(tests)
+    if len(parts) == 1:
+        # Its tests are the job's, and need not be stored twice.
+        parts = [replace(parts[0], tests=None)]
+    return replace(
+        job,
+        status=status,
+        reason=reason,
+        inputs=parts[-1].inputs,
+        parts=tuple(parts),
+        tests=tuple(tests),
+    )
+
+
+def status_of(tests: Sequence[Test]) -> Status:
+    if any(test.is_red for test in tests):
+        return "failed"
+    return "known" if any(test.verdict == "known" for test in tests) else "passed"
+
+
+def _in_order(parts: Sequence[Part]) -> list[Part]:
+    """A part may arrive twice: in its own folder, and in a report that was merged from it."""
+    ordered: list[Part] = []
+    for part in sorted(parts, key=lambda part: (part.started, part.ending, part.finished)):
+        if part not in ordered:
+            ordered.append(part)
+    return ordered
+
+
+def _standing_tests(parts: Sequence[Part]) -> list[Test]:
+    results = [{test.id: test for test in part.tests or ()} for part in parts]
+    standing: dict[str, Test] = {}
+    for part in parts:
+        later = [
+            (p, tests) for p, tests in zip(parts, results, strict=True) if p.started > part.started
+        ]
+        collected = set(part.collected)
+        for test in part.tests or ():
+            if test.id in collected:
+                is_replaced = any(_reran(test, part, *one) for one in later)
+            else:
+                is_replaced = _is_cleared(test, part, [p for p, _ in later])
+            held = standing.get(test.id)
+            if not is_replaced and (held is None or test.is_red >= held.is_red):
+                standing[test.id] = test
+    order = dict.fromkeys(name for tests in results for name in tests)
+    return [standing[name] for name in order if name in standing]
+
+
+def _reran(test: Test, part: Part, later: Part, its_tests: dict[str, Test]) -> bool:
+    again = its_tests.get(test.id)
+    if again is None or not test.is_red:
+        return again is not None
+    # A skip is no run, and neither is a result that the harness gave to a test it never reached.
+    has_run = again.verdict != "skipped" and (bool(again.runs) or not again.is_red)
+    return has_run and _same_setup(part, later)
+
+
+def _is_cleared(test: Test, part: Part, later: Sequence[Part]) -> bool:
+    """Judge a result that stands for a file, a build, an exit or the like."""
+    scope = names.selector_of(test.id)
+    same = [one for one in later if one.ending == "finished" and _same_setup(part, one)]
+    again = [one for one in same if any(other.id == test.id for other in one.tests or ())]
+    if any(repeats(one, part, scope) for one in again):
+        return True
+    same = [one for one in same if _got_to_its_tests(one)]
+    if not test.id.endswith(_OF_ALL_TESTS_TOGETHER):
+        return cover(same, part, scope)
+    return any(_reached_its_exit(one) and _covers_alone(one, part, scope) for one in same)
+
+
+def _covers_alone(later: Part, part: Part, scope: str | None) -> bool:
+    if later.selected is None:
+        # All that an old result tells is which tests it had.
+        return bool(part.collected) and set(part.collected) <= set(later.finished)
+    return cover([later], part, scope)
+
+
+def _same_setup(part: Part, other: Part) -> bool:
+    """A pass on two ranks says nothing of a failure on four, nor one with another --package."""
+    runtimes = {part.runtime, other.runtime} - {None}
+    return (part.ranks, part.packages) == (other.ranks, other.packages) and len(runtimes) < 2
+
+
+def _got_to_its_tests(part: Part) -> bool:
+    return part.is_listed or bool(part.finished)
+
+
+def _reached_its_exit(part: Part) -> bool:
+    """A launch that a failure cut short has not shown how its processes exit."""
+    return not (part.halted and any(test.is_red for test in part.tests or ()))
+
+
+def _standing_ending(parts: Sequence[Part]) -> Part | None:
+    """Find the part that did not finish or did not run, and that no others make up for."""
+    finished = [part for part in parts if part.ending == "finished"]
+    owed = [part for part in parts if part.ending != "finished" and part.ending != "deselected"]
+    for part in sorted(owed, key=lambda part: (part.ending == "not-run", -part.started)):
+        # A machine that cannot run a job takes nothing from one that could, whichever came first.
+        others = [one for one in finished if one.started > part.started or part.ending == "not-run"]
+        others = [one for one in others if part.ranks in (None, one.ranks)]
+        is_old_not_run = part.ending == "not-run" and part.selected is None
+        if not (cover(others, part) or (is_old_not_run and others)):
+            return part
+    return None
+
+
+def _whole_job_failures(job: JobResult, parts: Sequence[Part], tests: Sequence[Test]) -> list[Test]:
+    present = {test.id for test in tests}
+    found = excess_skips(job.rules, tests)
+    found += require_a_test([*tests, *found])
+    found = [apply_to_test(job.rules, test) for test in found if test.id not in present]
+    is_whole = make_a_whole([part for part in parts if part.ending == "finished"])
+    unmet = unmet_job_expectations(job.rules, [*tests, *found], is_whole)
+    return [*found, *(test for test in unmet if test.id not in present)]

@@ -1,0 +1,153 @@
+"""Why an attempt was ended early, told as a fault of each process that it concerns."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from harness.diagnosis import cause_of, diagnose_exit
+from harness.util.text import name_ranks
+from harness.verdicts.process import Fault, Process
+from harness.verdicts.stacks import position, ranks_elsewhere
+
+# A halt comes after every fault that the processes reported themselves.
+_LAST = math.inf
+_BUSY = ("starting", "testing", "exiting")
+_DOING = {"starting": " while starting", "exiting": " while exiting"}
+_EARLY_EXIT_ADVICE = "Find where this rank leaves the script without the others."
+_TEARDOWN_ADVICE = "It did not end after its failure. See where its stack is, or raise `grace`."
+_HANG_ADVICE = "It did not finish in time. See where its stack is, or raise the suite's `timeout`."
+
+
+@dataclass(frozen=True)
+class Halt:
+    cause: str
+    processes: Sequence[Process]
+    phases: Mapping[int, str]
+    stacks: Mapping[int, str]
+    seconds: float
+    detail: str
+    launcher_output: str
+
+    @property
+    def busy(self) -> list[Process]:
+        return [process for process in self.processes if self.phases[process.slot] in _BUSY]
+
+    def place(self, process: Process) -> str:
+        found = position(self.stacks[process.slot])
+        return f" at {found}" if found else ""
+
+    def stopped(self, process: Process, message: str) -> Fault:
+        return Fault(message, None, _LAST, self.stacks[process.slot], "stopped")
+
+
+def faults_of(halt: Halt) -> dict[int, Fault]:
+    return _EXPLAINERS[halt.cause](halt) if halt.cause in _EXPLAINERS else {}
+
+
+def _crash(halt: Halt) -> dict[int, Fault]:
+    deaths = sorted(
+        ((process, process.death) for process in halt.processes if process.death),
+        key=lambda pair: (pair[1].by_launcher, pair[1].order),
+    )
+    first, first_death = deaths[0]
+    leavers = sorted((p for p in halt.processes if p.left is not None), key=lambda p: p.left or 0)
+    if first_death.by_launcher and leavers:
+        return _left_early(halt, leavers[0])
+    because = f"after {first.title.lower()} ended"
+    faults = {p.slot: halt.stopped(p, f"Stopped{halt.place(p)} {because}") for p in halt.busy}
+    for process, death in deaths:
+        if death.by_launcher and not first_death.by_launcher:
+            faults[process.slot] = halt.stopped(process, f"Killed by the launcher {because}")
+        else:
+            faults[process.slot] = process.fault_of_death(death)
+    if first.rank is None:
+        # Workers are in different tests, so no run of the dead process stands beside theirs.
+        cause = faults[first.slot].cause
+        return {slot: replace(one, cause=one.cause or cause) for slot, one in faults.items()}
+    return faults
+
+
+def _left_early(halt: Halt, leaver: Process) -> dict[int, Fault]:
+    """MPI ends the job when a rank exits without finalizing, even with status 0."""
+    killed = f"Killed by the launcher after {leaver.title.lower()} ended"
+    message = f"{leaver.title} exited with code 0 while the others were still running"
+    return {
+        **{p.slot: halt.stopped(p, killed) for p in halt.processes if p.left is None},
+        leaver.slot: Fault(message, cause_of("crash", message, _EARLY_EXIT_ADVICE), 0),
+    }
+
+
+def _blocked(halt: Halt) -> dict[int, Fault]:
+    waited = f"{halt.seconds:g} s after the first failure"
+    faults = {p.slot: halt.stopped(p, f"Still blocked{halt.place(p)}, {waited}") for p in halt.busy}
+    first_faults = {p.faults[0].message if p.faults else None for p in halt.processes}
+    if len(faults) < len(halt.processes) or len(first_faults) > 1 or None in first_faults:
+        return faults
+    # Ranks that all failed alike are in step, so none is waiting for another: this is a new fault.
+    return {
+        slot: replace(fault, cause=cause_of("stall", fault.message, _TEARDOWN_ADVICE))
+        for slot, fault in faults.items()
+    }
+
+
+def _timeout(halt: Halt) -> dict[int, Fault]:
+    timed_out = f"Timed out after {halt.seconds:g} s"
+    # An xdist controller is never busy, and may be the only one with a stack.
+    with_stack = [p for p in halt.processes if halt.stacks[p.slot] and not p.finished]
+    stuck = [process for process in halt.busy if process.launched] or with_stack or halt.busy
+    if not stuck:
+        message = f"{timed_out}: every test process had ended, but their launcher did not"
+        return {halt.processes[0].slot: Fault(message, cause_of("launcher", message), _LAST)}
+
+    through = [p for p in halt.processes if halt.phases[p.slot] not in _BUSY]
+    elsewhere: list[int] = []
+    if stuck[0].rank is not None:
+        stacks = {p.slot: halt.stacks[p.slot] for p in halt.busy}
+        elsewhere = ranks_elsewhere(stacks, [process.slot for process in through])
+    faults = {}
+    for process in halt.processes:
+        doing = _DOING.get(halt.phases[process.slot], "")
+        if process.slot in elsewhere:
+            message = f"{timed_out}{doing}: {_elsewhere(halt, process, elsewhere)}"
+            cause = cause_of("stall", message)
+        elif elsewhere and process in halt.busy:
+            message = f"{timed_out}{halt.place(process)}, waiting for {name_ranks(elsewhere)}"
+            faults[process.slot] = halt.stopped(process, message)
+            continue
+        elif process in stuck and not elsewhere:
+            message = f"{timed_out}{doing}{halt.place(process)}"
+            cause = cause_of("stall", message, _HANG_ADVICE)
+        else:
+            continue
+        faults[process.slot] = Fault(message, cause, _LAST, halt.stacks[process.slot])
+    return faults
+
+
+def _elsewhere(halt: Halt, process: Process, elsewhere: list[int]) -> str:
+    where = halt.place(process) if process in halt.busy else " as it had already finished"
+    sentence = f"rank {process.rank} was elsewhere,{where or ' with no Python stack'}"
+    others = [other for other in halt.busy if other.slot not in elsewhere]
+    if not others:
+        return f"{sentence}, while the others had finished"
+    alike = [other.slot for other in others if halt.place(other) == halt.place(others[0])]
+    return f"{sentence}, while {name_ranks(alike)} waited{halt.place(others[0])}"
+
+
+def _launcher(halt: Halt) -> dict[int, Fault]:
+    missing = [process for process in halt.processes if not process.launched]
+    message = halt.detail
+    if missing and len(missing) < len(halt.processes):
+        message = f"{missing[0].title} never started, and {message}"
+    cause = diagnose_exit(message, halt.launcher_output, "launcher")
+    if cause.category == "user-code":
+        cause = replace(cause_of("launcher", message), error=cause.error)
+    concerned = missing or halt.busy or halt.processes
+    return {p.slot: Fault(message, cause, _LAST, halt.launcher_output, "error") for p in concerned}
+
+
+_EXPLAINERS: dict[str, Callable[[Halt], dict[int, Fault]]] = {
+    "crash": _crash,
+    "blocked": _blocked,
+    "timeout": _timeout,
+    "launcher": _launcher,
+}

@@ -1,0 +1,215 @@
+"""Folds the events of one attempt into runs."""
+
+import itertools
+from dataclasses import replace
+from typing import Any
+
+from harness.agent.spec import AttemptSpec
+from harness.diagnosis import cause_of, diagnose_exit
+from harness.results import names
+from harness.results.model import Outcome
+from harness.util.excerpt import Excerpt
+from harness.util.masking import mask
+from harness.util.text import count_of, printable
+from harness.verdicts.halts import Halt, faults_of
+from harness.verdicts.process import Death, Fault, Process
+from harness.verdicts.runs import AttemptRuns
+
+Event = dict[str, Any]
+
+# Past this many faults in one run, the others are one fault that no [[expect]] names.
+_MAX_FAULTS = 200
+_TOO_MANY = f"More than {_MAX_FAULTS} different faults"
+_MISMATCH_ADVICE = "Make collection the same everywhere: no rank, clock or random test parameters."
+
+
+class Journal:
+    def __init__(self, number: int, spec: AttemptSpec) -> None:
+        self.runs = AttemptRuns(number)
+        self.collected: dict[int, list[str]] = {}
+        self.deselected = 0
+        # The one test file of an attempt under ranks, and the others that pytest came across.
+        self.file = spec.only_file
+        self.deferred: dict[str, None] = {}
+        self.has_all_files = False
+        self.left_out: dict[str, None] = {}
+        self.halted_by: str | None = None
+        self.ended = False
+        self._spec, self._now = spec, 0.0
+        slots = range(spec.test_processes + bool(spec.workers))
+        self._processes = [self._process(slot) for slot in slots]
+        self._launcher_output = Excerpt()
+        self._order = itertools.count()
+
+    @property
+    def _exit(self) -> str:
+        return names.exit_of(None if self.has_all_files else self.file)
+
+    @property
+    def _start_up(self) -> str:
+        return self._spec.script_name or self.file or names.START_UP
+
+    def feed(self, event: Event) -> None:
+        self._now = event.get("time", self._now)
+        if handler := getattr(self, f"_on_{event['kind']}", None):
+            handler(event)
+
+    def lose_agent(self, how: str, out_of_memory: bool) -> None:
+        """The supervisor itself is gone, so nobody can tell which process was at fault."""
+        message, output = f"The cell's processes were lost: {how}", str(self._launcher_output)
+        started = [process for process in self._processes if process.launched]
+        if out_of_memory:
+            cause = cause_of("out-of-memory", f"{message}, killed for lack of memory")
+        else:
+            cause = diagnose_exit(message, output, "crash" if started else "launcher")
+        self.halted_by = "crash"
+        for process in [one for one in started if not one.finished] or self._processes[:1]:
+            self._charge(process, Fault(message, cause, next(self._order), output, "error"))
+        self._record_objections()
+
+    def _process(self, slot: int) -> Process:
+        if self._spec.ranks:
+            return Process(slot, slot, f"Rank {slot}", self._start_up)
+        role = "xdist controller" if slot == self._spec.workers else "xdist worker"
+        return Process(
+            slot, None, f"The {role if self._spec.workers else 'process'}", self._start_up
+        )
+
+    def _on_output(self, event: Event) -> None:
+        slot = event["slot"]
+        if slot is None:
+            self._launcher_output.add(event["text"])
+        else:
+            self._processes[slot].output.add(event["text"])
+            self._processes[slot].closing_output.add(event["text"])
+
+    def _on_launched(self, event: Event) -> None:
+        self._processes[event["slot"]].launched = True
+
+    def _on_collecting(self, event: Event) -> None:
+        self.file = self.file or event["file"]
+        is_named = event["test"] not in ("", ".")
+        self._processes[event["slot"]].subject = event["test"] if is_named else self._start_up
+
+    def _on_skipped_file(self, event: Event) -> None:
+        self.runs.add_clean(
+            event["test"], self._processes[event["slot"]], "skipped", event["reason"]
+        )
+
+    def _on_collected(self, event: Event) -> None:
+        self.collected[event["slot"]] = event["tests"]
+        self.deselected, self.has_all_files = event["deselected"], event["all_files"]
+        self.deferred.update(dict.fromkeys(event["deferred"]))
+        self.left_out.update(dict.fromkeys(event["left_out"]))
+        self._processes[event["slot"]].subject = self._start_up
+
+    def _on_start(self, event: Event) -> None:
+        process = self._processes[event["slot"]]
+        self.runs.settle(process.subject)
+        process.launched = True
+        process.begin(event["test"] or self._exit, self._now)
+        if self._spec.workers:
+            self._processes[-1].subject = self._exit
+
+    def _on_failure(self, event: Event) -> None:
+        process, phase = self._processes[event["slot"]], event["phase"]
+        message, details = mask(printable(event["message"])), event["details"]
+        outcome: Outcome = "error" if phase in ("collect", "setup", "internal") else "failed"
+        cause = process.diagnose(message, details)
+        fault = Fault(message, cause, next(self._order), details, outcome, phase == "early")
+        if phase == "collect":
+            subject = names.START_UP if event["test"] in ("", ".") else event["test"]
+            self.runs.add_failed(subject, process, [fault], 0)
+        elif phase == "internal":
+            self.runs.add_failed(self._exit, process, [fault], 0)
+        elif phase == "call" and process.faults and process.faults[-1].provisional:
+            process.faults[-1] = replace(fault, order=process.faults[-1].order)
+        elif len(process.faults) > _MAX_FAULTS:
+            return
+        elif len(process.faults) == _MAX_FAULTS:
+            process.faults.append(Fault(_TOO_MANY, cause_of("harness", _TOO_MANY), fault.order))
+        elif phase == "early" or all(other.message != message for other in process.faults):
+            process.faults.append(fault)
+
+    def _on_objection(self, event: Event) -> None:
+        self._processes[event["slot"]].objection = event["status"], event["reason"]
+
+    def _on_finish(self, event: Event) -> None:
+        process = self._processes[event["slot"]]
+        process.finished, process.closing_output = True, Excerpt()
+        if event["outcome"] == "failed":
+            self.runs.add_failed(event["test"], process, process.faults, event["duration"])
+        else:
+            process.faults = []
+            outcome, reason, seconds = event["outcome"], event["reason"], event["duration"]
+            self.runs.add_clean(
+                event["test"], process, outcome, reason, seconds, event["skipped_subtests"]
+            )
+
+    def _on_exit(self, event: Event) -> None:
+        process = self._processes[event["slot"]]
+        if not event["clean"]:
+            facts = event["status"], event["by_launcher"], event["out_of_memory"], event["started"]
+            process.death = Death(*facts, next(self._order))
+        elif self._spec.script:
+            process.finished, process.faults, process.left = True, [], next(self._order)
+            seconds = self._now - process.since
+            self.runs.add_clean(process.subject, process, "passed", "", seconds)
+
+    def _on_halt(self, event: Event) -> None:
+        self.halted_by = self.halted_by or event["cause"]
+        if event["cause"] == "mismatch":
+            self._explain_mismatch()
+            return
+        slots = event["slots"] or [{"slot": 0, "phase": "starting", "stack": ""}]
+        halt = Halt(
+            event["cause"],
+            [self._processes[one["slot"]] for one in slots],
+            {one["slot"]: one["phase"] for one in slots},
+            {one["slot"]: one["stack"] for one in slots},
+            event["seconds"],
+            event["detail"],
+            str(self._launcher_output),
+        )
+        for slot, fault in faults_of(halt).items():
+            self._charge(self._processes[slot], fault)
+
+    def _on_end(self, _event: Event) -> None:
+        self.ended = True
+        self._record_objections()
+        for process in self._processes:
+            self.runs.settle(process.subject)
+
+    def _record_objections(self) -> None:
+        """Quote pytest's reason only now, since a plugin prints it after the last test."""
+        for process in self._processes:
+            if process.objection:
+                fault = process.fault_of_objection(*process.objection, next(self._order))
+                subject = self._exit if self.collected else self._start_up
+                self.runs.add_failed(subject, process, [fault], 0)
+
+    def _charge(self, process: Process, fault: Fault) -> None:
+        if fault.cause or process.faults or not self.runs.has_failed(process.subject, process.slot):
+            seconds = self._now - process.since
+            self.runs.add_failed(process.subject, process, [*process.faults, fault], seconds)
+
+    def _explain_mismatch(self) -> None:
+        """A file that one rank could not import explains it. Otherwise, show the difference."""
+        if any(run.is_failure for runs in self.runs.by_test().values() for run in runs):
+            return
+        first = self.collected[0]
+        slot, tests = next((s, tests) for s, tests in self.collected.items() if tests != first)
+        kind = "rank" if self._spec.ranks else "worker"
+        differences = [
+            f"only {kind} {owner} has {_some(only)}"
+            for owner, own, other in ((0, first, set(tests)), (slot, tests, set(first)))
+            if (only := [test for test in own if test not in other])
+        ]
+        difference = "; ".join(differences) or f"{kind} {slot} has them in another order"
+        message = f"The {kind}s collected different tests: {difference}"
+        fault = Fault(message, cause_of("user-code", message, _MISMATCH_ADVICE), 0, "", "error")
+        self.runs.add_failed(self._start_up, self._processes[slot], [fault], 0)
+
+
+def _some(tests: list[str]) -> str:
+    return tests[0] + (f" and {count_of(len(tests) - 1, 'other')}" if tests[1:] else "")

@@ -1,0 +1,90 @@
+"""One verdict for a test, from its runs on all ranks in all attempts."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from harness.diagnosis import cause_key, cause_of
+from harness.pins.check import Finding
+from harness.results import names
+from harness.results.model import Cause, Run, Test, Verdict
+from harness.util.text import name_ranks
+
+_PINS_ADVICE = "Mend the pin, declare the rule with [[expect]], or pass --no-check to run anyway."
+
+
+def judge(test: str, runs: Sequence[Run], ranks: int | None, relaunched: bool = False) -> Test:
+    """Within each attempt, `runs` has the leading failure first."""
+    attempts = [
+        [run for run in runs if run.attempt == n] for n in sorted({r.attempt for r in runs})
+    ]
+    failures = [attempt for attempt in attempts if attempt[0].is_failure]
+    last = attempts[-1]
+    judged = Test(
+        test, "passed", max(r.seconds for r in last), relaunched=relaunched, runs=(*runs,)
+    )
+    missing = set(range(ranks or 0)) - {run.rank for run in last}
+    has_passed = not missing and not last[0].is_failure and any(r.outcome == "passed" for r in last)
+    if failures:
+        lead = failures[-1][0]
+        red: Verdict = "error" if lead.outcome == "error" else "failed"
+        cause = lead.cause or cause_of("stall", lead.message)
+        verdict = "flaky" if has_passed else red
+        return replace(judged, verdict=verdict, message=_message(failures[-1]), cause=cause)
+    if missing:
+        message = f"No result from {name_ranks(missing)}"
+        cause = replace(cause_of("launcher", message), rank=min(missing))
+        return replace(judged, verdict="error", message=message, cause=cause)
+    # An expected failure on one rank is the test's, though the other ranks pass.
+    xfail = next((run for run in last if run.message.startswith("xfail:")), None)
+    if has_passed and not xfail:
+        return judged
+    return replace(judged, verdict="skipped", message=(xfail or last[0]).message)
+
+
+def error_test(test: str, message: str, advice: str, category: str = "harness") -> Test:
+    """A red result that the harness itself finds, with no run behind it."""
+    return Test(test, "error", message=message, cause=cause_of(category, message, advice))
+
+
+def wrong_pins(findings: Sequence[Finding]) -> Test:
+    lines = [f"{one.file}:{one.line}: {one.message} [{one.rule}]" for one in findings]
+    cause = Cause("pins", None, findings[0].message, _PINS_ADVICE, deterministic=True)
+    return Test(names.PINS, "error", message="\n".join(lines), cause=cause)
+
+
+def turned_red(test: Test, message: str, advice: str) -> Test:
+    return replace(
+        test, verdict="failed", message=message, cause=cause_of("harness", message, advice)
+    )
+
+
+def faults_in(test: Test) -> list[tuple[str, Cause | None]]:
+    """Return the message and cause of each of a red test's faults, less the follow-ons."""
+    faults: list[tuple[str, Cause | None]] = []
+    failed = [run for run in test.runs if run.is_failure]
+    for attempt in sorted({run.attempt for run in failed}, reverse=True):
+        runs = [run for run in failed if run.attempt == attempt]
+        own = [run for run in runs if run.cause and not run.cause.follow_on] or runs[:1]
+        faults += [(run.message, run.cause) for run in own]
+        faults += [
+            (fault.message, fault.cause)
+            for run in runs
+            for fault in run.later_faults
+            if run.rank is None or not fault.cause.follow_on
+        ]
+    return faults or [(test.message, test.cause)]
+
+
+def _message(runs: Sequence[Run]) -> str:
+    lead = runs[0]
+    if lead.rank is None:
+        return lead.message
+    alike = [run.rank or 0 for run in runs if run is lead or _same(run.cause, lead.cause)]
+    own_title = f"Rank {lead.rank} "
+    if lead.message.startswith(own_title):
+        return f"{name_ranks(alike)} {lead.message.removeprefix(own_title)}"
+    return f"{name_ranks(alike)}: {lead.message}"
+
+
+def _same(one: Cause | None, other: Cause | None) -> bool:
+    return one is not None and other is not None and cause_key(one) == cause_key(other)

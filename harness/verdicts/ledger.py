@@ -1,0 +1,99 @@
+"""All that a job's attempts have shown so far, and the verdicts that follow."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from harness.pins.pinned import holds
+from harness.plan.jobs import Job
+from harness.results.model import Attempt, Expected, Part, Rules, Run, SkipRule, Test
+from harness.verdicts.environment import LoadedRecord
+from harness.verdicts.judging import error_test, judge
+from harness.verdicts.rules import apply_to_test, refuse_other_skips
+
+
+def rules_of(job: Job) -> Rules:
+    """Keep what judges a job beside its results, so that a merge needs no harness.toml."""
+    skips = job.suite.skips
+    allowed = (SkipRule(one.reason, one.max) for one in skips or () if holds(one.when, job.cell))
+    expected = (
+        Expected(one.reason, tuple(one.message), tuple(one.test), one.build)
+        for one in job.expectations
+        if not one.rule
+    )
+    return Rules(None if skips is None else tuple(allowed), tuple(expected))
+
+
+class Ledger:
+    def __init__(self, rules: Rules, ranks: int | None, loaded: LoadedRecord) -> None:
+        self.loaded = loaded
+        self.attempts: list[Attempt] = []
+        self.deselected = 0
+        self.left_out: dict[str, None] = {}
+        # False once a launch has ended without telling which tests it had.
+        self.is_listed = True
+        self._rules, self._ranks = rules, ranks
+        self._collected: dict[str, None] = {}
+        # In the order of collection. A test that has not run yet has no runs.
+        self._runs: dict[str, list[Run]] = {}
+        self._relaunched: set[str] = set()
+        self._found: dict[str, Test] = {}
+
+    def record(
+        self, attempt: Attempt, collected: Iterable[str], runs: Mapping[str, Sequence[Run]]
+    ) -> None:
+        self.attempts.append(attempt)
+        for test in collected:
+            self._collected[test] = None
+            self._runs.setdefault(test, [])
+        for test, its_runs in runs.items():
+            if attempt.kind == "relaunch" and not self._runs.get(test):
+                self._relaunched.add(test)
+            self._runs.setdefault(test, []).extend(its_runs)
+
+    def add_error(self, test: Test) -> None:
+        self._runs.setdefault(test.id, [])
+        self._found[test.id] = test
+
+    def give_up_on(self, tests: Iterable[str], why: str, advice: str) -> None:
+        for test in tests:
+            if not self._runs.get(test):
+                self.add_error(error_test(test, f"Never ran: {why}", advice))
+
+    def worth_retrying(self, tests: Iterable[str]) -> list[str]:
+        if self.loaded.differences:
+            return []
+        judged = (self._judge(test) for test in tests if self._runs.get(test))
+        return [
+            test.id
+            for test in judged
+            if test.is_red
+            and not (test.cause and test.cause.deterministic)
+            and apply_to_test(self._rules, test).is_red
+        ]
+
+    def fill_in(self, part: Part) -> Part:
+        """Add what was collected and judged. A part that was cut short keeps its decided tests."""
+        is_finished = part.ending == "finished"
+        names = [test for test in self._runs if is_finished or self._is_decided(test)]
+        tests = [self._found.get(test) or self._judge(test) for test in names]
+        if is_finished and not tests and (part.keyword or part.selected) and self.deselected:
+            part = replace(part, ending="deselected")
+        else:
+            tests = self.loaded.judge([refuse_other_skips(self._rules, test) for test in tests])
+        return replace(
+            part,
+            collected=tuple(self._collected),
+            finished=tuple(t.id for t in tests if t.id in self._collected and t.runs),
+            left_out=tuple(name for name in self.left_out if name not in self._collected),
+            is_listed=is_finished and self.is_listed,
+            halted=any(attempt.halted_by for attempt in self.attempts),
+            tests=tuple(apply_to_test(self._rules, test) for test in tests),
+        )
+
+    def _is_decided(self, test: str) -> bool:
+        runs = self._runs[test]
+        has_every_rank = len(runs) >= (self._ranks or 1)
+        return has_every_rank or test in self._found or any(run.is_failure for run in runs)
+
+    def _judge(self, test: str) -> Test:
+        return judge(test, self._runs[test], self._ranks, test in self._relaunched)

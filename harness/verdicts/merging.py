@@ -1,0 +1,59 @@
+"""Merge the results of several runs, such as the steps of one CI build."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from harness.results.model import CellResult, JobResult, Part, Results
+from harness.results.names import MISSING
+from harness.results.parts import parts_of
+from harness.verdicts.conclusion import conclude
+
+
+def merge(runs: Sequence[Results]) -> Results:
+    if len(runs) == 1:
+        return runs[0]
+    in_order = sorted(runs, key=lambda run: run.started)
+    versions: dict[str, list[tuple[JobResult, list[Part]]]] = {}
+    cells: dict[str, CellResult] = {}
+    for run in in_order:
+        own = {cell.name: cell for cell in run.cells}
+        cells.update({n: cell if cell.key else cells.get(n, cell) for n, cell in own.items()})
+        for job in run.jobs:
+            parts = parts_of(job, own.get(job.cell), run.runtime, run.started)
+            versions.setdefault(job.name, []).append((job, parts))
+    timed = [run for run in in_order if run.started]
+    started = timed[0].started if timed else 0
+    return Results(
+        started,
+        max((run.started + run.seconds - started for run in timed), default=0),
+        ", ".join(sorted({r for run in runs for r in (run.runtime or "").split(", ") if r}))
+        or None,
+        any(run.strict for run in runs),
+        refused=next((run.refused for run in in_order if run.refused), None),
+        cells=tuple(cells.values()),
+        jobs=tuple(map(_merged, versions.values())),
+        sweep=next((run.sweep for run in reversed(in_order) if run.sweep), None),
+    )
+
+
+def _merged(versions: Sequence[tuple[JobResult, list[Part]]]) -> JobResult:
+    """The log, the times and the rules are those of the last version that was started."""
+    jobs = [job for job, _ in versions]
+    last = max(reversed(jobs), key=lambda job: (bool(job.tests or job.log), job.started or 0))
+    every = [part for _, parts in versions for part in parts]
+    found = [part for part in every if not _says_missing(part)]
+    # What a report missed has turned up, or at least more of it has. The plan will tell.
+    is_outdated = all(
+        any(part not in parts for part in found)
+        for _, parts in versions
+        if any(map(_says_missing, parts))
+    )
+    merged = conclude(last, found if is_outdated else every)
+    red = {test.id: test for test in merged.tests if test.is_red}
+    # A reader who follows the link wants the log that shows the failure.
+    failed = (job for job in reversed(jobs) if any(red.get(t.id) == t for t in job.tests))
+    return replace(merged, log=next(failed, last).log or last.log)
+
+
+def _says_missing(part: Part) -> bool:
+    return [test.id for test in part.tests or ()] == [MISSING]

@@ -1,0 +1,122 @@
+"""One rank or worker during an attempt, as its events describe it."""
+
+import re
+import signal
+from dataclasses import dataclass, field
+
+from harness.diagnosis import cause_of, diagnose_exception, diagnose_exit, diagnose_signal
+from harness.results.model import Cause, Outcome
+from harness.util.excerpt import Excerpt
+from harness.util.text import printable
+from harness.verdicts.stacks import dying_stack
+
+_EXIT_ADVICE = "It ended itself without raising an error. Read its last output."
+_WRAPPER_ADVICE = 'End the suite\'s `wrapper` with `exec "$@"`.'
+_OBJECTION_ADVICE = (
+    "A plugin or a conftest.py failed the run outside any test, as a coverage floor does. "
+    "The log has all that it printed."
+)
+_PYTEST_TOTALS = re.compile(r"(no tests ran|\d+ \w[\w ,]*) in [\d.]+s.*")
+_COMPLAINT = re.compile(r"\b(ERROR|FAIL\w*|INTERNALERROR|Exit:|[Ee]rror:)")
+_LAST_LINES = 30
+_SHELL_SIGNAL_OFFSET = 128
+
+
+@dataclass(frozen=True)
+class Fault:
+    """One thing that went wrong in one process."""
+
+    message: str
+    cause: Cause | None
+    order: float
+    details: str = ""
+    outcome: Outcome = "failed"
+    # Reported ahead of pytest, which has the last word.
+    provisional: bool = False
+
+
+@dataclass(frozen=True)
+class Death:
+    status: int | None
+    by_launcher: bool
+    out_of_memory: bool
+    # False when a wrapper ended without starting its script.
+    started: bool
+    order: int
+
+
+@dataclass
+class Process:
+    slot: int
+    rank: int | None
+    title: str
+    # What a fault now would be charged to: a test, a file, start-up or exit.
+    subject: str
+    launched: bool = False
+    finished: bool = False
+    since: float = 0
+    faults: list[Fault] = field(default_factory=list)
+    death: Death | None = None
+    # When a script exited with status 0.
+    left: int | None = None
+    output: Excerpt = field(default_factory=Excerpt)
+    earlier_output: Excerpt = field(default_factory=Excerpt)
+    # All that it has printed since its last test ended.
+    closing_output: Excerpt = field(default_factory=Excerpt)
+    # pytest's exit status and its reason, if no test's failure explains that status.
+    objection: tuple[int, str] | None = None
+
+    def begin(self, subject: str, now: float) -> None:
+        self.subject, self.finished, self.faults = subject, False, []
+        self.since = now
+        self.earlier_output.add(str(self.output))
+        self.output = Excerpt()
+
+    def diagnose(self, message: str, details: str) -> Cause:
+        # A library may explain itself only once, in whichever test first uses it.
+        return diagnose_exception(message, details, f"{self.earlier_output}{self.output}")
+
+    def fault_of_death(self, death: Death) -> Fault:
+        status, output = death.status, str(self.output)
+        if death.out_of_memory:
+            message = f"{self.title} was killed by the kernel for lack of memory (SIGKILL)"
+            cause = cause_of("out-of-memory", message)
+        elif status is None:
+            message = f"{self.title} was killed together with the process that watched it"
+            cause = cause_of("crash", message)
+        elif status == 0 and not death.started:
+            message = "The wrapper exited with code 0 without starting the script"
+            cause = cause_of("launcher", message, _WRAPPER_ADVICE)
+        elif status < 0:
+            message = f"{self.title} died of {_signal_name(-status)} (signal {-status})"
+            cause = diagnose_signal(_signal_name(-status), message, output)
+        elif 0 < status - _SHELL_SIGNAL_OFFSET < signal.SIGSYS:
+            name = _signal_name(status - _SHELL_SIGNAL_OFFSET)
+            message = f"{self.title} exited with code {status}, a shell's code for {name}"
+            cause = diagnose_signal(name, message, output)
+        else:
+            message = f"{self.title} exited with code {status}"
+            cause = diagnose_exit(message, output, "crash", _EXIT_ADVICE)
+        return Fault(message, cause, death.order, dying_stack(output) or _last_lines(output))
+
+    def fault_of_objection(self, status: int, reason: str, order: int) -> Fault:
+        """pytest does not keep why a plugin failed the run, so quote what was printed."""
+        output = printable(str(self.closing_output))
+        lines = [line.strip("=-!_ ") for line in output.splitlines()]
+        said = [line for line in lines if line and not _PYTEST_TOTALS.fullmatch(line)]
+        quote = reason or next(filter(_COMPLAINT.search, said), None) or "".join(said[-1:])
+        message = f"pytest exited with status {status}"
+        message += f": {quote}" if quote else ", which no test's failure explains"
+        cause = cause_of("user-code", message, _OBJECTION_ADVICE)
+        return Fault(message, cause, order, _last_lines(output))
+
+
+def _last_lines(output: str) -> str:
+    return "\n".join(output.splitlines()[-_LAST_LINES:])
+
+
+def _signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"SIG{number}"

@@ -1,0 +1,111 @@
+"""The runs of one attempt, with the leading failure of each test first."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from harness.results.model import LaterFault, Outcome, Run
+from harness.util.excerpt import abridged
+from harness.util.text import printable
+from harness.verdicts.process import Fault, Process
+
+_TEXT_LIMIT = 24_000
+_REASON_LIMIT = 2000
+_MAX_LATER_SHOWN = 20
+# Past this much text, an attempt's further failures keep little. The log has the rest.
+_TEXT_BUDGET = 8_000_000
+_TEXT_LIMIT_OVER_BUDGET = 800
+
+
+class AttemptRuns:
+    def __init__(self, attempt: int) -> None:
+        self._attempt = attempt
+        self._runs: dict[str, dict[int, tuple[float, Run]]] = {}
+        self._faults: dict[tuple[str, int], list[Fault]] = {}
+        self._text_kept = 0
+
+    def add_clean(
+        self,
+        test: str,
+        process: Process,
+        outcome: Outcome,
+        reason: str,
+        seconds: float = 0,
+        skipped_subtests: Sequence[str] = (),
+    ) -> None:
+        if self.has_failed(test, process.slot):
+            return
+        run = Run(
+            self._attempt,
+            process.rank,
+            outcome,
+            round(seconds, 4),
+            abridged(reason, _REASON_LIMIT),
+            output=abridged(str(process.output), self._limit),
+            skipped_subtests=tuple(abridged(why, _REASON_LIMIT) for why in skipped_subtests),
+        )
+        self._runs.setdefault(test, {})[process.slot] = math.inf, run
+
+    def add_failed(
+        self, test: str, process: Process, faults: Sequence[Fault], seconds: float
+    ) -> None:
+        """The first fault leads. Those after it, as in teardown, are kept beside it."""
+        earlier = self._faults.get((test, process.slot), [])
+        faults = [*earlier, *(fault for fault in faults if fault not in earlier)]
+        self._faults[test, process.slot] = faults
+        lead, *later = faults
+        shown = (f"Then: {fault.message}\n{fault.details}" for fault in later[:_MAX_LATER_SHOWN])
+        own = {fault.message: fault.cause for fault in later if fault.message != lead.message}
+        run = Run(
+            self._attempt,
+            process.rank,
+            lead.outcome,
+            round(seconds, 4),
+            abridged(_with_root_line(lead), self._limit),
+            abridged("\n\n".join([lead.details, *shown]).strip("\n"), 2 * self._limit),
+            abridged(str(process.output), self._limit),
+            lead.cause and replace(lead.cause, rank=process.rank),
+            tuple(
+                LaterFault(abridged(message, self._limit), replace(cause, rank=process.rank))
+                for message, cause in own.items()
+                if cause
+            ),
+        )
+        self._text_kept += len(run.message) + len(run.details) + len(run.output)
+        self._text_kept += sum(len(fault.message) for fault in run.later_faults)
+        self._runs.setdefault(test, {})[process.slot] = lead.order, run
+
+    def has_failed(self, test: str, slot: int) -> bool:
+        return slot in self._runs.get(test, {}) and self._runs[test][slot][1].is_failure
+
+    def settle(self, test: str) -> None:
+        """Every rank is through with this test. Output is worth keeping only beside a failure."""
+        runs = self._runs.get(test, {})
+        if not any(run.is_failure for _, run in runs.values()):
+            runs.update({slot: (at, replace(run, output="")) for slot, (at, run) in runs.items()})
+
+    def by_test(self) -> dict[str, list[Run]]:
+        return {
+            test: [run for _, run in sorted(runs.values(), key=_lead_first)]
+            for test, runs in self._runs.items()
+        }
+
+    @property
+    def _limit(self) -> int:
+        return _TEXT_LIMIT if self._text_kept < _TEXT_BUDGET else _TEXT_LIMIT_OVER_BUDGET
+
+
+def _with_root_line(fault: Fault) -> str:
+    """Reports show a message's first line, so put the root line there if it is elsewhere."""
+    root = fault.cause.error if fault.cause else None
+    gist = (root or "").removesuffix("...").partition(": ")[2] or root
+    first, newline, rest = fault.message.partition("\n")
+    if not gist or gist in printable(first):
+        return fault.message
+    return f"{first} [{root}]{newline}{rest}"
+
+
+def _lead_first(entry: tuple[float, Run]) -> tuple[bool, bool, bool, float, int]:
+    order, run = entry
+    is_follow_on = run.cause is not None and run.cause.follow_on
+    return not run.is_failure, run.cause is None, is_follow_on, order, run.rank or 0
