@@ -10,7 +10,7 @@ from benchmarks.tools import Row
 from harness.backends.local.gpus import Gpu, GpuInventory, GpuLocks
 from harness.backends.local.machine import Machine
 from harness.backends.local.pool import Pool, Ticket
-from harness.backends.resources import Demand, priority_of
+from harness.backends.protocol import Resources
 
 _GPUS, _JOBS, _SEEDS = 8, 200, 20
 _MACHINE = Machine(64, 1, GpuInventory(tuple(Gpu(f"GPU-{n}", "", (8, 0)) for n in range(_GPUS))))
@@ -45,16 +45,14 @@ def _run(
     waiting: dict[Ticket, float] = {}
 
     def submit(gpus: int, seconds: float) -> Ticket:
-        demand = Demand(gpus, 0, gpus)
         # The recorded duration is last night's, and off by up to a fifth.
-        ticket = pool.request(demand, priority_of(demand, seconds * rng.uniform(0.8, 1.2)))
+        ticket = pool.request(Resources(gpus, 0, gpus, seconds=seconds * rng.uniform(0.8, 1.2)))
         waiting[ticket] = seconds
         return ticket
 
-    pool.hold()
-    for job in jobs:
-        submit(*job)
-    pool.resume()
+    with pool.paused():
+        for job in jobs:
+            submit(*job)
     running: list[tuple[float, int, Ticket]] = []
     now, late, arrived, wait = 0.0, None, 0.0, 0.0
     while waiting or running:

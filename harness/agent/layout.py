@@ -10,8 +10,6 @@ SPEC_FILE = "attempt.json"
 TESTS_FOLDER = "work"
 SCRATCH_FOLDER = "scratch"
 
-# Marks the supervisor's events among whatever an image's entrypoint prints.
-EVENT_PREFIX = "@harness "
 SOCKET_VARIABLE = "HARNESS_AGENT_SOCKET"
 SLOT_VARIABLE = "HARNESS_AGENT_SLOT"
 # A short private folder for the tests' temporary files, where the machine's own is shared.
@@ -35,8 +33,8 @@ def agent_command(role: str, *arguments: str) -> list[str]:
     return [sys.executable, os.path.join(_HERE, "__main__.py"), role, *arguments]
 
 
-def keeper_command(slot: int | None, command: list[str]) -> list[str]:
-    """Run a command under a keeper. With no slot, the launcher's rank is the slot."""
+def keeper_command(slot: int | str, argv: list[str]) -> list[str]:
+    """Run a program under a keeper. `slot` is a number, or the variable that will hold it."""
     # The keeper needs no site-packages, and starts faster without them.
-    python, *rest = agent_command("rank.keeper", "rank" if slot is None else str(slot), *command)
+    python, *rest = agent_command("rank.keeper", str(slot), *argv)
     return [python, "-I", "-S", *rest]

@@ -44,6 +44,11 @@ class AttemptSpec:
     def test_processes(self) -> int:
         return self.ranks or self.workers or 1
 
+    @property
+    def slots(self) -> int:
+        """Count the watched processes: those that run tests, and any xdist controller."""
+        return self.test_processes + bool(self.workers)
+
     def dumps(self) -> str:
         return json.dumps(asdict(self))
 

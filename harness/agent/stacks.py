@@ -11,17 +11,18 @@ import signal
 import time
 
 from .layout import SCRATCH_FOLDER, TESTS_FOLDER, in_root
-from .node.processes import descendants
+from .protocol import Frame
 
 # Launchers, UCX and tests all use USR1 and USR2.
 _DUMP_SIGNAL = signal.SIGRTMIN + 7
 _DUMP_PATIENCE_SECONDS = 2
-_FRAME = re.compile(r'  File "(.*)", line (\d+) in (.*)')
-MACHINERY = re.compile(r"/(_pytest|pluggy|xdist|execnet|harness_agent)/|^<frozen |^<string>")
+# A line of faulthandler's output.
+FRAME = re.compile(r'  File "(.*)", line (\d+) in (.*)')
+TEST_RUNNER = re.compile(r"/(_pytest|pluggy|xdist|execnet|harness_agent)/|^<frozen |^<string>")
 
 
 def offer_stack(slot: int) -> None:
-    """Let the supervisor ask for this process's stack. The handler needs no GIL."""
+    """Let the node agent ask for this process's stack. The handler needs no GIL."""
     path = in_root(SCRATCH_FOLDER, f"stack-{slot}-{os.getpid()}")
     descriptor = os.open(path + ".new", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     faulthandler.register(_DUMP_SIGNAL, file=descriptor, all_threads=True)
@@ -29,8 +30,8 @@ def offer_stack(slot: int) -> None:
     os.rename(path + ".new", path)
 
 
-def take_stacks(slots: list[int]) -> dict[int, str]:
-    alive = set(descendants())
+def take_stacks(slots: list[int], alive: list[int]) -> dict[int, list[list[Frame]]]:
+    """Return the threads of each slot. Only the pids in `alive` are signalled."""
     dumps: dict[int, str] = {}
     for name in sorted(os.listdir(in_root(SCRATCH_FOLDER))):
         match = re.fullmatch(r"stack-(\d+)-(\d+)", name)
@@ -39,7 +40,7 @@ def take_stacks(slots: list[int]) -> dict[int, str]:
                 os.kill(int(match[2]), _DUMP_SIGNAL)
                 dumps[int(match[1])] = in_root(SCRATCH_FOLDER, name)
     _wait_until_written(list(dumps.values()))
-    return {slot: _readable(path) for slot, path in dumps.items()}
+    return {slot: _threads_in(path) for slot, path in dumps.items()}
 
 
 def _wait_until_written(paths: list[str]) -> None:
@@ -53,25 +54,20 @@ def _wait_until_written(paths: list[str]) -> None:
         previous = sizes
 
 
-def _readable(path: str) -> str:
-    """Put the main thread first, add source lines, and drop the test runner's own frames."""
-    with open(path, encoding="utf-8", errors="replace") as file:
-        threads = file.read().strip().split("\n\n")
-    blocks: list[str] = []
-    for thread in reversed(threads):
-        frames = [_frame(*found) for found in _FRAME.findall(thread)]
-        if any(frames):
-            title = "Thread" if blocks else "Stack"
-            blocks.append(f"{title} (most recent call first):\n{''.join(frames)}")
-    return "".join(blocks)
+def _threads_in(dump: str) -> list[list[Frame]]:
+    """Put the main thread first, and drop the test runner's own frames."""
+    with open(dump, encoding="utf-8", errors="replace") as file:
+        blocks = file.read().strip().split("\n\n")
+    threads = (
+        [_frame(*found) for found in FRAME.findall(block) if not TEST_RUNNER.search(found[0])]
+        for block in reversed(blocks)
+    )
+    return [thread for thread in threads if thread]
 
 
-def _frame(file: str, line: str, function: str) -> str:
-    if MACHINERY.search(file):
-        return ""
+def _frame(file: str, line: str, function: str) -> Frame:
     # faulthandler writes whatever is not ASCII as an escape.
     with contextlib.suppress(UnicodeError):
         file = file.encode("ascii").decode("unicode_escape")
     source = linecache.getline(file, int(line)).strip()
-    short = file.replace(in_root(TESTS_FOLDER, ""), "", 1)
-    return f'  File "{short}", line {line} in {function}\n' + (f"    {source}\n" if source else "")
+    return Frame(file.replace(in_root(TESTS_FOLDER, ""), "", 1), int(line), function, source)

@@ -1,102 +1,111 @@
-"""Build cells outside a run."""
+"""`harness build` and `harness prune`: fill the cache of cells outside a run, and shrink it."""
 
-import os
-from dataclasses import dataclass
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
-from harness.app.session import Session
-from harness.backends.local.machine import inspect_machine
+from harness.app.context import open_context
+from harness.app.planning import open_project, plan_for
+from harness.builders import cache
 from harness.builders.protocol import Publisher
-from harness.cli.options import Controls
 from harness.config.cell import Cell
 from harness.execution.cells import Cells, FailedBuild
+from harness.execution.context import Context
 from harness.execution.jobs import first_result
 from harness.pins.check import Checker
-from harness.plan.jobs import Plan, expectations_of
+from harness.plan.jobs import Plan
+from harness.plan.request import RunRequest
 from harness.reports.console import Console
-from harness.results.model import JobResult
+from harness.reports.files import write_results
+from harness.results.model import JobResult, Results
 from harness.util.concurrency import Once
 from harness.util.errors import ExitStatus, Unavailable
+from harness.util.masking import masked
+from harness.util.text import count_of
 from harness.verdicts.judging import wrong_pins
 
+_MAX_THREADS = 32
 _STYLES = {ExitStatus.OK: "green", None: "yellow"}
 
-
-@dataclass(frozen=True)
-class BuildOutcome:
-    # None for a cell that cannot be built here.
-    status: ExitStatus | None
-    word: str
-    account: str
+# A status, which is None for a cell that cannot be built here; a word for it; and the details.
+_Outcome = tuple[ExitStatus | None, str, str]
 
 
-class Builder:
-    def __init__(self, plan: Plan, cells: Cells, out: Path, check: bool, push: bool) -> None:
+def build(request: RunRequest, push: bool, console: Console) -> ExitStatus:
+    plan, selection = plan_for(request), request.selection
+    needed = {job.cell.name for job in plan.jobs}
+    wanted = [cell for cell in plan.cells if cell.name in needed or not selection.suites]
+    request = replace(request, runtime="docker") if push else request
+    with open_context(plan, request, console) as context:
+        builds = Builds(plan, context, console, push)
+        with ThreadPoolExecutor(_MAX_THREADS) as threads:
+            statuses = list(threads.map(builds.build, wanted))
+        if push and builds.failed_jobs:
+            # In a pipeline the test steps will not run, so this step has to tell the report why.
+            write_results(masked(Results(time.time(), jobs=(*builds.failed_jobs,))), request.out)
+    worst = max(filter(None, statuses), default=ExitStatus.OK)
+    needs_all = request.strict or selection.cells
+    is_short = None in statuses if needs_all else ExitStatus.OK not in statuses
+    return worst or (ExitStatus.INFRASTRUCTURE if is_short else ExitStatus.OK)
+
+
+def prune(request: RunRequest, limit: int, console: Console) -> None:
+    no_jobs = Plan(open_project(request), request.selection, (), ())
+    with open_context(no_jobs, request, console) as context:
+        prune_cache(context, limit, console)
+
+
+def prune_cache(context: Context, limit: int, console: Console) -> None:
+    removed, left = cache.prune(context.builder, limit, context.cancel)
+    console.line(f"pruned {count_of(removed, 'cell')}; the rest take {left / 2**30:.1f} GiB")
+
+
+class Builds:
+    def __init__(self, plan: Plan, context: Context, console: Console, push: bool = False) -> None:
+        self.cells = Cells(context, lambda text: console.line((text, "dim")))
         self.failed_jobs: list[JobResult] = []
-        self._plan, self._cells, self._out = plan, cells, out
-        self._checker = Checker(plan.project) if check else None
-        self._publisher = cells.runtime if push and isinstance(cells.runtime, Publisher) else None
+        self._plan, self._context, self._console = plan, context, console
+        self._checker = None if context.request.no_check else Checker(plan.project)
+        builder = context.builder
+        self._publisher = builder if push and isinstance(builder, Publisher) else None
         self._pushed: Once[None] = Once()
 
-    def build(self, cell: Cell) -> BuildOutcome:
+    def build(self, cell: Cell) -> ExitStatus | None:
+        """Build a cell, and print how it went. Return None if it cannot be built here."""
         try:
-            return self._build(cell)
+            status, word, details = self._build(cell)
         except Unavailable as reason:
-            return BuildOutcome(None, "NOT BUILT", str(reason))
+            status, word, details = None, "NOT BUILT", str(reason)
         except FailedBuild as failure:
-            return self._failed(cell, failure)
+            status, word, details = self._failed(cell, failure)
+        self._console.line((word, _STYLES.get(status, "red")), f" {cell.name}: {details}")
+        return status
 
-    def _build(self, cell: Cell) -> BuildOutcome:
-        packages = self._cells.packages_of(cell)
-        replaced = [package.name for package in packages]
-        if self._checker and (errors := self._checker.errors(cell, replaced)):
-            return BuildOutcome(ExitStatus.RED, "FAIL", wrong_pins(errors).message)
-        if obstacle := self._cells.runtime.obstacle(cell, isolated=False):
+    def _build(self, cell: Cell) -> _Outcome:
+        context = self._context
+        if self._checker and (errors := self._checker.errors(cell, context.replaced_in(cell))):
+            return ExitStatus.RED, "FAIL", wrong_pins(errors).message
+        if obstacle := context.builder.obstacle(cell):
             raise Unavailable(obstacle)
-        if self._publisher and self._publisher.is_published(cell, packages):
-            return BuildOutcome(ExitStatus.OK, "READY", "already in the registry")
-        prepared = self._cells.prepared(cell)
-        for declared in expectations_of(self._plan.project, cell):
+        if self._publisher and self._publisher.is_published(cell, context.packages_of(cell)):
+            return ExitStatus.OK, "READY", "already in the registry"
+        prepared = self.cells.prepared(cell)
+        for declared in context.project.expectations_of(cell):
             if declared.build:
-                account = f"built, but is expected not to: {declared.reason}"
-                return BuildOutcome(ExitStatus.RED, "FAIL", account)
+                return ExitStatus.RED, "FAIL", f"built, but is expected not to: {declared.reason}"
         if self._publisher:
             self._pushed.get(prepared.key, partial(self._publisher.publish, prepared))
         remark = " (pushed)" if self._publisher else " (cached)" if prepared.cached else ""
-        return BuildOutcome(ExitStatus.OK, "READY", f"{prepared.location}{remark}")
+        return ExitStatus.OK, "READY", f"{prepared.location}{remark}"
 
-    def _failed(self, cell: Cell, failure: FailedBuild) -> BuildOutcome:
-        for known in expectations_of(self._plan.project, cell):
+    def _failed(self, cell: Cell, failure: FailedBuild) -> _Outcome:
+        context, cause = self._context, failure.cause
+        for known in context.project.expectations_of(cell):
             if known.build and known.fits(failure.log_tail):
-                return BuildOutcome(ExitStatus.OK, "KNOWN", known.reason)
-        self.failed_jobs += [
-            failure.as_result(
-                first_result(job, self._cells.runtime.name, self._cells.packages_of(cell))
-            )
-            for job in self._plan.jobs
-            if job.cell is cell
-        ]
-        cause = failure.cause
+                return ExitStatus.OK, "KNOWN", known.reason
+        own = (job for job in self._plan.jobs if job.cell is cell)
+        self.failed_jobs += [failure.as_result(first_result(job, context)) for job in own]
         status = ExitStatus.INFRASTRUCTURE if cause.transient else ExitStatus.RED
-        account = f"{cause.error}\n{cause.advice}\nlog: {self._out / failure.log}"
-        return BuildOutcome(status, "FAIL", account)
-
-
-def cells_for(plan: Plan, session: Session, controls: Controls) -> Cells:
-    return Cells(
-        session.runtime,
-        plan.project.cells,
-        session.packages,
-        controls.out,
-        inspect_machine(os.environ).builds_at_once(controls.jobs),
-        session.cancel,
-        lambda text: session.console.line((text, "dim")),
-    )
-
-
-def build_and_tell(builder: Builder, console: Console, cell: Cell) -> ExitStatus | None:
-    outcome = builder.build(cell)
-    word = (outcome.word, _STYLES.get(outcome.status, "red"))
-    console.line(word, f" {cell.name}: {outcome.account}")
-    return outcome.status
+        log = context.request.out / failure.log
+        return status, "FAIL", f"{cause.error}\n{cause.advice}\nlog: {log}"

@@ -9,16 +9,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from harness.app.runtimes import choose_runtime
+from harness.app.context import choose_runtime
+from harness.app.planning import plan_for
 from harness.backends.local.machine import Machine, inspect_machine
-from harness.backends.resources import gpus_needed
 from harness.builders.docker.engine import connect, engine_errors
-from harness.builders.protocol import Runtime
+from harness.builders.protocol import Builder
 from harness.config.cell import Cell
-from harness.execution.obstacles import gpu_facts, obstacle_to
+from harness.execution.obstacles import obstacle_to
 from harness.pins.check import Checker
 from harness.pins.pinned import arg_value, find_pin
 from harness.plan.jobs import Job, Plan
+from harness.plan.request import RunRequest
 from harness.util.cache import cache_root
 from harness.util.concurrency import Cancel
 from harness.util.errors import ConfigError, Unavailable
@@ -46,9 +47,10 @@ class Examination:
     jobs: dict[str, str | None]
 
 
-def examine(plan: Plan, wanted_runtime: str, environ: Mapping[str, str]) -> Examination:
+def examine(request: RunRequest) -> Examination:
+    plan, environ = plan_for(request), os.environ
     machine, checker = inspect_machine(environ), Checker(plan.project)
-    runtime, _ = choose_runtime(wanted_runtime, plan.project, environ, Cancel())
+    builder, backend, _ = choose_runtime(request, plan.project, machine, Cancel())
     cpu_cells = [cell for cell in plan.cells if not cell.gpu]
     items = [
         Item(
@@ -63,17 +65,19 @@ def examine(plan: Plan, wanted_runtime: str, environ: Mapping[str, str]) -> Exam
     ]
     missing = {item.name for item in items if item.status == "missing"}
     jobs = {
-        job.name: obstacle_to(job, runtime, machine, checker)
-        or _missing_recipe(job, runtime)
-        or next((f"it needs {need}" for need in _needs(job, runtime.name) if need in missing), None)
+        job.name: obstacle_to(job, builder, backend)
+        or _missing_recipe(job, builder)
+        or next(
+            (f"it needs {need}" for need in _needs(job, builder.runtime) if need in missing), None
+        )
         for job in plan.jobs
     }
-    return Examination(runtime.name, items, jobs)
+    return Examination(builder.runtime, items, jobs)
 
 
-def _missing_recipe(job: Job, runtime: Runtime) -> str | None:
+def _missing_recipe(job: Job, builder: Builder) -> str | None:
     try:
-        runtime.look_up(job.cell, ())
+        builder.key(job.cell, ())
     except ConfigError as error:
         return str(error)
     return None
@@ -118,14 +122,14 @@ def _gpus(machine: Machine, plan: Plan, checker: Checker) -> Iterator[Item]:
         f"{g.name} ({g.compute_capability[0]}.{g.compute_capability[1]})" for g in inventory.gpus
     ]
     detail = ", ".join(f"{names.count(name)} x {name}" for name in dict.fromkeys(names)) or "none"
-    most = max(map(gpus_needed, plan.jobs), default=0)
+    most = max((job.gpus_needed for job in plan.jobs), default=0)
     if most > len(names):
         yield Item("GPUs", "missing", detail, f"the largest job needs {count_of(most, 'GPU')}")
     else:
         yield Item("GPUs", "ok", detail)
     for cell in plan.cells if names else ():
         if cell.gpu:
-            findings = checker.on_machine(cell, gpu_facts(machine))
+            findings = checker.on_machine(cell, machine.gpu_facts)
             for finding in findings:
                 yield Item(cell.name, "missing" if finding.is_red else "warning", finding.message)
             if not findings:

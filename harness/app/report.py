@@ -1,64 +1,100 @@
-"""The steps of `harness report`, from the files that it found to its exit status."""
+"""`harness report`: merge run folders and JUnit files, judge them, and write the reports."""
 
-from dataclasses import replace
+import os
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from harness.app.gathering import gather
-from harness.cli.output import print_counts
-from harness.cli.project import open_project
-from harness.history.comparison import compare
-from harness.history.regressions import with_news
-from harness.plan.jobs import make_plan
-from harness.plan.request import Selection
-from harness.reports.console import Console
+from harness.app.planning import plan_for, plan_sweep, sweep_of
+from harness.history.comparison import Baseline, compare
+from harness.history.regressions import with_regressions
+from harness.junit.counting import JunitCounter
+from harness.junit.reader import JunitJobs
+from harness.plan.request import RunRequest
 from harness.reports.files import write_reports
-from harness.reports.terminal import print_baseline, print_summary
-from harness.results.counts import counts_of
+from harness.results.counts import Counts, counts_of
 from harness.results.discovery import Found
 from harness.results.exit_status import exit_status
 from harness.results.folder import mark_as_ours
-from harness.sweep.preview import plan_sweep
+from harness.results.model import Results
+from harness.results.store import UnreadableResults, load_results
 from harness.util.errors import ExitStatus
+from harness.util.masking import masked
 from harness.verdicts.completeness import completed, excusing_experimental
+from harness.verdicts.environment import with_versions
+from harness.verdicts.merging import merge
 
 
+@dataclass(frozen=True)
 class Report:
-    def __init__(self, found: Found, out: Path | None) -> None:
-        if out:
-            mark_as_ours(out)
-        gathered = gather(found, out)
-        self._results, self._counts = gathered.results, gathered.counts
-        self._problems, self._out = gathered.problems, out
-        self._is_planned = False
+    results: Results
+    counts: Counts
+    # Each file that could not be counted, and why.
+    problems: dict[str, str]
+    baseline: Baseline | None = None
+    exit_status: ExitStatus = ExitStatus.OK
 
-    def hold_against_plan(self, config: Path | None, selection: Selection, prune: bool) -> None:
-        plan = make_plan(open_project(config), selection)
-        if selection.sweep:
-            replaced = list({name for cell in self._results.cells for name in cell.packages})
-            plan, sweep = plan_sweep(plan, replaced, prune)
-            self._results = replace(self._results, sweep=sweep)
-        self._results = completed(self._results, plan)
-        self._counts = counts_of(self._results, self._counts.files)
-        self._is_planned = True
 
-    def record_in(self, history: Path) -> None:
-        self._results = with_news(self._results, history)
+def report(
+    request: RunRequest, found: Found, baseline: Found | None, out: Path | None, against_plan: bool
+) -> Report:
+    """Only with `out` are any files written."""
+    if out:
+        mark_as_ours(out)
+    merged = _gather(found, out)
+    results, counts, compared = merged.results, merged.counts, None
+    if against_plan:
+        results = _against_plan(results, request)
+        counts = counts_of(results, counts.files)
+    if request.history:
+        results = with_regressions(results, request.history)
+    if baseline:
+        before = _gather(baseline, out)
+        compared = Baseline(before.counts, compare(before.results, results))
+    if out:
+        write_reports(results, out, counts, compared)
+    judged = excusing_experimental(results) if against_plan else results
+    status = exit_status(judged, request.fail_on == "new")
+    return Report(results, counts, merged.problems, compared, status)
 
-    def show(self, baseline: Found | None, as_json: bool) -> None:
-        before = gather(baseline, self._out) if baseline else None
-        if self._out:
-            write_reports(self._results, self._out, self._counts, before)
-        if as_json and before:
-            changes = compare(before.results, self._results)
-            compared = {"counts": before.counts.as_dict(), "changes": changes}
-            print_counts(self._counts.as_dict(), self._problems, baseline=compared)
-        elif as_json:
-            print_counts(self._counts.as_dict(), self._problems)
-        else:
-            if before:
-                print_baseline(Console(), before.results, self._results)
-            print_summary(Console(), self._results, self._out)
 
-    def exit_status(self, only_new_failures: bool) -> ExitStatus:
-        results = excusing_experimental(self._results) if self._is_planned else self._results
-        return exit_status(results, only_new_failures)
+def _against_plan(results: Results, request: RunRequest) -> Results:
+    # `report` has no --package, so the results tell which libraries were replaced.
+    replaced = {name: Path() for cell in results.cells for name in cell.packages}
+    plan = plan_sweep(plan_for(request), replace(request, packages=(*replaced.items(),)))
+    if request.selection.sweep:
+        results = replace(results, sweep=sweep_of(plan))
+    return completed(results, plan)
+
+
+def _gather(found: Found, out: Path | None) -> Report:
+    """Read all the files into one set of results, whose logs are linked from `out`."""
+    runs, counter, jobs = [], JunitCounter(), JunitJobs()
+    problems = {}
+    for file in found.runs:
+        try:
+            runs.append(_load(Path(file), out))
+        except UnreadableResults as error:
+            problems[file] = error.problem
+    for file, cell in found.junit.items():
+        if (root := counter.read(file, cell)) is not None:
+            jobs.add(cell, file, root)
+    problems.update(counter.problems)
+    for file, problem in problems.items():
+        jobs.add_problem(found.runs.get(file) or found.junit[file], file, problem)
+    own, outside = merge(runs), tuple(jobs.jobs())
+    # A report that was merged earlier may hold jobs from these same JUnit files.
+    names = {job.name for job in outside}
+    if stored := tuple(job for job in own.jobs if job.name in names):
+        outside = merge([replace(own, jobs=stored), Results(0, jobs=outside)]).jobs
+        own = replace(own, jobs=tuple(job for job in own.jobs if job.name not in names))
+    results = masked(replace(own, jobs=(*own.jobs, *outside)))
+    return Report(results, counts_of(own, len(runs)) + counter.counts(), problems)
+
+
+def _load(file: Path, out: Path | None) -> Results:
+    results = with_versions(load_results(file))
+    jobs = (
+        replace(job, log=job.log and os.path.relpath(file.parent / job.log, out or os.curdir))
+        for job in results.jobs
+    )
+    return replace(results, jobs=tuple(jobs))

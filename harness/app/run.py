@@ -1,67 +1,136 @@
-"""Carry out a plan with its progress shown and its reports written."""
+"""`harness run`, and what `sweep` and `bisect` share with it: carry out a plan, and report it."""
 
-import os
+import contextlib
+import shutil
+import sys
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from harness.app.session import Session
-from harness.backends.local.machine import inspect_machine
-from harness.execution.run import Execution, RunOptions
+from harness.app.context import open_context
+from harness.app.planning import open_project
+from harness.config.project import Project
+from harness.execution.context import Context
+from harness.execution.run import Execution
 from harness.history.database import opened
-from harness.history.regressions import with_news
-from harness.plan.jobs import Plan
+from harness.history.regressions import with_regressions
+from harness.plan.jobs import Plan, make_plan
+from harness.plan.request import RunRequest
+from harness.reports.console import Console
 from harness.reports.files import write_reports, write_results
 from harness.reports.progress import showing_progress
 from harness.reports.terminal import print_summary
-from harness.results.folder import claimed
-from harness.results.model import Results, Sweep
+from harness.results.exit_status import exit_status, selection_problem
+from harness.results.folder import claimed, earlier_name, locked_folder
+from harness.results.model import JUNIT_FILE, RESULTS_FILE, Results
+from harness.results.store import load_results, request_of
+from harness.util.errors import ConfigError, ExitStatus, HarnessError
+from harness.util.masking import mask
+from harness.verdicts.environment import with_versions
+from harness.verdicts.reruns import as_rerun, failures_in
+
+
+def run(request: RunRequest, console: Console, allow_deselected: bool = False) -> ExitStatus:
+    plan = make_plan(_project_with_suites(request), request.selection)
+    with open_context(plan, request, console) as context:
+        results = execute(plan, context, console, may_match_nothing=allow_deselected)
+    status = exit_status(results, request.fail_on == "new")
+    # One step of a pipeline may have no test that matches. Its report step sees them all.
+    return ExitStatus.OK if allow_deselected and status == ExitStatus.USAGE else status
+
+
+def run_failed(request: RunRequest, console: Console) -> ExitStatus:
+    """Run what failed in the last run into the same folder, with that run's options."""
+    last = load_results(request.out)
+    original = last.earlier_request or request_of(last)
+    request = request.repeating(original)
+    project = _project_with_suites(request)
+    if not (failures := failures_in(last)):
+        if not any(job.ran for job in last.jobs):
+            raise ConfigError(
+                f"{request.out}: the last run ran nothing. Run again without --failed."
+            )
+        console.line(f"Nothing failed in {request.out}, so there is nothing to rerun.")
+        return ExitStatus.OK
+    plan = make_plan(project, replace(request.selection, profiles=("*",))).narrowed_to(failures)
+    if not plan.jobs:
+        raise ConfigError(f"None of the failed jobs is selected: {', '.join(failures)}.")
+    with open_context(plan, request, console) as context:
+        results = execute(plan, context, console, lambda now: as_rerun(now, failures, original))
+    return exit_status(results, request.fail_on == "new")
 
 
 def execute(
     plan: Plan,
-    run_options: RunOptions,
-    session: Session,
+    context: Context,
+    console: Console,
+    amend: Callable[[Results], Results] = lambda results: results,
     *,
-    history: Path | None = None,
-    sweep: Sweep | None = None,
-    earlier: Results | None = None,
-    earlier_failures: dict[str, tuple[str, ...]] | None = None,
-    with_summary: bool = True,
+    resuming: Results | None = None,
+    may_match_nothing: bool = False,
+    is_trial: bool = False,
 ) -> Results:
-    """With `earlier`, go on from those results, and keep the jobs whose inputs are unchanged."""
-    run_options = replace(run_options, history=history)
-    out, console = run_options.out, session.console
-    kept = {job.name: job for job in earlier.jobs} if earlier else {}
+    """Run the plan with its progress shown, and write its reports.
 
-    def whole(results: Results) -> Results:
-        return replace(results, sweep=sweep, earlier_failures=earlier_failures or {})
-
+    `amend` adds what only the caller knows to the results, each time before they are saved.
+    A bisection's trial prints no summary, and has no command that would rerun it.
+    """
+    out, history = context.request.out, context.request.history
+    rerun = [] if is_trial else [*_own_command(), "run", *context.request.setup().argv()]
     if history:
         # Find out that it is unusable before the run, and not after.
         with opened(history):
             pass
-    with claimed(out, resuming=bool(earlier)) as reserve:
+    with claimed(out, resuming=bool(resuming)) as reserve:
 
         def save(results: Results) -> None:
             try:
-                write_results(whole(results), out)
+                write_results(amend(results), out)
             except OSError:
                 reserve.unlink(missing_ok=True)
-                write_results(whole(results), out)
+                write_results(amend(results), out)
 
-        machine = inspect_machine(os.environ)
         with showing_progress(console, out) as progress:
-            execution = Execution(
-                plan, run_options, session.runtime, machine, os.environ, session.cancel, progress
-            )
-            results = whole(execution.run(save, kept))
+            results = amend(Execution(plan, context, progress, rerun).run(save, resuming))
+        has_earlier = earlier_name(out / RESULTS_FILE).exists()
+        if has_earlier and not may_match_nothing and (problem := selection_problem(results)):
+            # A typo must not cost the earlier results, and a refusal puts them back.
+            raise ConfigError(problem)
         try:
             reserve.unlink(missing_ok=True)
-            results = with_news(results, history) if history else results
+            results = with_regressions(results, history) if history else results
         finally:
             try:
                 write_reports(results, out)
             finally:
-                if with_summary:
+                if not is_trial:
                     print_summary(console, results, out)
     return results
+
+
+def record_refusal(out: Path, why: str) -> None:
+    """Make every report in the folder say so, but keep its results for --failed and --resume."""
+    # The folder may be another run's, or not ours. The refusal itself is what matters.
+    with contextlib.suppress(HarnessError, OSError), locked_folder(out):
+        junit = out / JUNIT_FILE
+        if junit.exists() and not earlier_name(junit).exists():
+            junit.rename(earlier_name(junit))
+        write_reports(replace(with_versions(load_results(out)), refused=mask(why)), out)
+
+
+def _own_command() -> list[str]:
+    """Return the command that starts this harness. Under make, it is not on PATH."""
+    called, on_path = Path(sys.argv[0]).absolute(), shutil.which("harness")
+    if called.suffix == ".py":
+        return [sys.executable, "-m", "harness"]
+    if on_path and Path(on_path).resolve() == called.resolve():
+        return ["harness"]
+    is_near = called.parent != Path.cwd() and called.is_relative_to(Path.cwd())
+    return [str(called.relative_to(Path.cwd()) if is_near else called)]
+
+
+def _project_with_suites(request: RunRequest) -> Project:
+    project = open_project(request)
+    if not project.settings.suites:
+        raise ConfigError(f"{project.config}: no suites. Add a [suites.NAME] table.")
+    return project

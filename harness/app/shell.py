@@ -1,19 +1,18 @@
-"""A user's own command in a cell, set up as a job would be."""
+"""`harness shell`: a user's own command in a cell, set up as a job would be."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from harness.agent.layout import TESTS_FOLDER
-from harness.backends.local.gpus import GpuLocks, find_gpus, lease_folder
-from harness.execution.agent import Site
-from harness.execution.cells import Cells, FailedBuild
-from harness.plan.jobs import Job, Plan
-from harness.sources.checkouts import Sources
-from harness.sources.git import GitCache
+from harness.app.build import Builds
+from harness.app.context import open_context
+from harness.app.planning import plan_for
+from harness.execution.agent import command_in
+from harness.execution.cells import FailedBuild
+from harness.plan.request import RunRequest
+from harness.reports.console import Console
 from harness.sources.workload import workload_of
-from harness.util.concurrency import Cancel
-from harness.util.errors import InfrastructureError, Unavailable
+from harness.util.errors import ConfigError, ExitStatus, InfrastructureError, Unavailable
 
 _ENTER = f"""\
 mkdir -p {TESTS_FOLDER} && cd {TESTS_FOLDER} || exit
@@ -23,34 +22,23 @@ exec sh
 """
 
 
-def open_shell(
-    plan: Plan,
-    cells: Cells,
-    job: Job | None,
-    checkouts: Mapping[str, Path],
-    argv: Sequence[str],
-    environ: Mapping[str, str],
-    cancel: Cancel,
-) -> int:
-    """In a GPU cell, the shell leases every GPU that is free."""
-    cell = plan.cells[0]
-    try:
-        site = Site(cells.runtime, cells.prepared(cell))
-        if job:
-            sources = Sources(plan.project, checkouts, GitCache(environ, cancel))
-            files = workload_of(job, sources.tree_of(job, lambda: cells.installed(cell)).root).files
-            site = replace(
-                site, files=files, environment=job.suite.env, isolated=job.suite.isolated
-            )
-        if obstacle := cells.runtime.obstacle(cell, site.isolated):
-            raise Unavailable(obstacle)
-    except (Unavailable, FailedBuild) as reason:
-        raise InfrastructureError(f"No shell in {cell.name}: {reason}.") from reason
-    present = [gpu.uuid for gpu in find_gpus(environ).gpus] if cell.gpu else []
-    locks = GpuLocks(present, lease_folder(environ))
-    site = replace(site, gpus=[gpu for _ in present for gpu in locks.take(1) or ()])
-    try:
-        command = site.command(["sh", "-c", _ENTER, "sh", *argv], {})
-        return cells.runtime.interact(site.prepared, command)
-    finally:
-        locks.give_back(site.gpus)
+def shell(request: RunRequest, argv: Sequence[str], console: Console) -> int:
+    """Build the selected cell if need be, run `argv` or else a shell, and return its status."""
+    plan, has_suite = plan_for(request), bool(request.selection.suites)
+    if len(plan.cells) > 1 or (has_suite and len(plan.grid) > 1):
+        raise ConfigError("A shell is in one cell, with at most one suite. Give their full names.")
+    cell, job = plan.cells[0], plan.grid[0] if has_suite else None
+    with open_context(plan, replace(request, no_check=True), console) as context:
+        builds = Builds(plan, context, console)
+        if (status := builds.build(cell)) != ExitStatus.OK:
+            return status or ExitStatus.INFRASTRUCTURE
+        try:
+            prepared, files = builds.cells.prepared(cell), {}
+            if job:
+                tree = context.sources.tree_of(job, lambda: builds.cells.installed(cell))
+                files = workload_of(job, tree.root).files
+            entry = ["sh", "-c", _ENTER, "sh", *argv]
+            command = command_in(cell, job.suite if job else None, files, entry)
+            return context.backend.interact(prepared, command)
+        except (Unavailable, FailedBuild) as reason:
+            raise InfrastructureError(f"No shell in {cell.name}: {reason}.") from reason

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from harness.builders.protocol import Runtime
+from harness.builders.protocol import Builder
 from harness.util.cache import cache_root, is_in_use, locked, stamp_of
 from harness.util.concurrency import Cancel
 from harness.util.files import RUN_FOLDER_MARKER
@@ -11,9 +11,9 @@ from harness.util.files import RUN_FOLDER_MARKER
 _HISTORY = "harness-history.db"
 
 
-def prune(runtime: Runtime, limit: int, cancel: Cancel) -> tuple[int, int]:
+def prune(builder: Builder, limit: int, cancel: Cancel) -> tuple[int, int]:
     """Return how many were removed, and the size of the rest. What a live run uses stays."""
-    stored = sorted(runtime.stored(), key=lambda one: stamp_of(one.entry).stat().st_mtime)
+    stored = sorted(builder.stored(), key=lambda one: stamp_of(one.entry).stat().st_mtime)
     removed, total = 0, sum(one.size for one in stored)
     for one in stored:
         stamp = stamp_of(one.entry)

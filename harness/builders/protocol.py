@@ -1,8 +1,8 @@
-"""What a runtime does: prepare a cell, and run one command in it."""
+"""What every builder offers: a key for a cell's content, and the cell built from that content."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
@@ -36,24 +36,6 @@ class BuildRequest:
 
 
 @dataclass(frozen=True)
-class Command:
-    """Runs in a new folder that holds `files`. Its stdin closes if the harness dies."""
-
-    argv: Sequence[str]
-    files: Mapping[str, Path | bytes] = field(default_factory=dict)
-    environment: Mapping[str, str] = field(default_factory=dict)
-    gpus: Sequence[str] = ()
-    isolated: bool = False
-    max_silence: float | None = None
-
-
-@dataclass(frozen=True)
-class Exit:
-    status: int
-    out_of_memory: bool = False
-
-
-@dataclass(frozen=True)
 class Stored:
     """An image or a virtualenv that we made."""
 
@@ -63,32 +45,28 @@ class Stored:
     remove: Callable[[], None]
 
 
-class Runtime(Protocol):
-    name: str
+class Builder(Protocol):
+    # The runtime that it builds cells into, as `--runtime` names it.
+    runtime: str
 
-    def obstacle(self, cell: Cell, isolated: bool) -> str | None:
-        """Say why this runtime cannot run the cell, if that is known without trying."""
+    def obstacle(self, cell: Cell) -> str | None:
+        """Say why the cell cannot be built, if that is known without trying."""
 
-    def look_up(self, cell: Cell, packages: Sequence[Package]) -> tuple[str, bool]:
-        """Return the cell's key, and whether it is built."""
+    def key(self, cell: Cell, packages: Sequence[Package]) -> str:
+        """Hash all that the cell's build reads."""
 
-    def stored(self) -> Iterator[Stored]: ...
+    def is_built(self, cell: Cell, packages: Sequence[Package]) -> bool: ...
 
-    def prepare(self, request: BuildRequest) -> Prepared: ...
+    def prepare(self, request: BuildRequest) -> Prepared:
+        """Build the cell, unless the cache has it."""
 
-    def run(self, prepared: Prepared, command: Command, on_output: OnOutput) -> Exit:
-        """Stream stdout and stderr together, and leave nothing behind."""
-
-    def interact(self, prepared: Prepared, command: Command) -> int:
-        """Run with the user's own stdin and stdout."""
-
-    def clear_leftovers(self) -> int:
-        """Remove what killed harnesses left, and count it."""
+    def stored(self) -> Iterator[Stored]:
+        """List what the cache holds."""
 
 
 @runtime_checkable
 class Publisher(Protocol):
-    """A runtime that can share what it built through a registry."""
+    """A builder that can share what it built through a registry."""
 
     def is_published(self, cell: Cell, packages: Sequence[Package]) -> bool: ...
 

@@ -1,14 +1,122 @@
-"""Cut the steps into uploads that Buildkite accepts. Each ends by uploading the next."""
+"""Buildkite as a CI provider. docs/guides/buildkite.md has the limits that shape this."""
 
-from collections.abc import Sequence
+import shlex
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import yaml
 
-from harness.ci.steps import Steps
-from harness.util.errors import ConfigError
+from harness.ci.steps import REPORT_FOLDER, Pipeline, Step
+from harness.config.settings import Buildkite
+from harness.plan.request import DEFAULT_OUT
+from harness.util.errors import ConfigError, ExitStatus
 
 _MAX_JOBS_PER_UPLOAD = 500
+_MAX_JOBS_PER_BUILD = 4000
+_SHORT_MINUTES = 20
+_RETRIES = [
+    {"exit_status": int(ExitStatus.INFRASTRUCTURE), "limit": 2},
+    # A timeout can report -1 too, but with the reason `cancel`.
+    {"exit_status": -1, "signal_reason": "none", "limit": 2},
+    {"signal_reason": "agent_stop", "limit": 2},
+]
+
+
+def history_mark(sweep: str) -> str:
+    """Name the meta-data by which a build says that it has kept this sweep's history."""
+    return f"harness-history-{sweep}"
+
+
+class BuildkiteProvider:
+    # Well below its limit for a build, since retries count against that too.
+    max_steps = 3000
+
+    def is_running(self, environ: Mapping[str, str]) -> bool:
+        return environ.get("BUILDKITE") == "true"
+
+    def group(self, title: str, expanded: bool) -> str:
+        return f"{'+++' if expanded else '---'} {title}"
+
+    def summary(self, pipeline: Pipeline, is_red: bool) -> str:
+        options = f"--context harness-{pipeline.scope} --style {'error' if is_red else 'success'}"
+        return f"buildkite-agent annotate {options} < {REPORT_FOLDER}/summary.md"
+
+    def render(self, pipeline: Pipeline, part: int) -> str:
+        """Return one upload. If more steps remain, its last step uploads the next part."""
+        if (count := len(pipeline.steps) - 1) > _MAX_JOBS_PER_BUILD - 20:
+            raise ConfigError(
+                f"{count:,} steps are more than Buildkite's {_MAX_JOBS_PER_BUILD:,} jobs per "
+                "build. Split the matrix over builds with --cell."
+            )
+        # All are rendered, so that a fault in a later part is found before the first is uploaded.
+        steps = [self._render(pipeline, step) for step in pipeline.steps]
+        if not (rest := steps[(part - 1) * (_MAX_JOBS_PER_UPLOAD - 1) :]):
+            raise ConfigError(f"The pipeline has no part {part}. Leave --part out.")
+        if len(rest) > _MAX_JOBS_PER_UPLOAD:
+            upload = self._render(pipeline, _upload(pipeline, part + 1))
+            rest = [*rest[: _MAX_JOBS_PER_UPLOAD - 1], upload]
+        return str(yaml.dump({"steps": rest}, Dumper=_Dumper, sort_keys=False, width=1 << 20))
+
+    def _render(self, pipeline: Pipeline, step: Step) -> dict[str, Any]:
+        settings = pipeline.project.settings.buildkite or Buildkite()
+        minutes = {"build": settings.build_timeout_minutes, "test": settings.test_timeout_minutes}
+        rendered: dict[str, Any] = {
+            "label": step.label,
+            "key": step.key,
+            "command": "\n".join(self._script(pipeline, step, settings)),
+            "agents": {"queue": _queue(settings, step)},
+            "timeout_in_minutes": minutes.get(step.kind, _SHORT_MINUTES) * step.jobs,
+        }
+        # A retry of an upload could send the same keys twice.
+        if step.kind != "upload":
+            rendered["retry"] = {"automatic": _RETRIES}
+        if step.out:
+            rendered |= {"artifact_paths": [f"{step.out}/**/*"], "depends_on": list(step.needs)}
+        if step.may_fail:
+            rendered["soft_fail"] = [{"exit_status": int(ExitStatus.RED)}]
+        if step.kind == "report":
+            rendered["allow_dependency_failure"] = True
+        return rendered
+
+    def _script(self, pipeline: Pipeline, step: Step, settings: Buildkite) -> Sequence[str]:
+        call = f"{settings.command} {shlex.join(step.argv)}"
+        if step.kind == "upload":
+            # Through a file, so that a generator that fails also fails the step.
+            upload = "buildkite-agent pipeline upload --no-interpolation part.yml"
+            return [f"{call} > part.yml", upload]
+        if step.kind != "report":
+            return [f"rm -rf {DEFAULT_OUT}", call] if step.out else [call]
+        results = pipeline.results_folder
+        lines = [
+            f"rm -rf {DEFAULT_OUT} && mkdir -p {results}",
+            # Matching nothing is an error to the agent. To us it is a plan's worth of missing jobs.
+            f"buildkite-agent artifact download '{results}/*' . || echo 'Nothing was found.'",
+        ]
+        if sweep := pipeline.request.selection.sweep:
+            lines += [
+                f"{settings.command} fetch-history {shlex.quote(sweep)}",
+                f"buildkite-agent meta-data set {shlex.quote(history_mark(sweep))} kept",
+            ]
+        green, red = (self.summary(pipeline, is_red) for is_red in (False, True))
+        return [*lines, f"if {call}; then", f"  {green}", "else", f"  {red}", "  exit 1", "fi"]
+
+
+def _upload(pipeline: Pipeline, part: int) -> Step:
+    argv = ["pipeline", *pipeline.request.argv(), "--part", str(part)]
+    return Step("upload", pipeline.key("upload", str(part)), f"Upload part {part}", argv)
+
+
+def _queue(settings: Buildkite, step: Step) -> str:
+    if not step.gpus:
+        return settings.cpu_queue
+    queues = {int(size): queue for size, queue in settings.gpu_queues.items()}
+    if not queues:
+        return settings.gpu_queue.replace("{gpus}", str(step.gpus))
+    if step.gpus > max(queues):
+        raise ConfigError(
+            f"{step.label} needs {step.gpus} GPUs. Add such a queue to buildkite.gpu_queues."
+        )
+    return queues[min(size for size in queues if size >= step.gpus)]
 
 
 class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
@@ -20,14 +128,3 @@ class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[mi
 
 
 _Dumper.add_representer(str, _Dumper.represent_text)
-
-
-def upload_yaml(steps: Steps, part: int, options: Sequence[str]) -> str:
-    """`options` are those that make `harness pipeline` generate the same steps again."""
-    start = (part - 1) * (_MAX_JOBS_PER_UPLOAD - 1)
-    rest = steps.all()[start:]
-    if not rest:
-        raise ConfigError(f"The pipeline has no part {part}. Leave --part out.")
-    if len(rest) > _MAX_JOBS_PER_UPLOAD:
-        rest = [*rest[: _MAX_JOBS_PER_UPLOAD - 1], steps.upload(part + 1, options)]
-    return str(yaml.dump({"steps": rest}, Dumper=_Dumper, sort_keys=False, width=1 << 20))

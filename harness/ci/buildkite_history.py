@@ -9,7 +9,8 @@ from typing import Any
 from urllib.parse import quote, urlencode
 from urllib.request import Request, urlopen
 
-from harness.ci.steps import HISTORY_ARTIFACT, history_mark
+from harness.ci.buildkite import history_mark
+from harness.ci.steps import HISTORY_ARTIFACT
 from harness.util.errors import ConfigError, InfrastructureError
 
 _API = "https://api.buildkite.com/v2"
@@ -17,7 +18,7 @@ _ANSWER_SECONDS = 60
 
 
 def fetch_history(sweep: str, environ: Mapping[str, str]) -> str:
-    """Say what happened. Only a sure absence starts a new history; a fault must not lose one."""
+    """Download the history, and say what happened. A fault is raised, so that none is lost."""
     if not environ.get("BUILDKITE_API_TOKEN"):
         return "No history: BUILDKITE_API_TOKEN is not set, so every night is a first night."
     query = {

@@ -1,17 +1,14 @@
 """harness check"""
 
-from dataclasses import replace
 from pathlib import Path
 
 import click
 
+from harness.app.planning import plan_for
 from harness.cli import options
-from harness.cli.output import print_json
-from harness.cli.project import open_project
 from harness.pins.check import UNKNOWN, Checker, Finding
-from harness.plan.jobs import make_plan
-from harness.plan.request import Selection
-from harness.reports.console import Console
+from harness.plan.request import RunRequest
+from harness.reports.console import Console, print_json
 from harness.util.errors import ExitStatus
 from harness.util.text import count_of
 
@@ -21,9 +18,8 @@ from harness.util.text import count_of
 @options.compose_option
 @options.selection_options
 @options.json_option
-def command(
-    config: Path | None, compose: Path | None, selection: Selection, as_json: bool
-) -> ExitStatus:
+@options.as_request
+def command(request: RunRequest, compose_file: Path | None, as_json: bool) -> ExitStatus:
     """Check every cell's pins against known rules, without building anything.
 
     Without --profile it covers all profiles. It exits 1 on an error that no [[expect]] declares.
@@ -32,8 +28,7 @@ def command(
     Example:
       harness check --cell 'gpu-*'
     """
-    project = open_project(config, compose)
-    plan = make_plan(project, replace(selection, profiles=selection.profiles or ("*",)))
+    plan = plan_for(request.selecting(profiles=request.selection.profiles or ("*",)), compose_file)
     checker = Checker(plan.project)
     findings = [finding for cell in plan.cells for finding in checker.findings(cell)]
     if as_json:

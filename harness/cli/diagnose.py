@@ -5,10 +5,9 @@ from pathlib import Path
 import click
 
 from harness.cli import options
-from harness.cli.output import print_json
 from harness.diagnosis import diagnose_log
 from harness.diagnosis.log_file import opened_log
-from harness.reports.console import Console
+from harness.reports.console import Console, print_json
 
 
 @click.command("diagnose")

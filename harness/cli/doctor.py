@@ -1,17 +1,11 @@
 """harness doctor"""
 
-import os
-from pathlib import Path
-
 import click
 
 from harness.app.doctor import Examination, examine
 from harness.cli import options
-from harness.cli.output import print_json
-from harness.cli.project import open_project
-from harness.plan.jobs import make_plan
-from harness.plan.request import Selection
-from harness.reports.console import Console
+from harness.plan.request import RunRequest
+from harness.reports.console import Console, print_json
 from harness.util.errors import ExitStatus
 from harness.util.text import count_of
 
@@ -24,21 +18,21 @@ _STYLES = {"ok": "green", "warning": "yellow", "missing": "red"}
 @options.runtime_option
 @options.strict_option
 @options.json_option
-def command(
-    config: Path | None, selection: Selection, runtime: str, strict: bool, as_json: bool
-) -> ExitStatus:
+@options.as_request
+def command(request: RunRequest, as_json: bool) -> ExitStatus:
     """Say which jobs this machine can run, and what to install for the rest.
 
     \b
     Example:
       harness doctor --cell 'gpu-*' --strict
     """
-    found = examine(make_plan(open_project(config), selection), runtime, os.environ)
+    found = examine(request)
     if as_json:
         print_json(found)
     else:
         _print(Console(), found)
-    return ExitStatus.INFRASTRUCTURE if strict and any(found.jobs.values()) else ExitStatus.OK
+    is_short = request.strict and any(found.jobs.values())
+    return ExitStatus.INFRASTRUCTURE if is_short else ExitStatus.OK
 
 
 def _print(console: Console, found: Examination) -> None:

@@ -1,17 +1,16 @@
 """harness list"""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 import click
 
+from harness.app.planning import plan_for, plan_sweep
 from harness.cli import options
-from harness.cli.output import print_json, warn
-from harness.cli.project import open_project
 from harness.pins.pinned import describe_stack
-from harness.plan.jobs import Plan, make_plan
-from harness.plan.request import Selection
-from harness.reports.console import Console
+from harness.plan.jobs import Plan
+from harness.plan.request import RunRequest
+from harness.reports.console import Console, print_json, warn
 from harness.util.masking import masked_variables
 from harness.util.text import count_of
 
@@ -23,14 +22,8 @@ from harness.util.text import count_of
 @options.no_prune_option
 @options.package_option
 @options.json_option
-def command(
-    config: Path | None,
-    compose: Path | None,
-    selection: Selection,
-    no_prune: bool,
-    packages: tuple[tuple[str, Path], ...],
-    as_json: bool,
-) -> None:
+@options.as_request
+def command(request: RunRequest, compose_file: Path | None, as_json: bool) -> None:
     """List the cells, and the jobs that `run` would run.
 
     With --sweep, list the jobs that `sweep` would run, and the cells that `check` rules out.
@@ -39,27 +32,17 @@ def command(
     Example:
       harness list --profile nightly --cell 'cpu-*'
     """
-    if (no_prune or packages) and not selection.sweep:
+    if (request.no_prune or request.packages) and not request.selection.sweep:
         raise click.UsageError("--no-prune and --package are for a --sweep.")
-    plan = make_plan(open_project(config, compose), selection)
+    plan = plan_for(request, compose_file)
     warn([*plan.unused_axes(), *plan.unhonoured()])
-    ruled_out: dict[str, str] = {}
-    if selection.sweep:
-        plan, ruled_out = _as_swept(plan, [name for name, _ in packages], prune=not no_prune)
+    plan = plan_sweep(plan, request)
+    pruned = {} if request.no_prune else plan.ruled_out
+    ruled_out = {cell: f"ruled out by `check`: {why}" for cell, why in pruned.items()}
     if as_json:
         print_json(_as_json(plan, ruled_out))
     else:
         _print(Console(), plan, ruled_out)
-
-
-def _as_swept(plan: Plan, replaced: Sequence[str], prune: bool) -> tuple[Plan, dict[str, str]]:
-    """Return the plan that `sweep` runs, and why it leaves out each cell that it does."""
-    # Imported late: a plain `list` has no use for the checker, which is slow to load.
-    from harness.sweep.preview import plan_sweep
-
-    plan, sweep = plan_sweep(plan, replaced, prune)
-    left_out = (cell for cell in sweep.cells if prune and cell.ruled_out)
-    return plan, {cell.name: f"ruled out by `check`: {cell.ruled_out}" for cell in left_out}
 
 
 def _print(console: Console, plan: Plan, ruled_out: Mapping[str, str]) -> None:

@@ -3,44 +3,36 @@
 import functools
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 import click
 
-from harness.plan.request import Selection
+from harness.plan.request import DEFAULT_CONFIG, DEFAULT_OUT, RunRequest, Selection
 from harness.util.errors import HarnessError
-
-DEFAULT_OUT = "harness-results"
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 Completer = Callable[[click.Context, click.Parameter, str], list[str]]
 
 
-@dataclass(frozen=True)
-class Inputs:
-    """Where a run's tests and libraries come from, and where it runs."""
+def as_request(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Hand a command one `request` in place of each option that `RunRequest` has a field for."""
 
-    runtime: str = "auto"
-    sources: tuple[tuple[str, Path], ...] = ()
-    packages: tuple[tuple[str, Path], ...] = ()
-    registry: str | None = None
+    @functools.wraps(command)
+    def call(**values: Any) -> Any:
+        def take(record: type[Any]) -> dict[str, Any]:
+            return {one.name: values.pop(one.name) for one in fields(record) if one.name in values}
 
-    def words(self) -> list[str]:
-        pairs = [("--source", self.sources), ("--package", self.packages)]
-        return [
-            w for flag, named in pairs for name, path in named for w in (flag, f"{name}={path}")
-        ]
+        if values.get("compose_file") and values["config"]:
+            raise click.UsageError("Give -f or --config, not both.")
+        # --config may also stand before the command.
+        before = click.get_current_context().find_root().params.get("config")
+        values["config"] = values["config"] or Path(before or DEFAULT_CONFIG)
+        request = RunRequest(Selection(**take(Selection)), **take(RunRequest))
+        return command(request, **values)
 
-
-@dataclass(frozen=True)
-class Controls:
-    """How much runs at once, where its results go, and whether all of it has to run."""
-
-    out: Path
-    jobs: int | None = None
-    strict: bool = False
+    return call
 
 
 class _NamedPath(click.ParamType[tuple[str, Path]]):
@@ -67,7 +59,7 @@ def names_of(kind: str) -> Completer:
 
 
 def _names(config: str | Path | None) -> dict[str, list[str]]:
-    from harness.config.project import DEFAULT_CONFIG, load_project
+    from harness.config.project import load_project
 
     project = load_project(Path(config or DEFAULT_CONFIG), os.environ)
     suites = project.settings.suites
@@ -80,21 +72,8 @@ def _names(config: str | Path | None) -> dict[str, list[str]]:
     }
 
 
-def _bundle(keyword: str, record: type[Any], *options: Decorator) -> Decorator:
-    """Add options to a command, and hand it their values as one record."""
-
-    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(command)
-        def call(**values: Any) -> Any:
-            own = {one.name: values.pop(one.name) for one in fields(record) if one.name in values}
-            return command(**values, **{keyword: record(**own)})
-
-        decorated: Callable[..., Any] = call
-        for option in reversed(options):
-            decorated = option(decorated)
-        return decorated
-
-    return decorate
+def _together(*options: Decorator) -> Decorator:
+    return lambda command: functools.reduce(lambda f, option: option(f), reversed(options), command)
 
 
 def _repeatable(flag: str, name: str, metavar: str, text: str) -> Decorator:
@@ -164,10 +143,10 @@ _SWEEP = (
     ),
 )
 
-selection_options = _bundle("selection", Selection, *_SELECTION, *_SWEEP)
-test_selection_options = _bundle("selection", Selection, *_SELECTION, *_NARROWING, *_SWEEP)
-sweep_selection_options = _bundle("selection", Selection, *_SELECTION, *_NARROWING)
-input_options = _bundle("inputs", Inputs, runtime_option, _SOURCE, package_option, _REGISTRY)
+selection_options = _together(*_SELECTION, *_SWEEP)
+test_selection_options = _together(*_SELECTION, *_NARROWING, *_SWEEP)
+sweep_selection_options = _together(*_SELECTION, *_NARROWING)
+input_options = _together(runtime_option, _SOURCE, package_option, _REGISTRY)
 no_prune_option = click.option(
     "--no-prune", is_flag=True, help="Also run a sweep's cells that `check` rules out."
 )
@@ -189,14 +168,19 @@ config_option = click.option(
 compose_option = click.option(
     "-f",
     "--file",
-    "compose",
+    "compose_file",
     type=click.Path(path_type=Path),
     metavar="FILE",
     help="Read a bare Compose file, and no harness.toml.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 _JOBS = click.option(
-    "--jobs", "-j", type=click.IntRange(1), metavar="N", help="Run at most N jobs at once."
+    "--jobs",
+    "-j",
+    "max_jobs",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Run at most N jobs at once.",
 )
 strict_option = click.option("--strict", is_flag=True, help="Exit 3 if any job is NOT RUN.")
 no_check_option = click.option(
@@ -212,9 +196,9 @@ out_option = click.option(
 )
 
 
-control_options = _bundle("controls", Controls, _JOBS, out_option, strict_option)
+control_options = _together(_JOBS, out_option, strict_option)
 
 
-def check_fail_on(fail_on: str, history: Path | None) -> None:
-    if fail_on == "new" and not history:
+def check_fail_on(request: RunRequest) -> None:
+    if request.fail_on == "new" and not request.history:
         raise click.UsageError("--fail-on new needs --history FILE.")

@@ -1,13 +1,15 @@
 """harness report"""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import click
 
 from harness.cli import options
-from harness.cli.output import print_counts
 from harness.junit.counting import JunitCounter
-from harness.plan.request import Selection
+from harness.plan.request import RunRequest, Selection
+from harness.reports.console import Console, print_json, warn
+from harness.results.counts import Counts
 from harness.results.discovery import Found, find_results
 from harness.util.errors import ConfigError, ExitStatus
 
@@ -16,7 +18,7 @@ _PATH = click.Path(path_type=Path)
 
 @click.command("report")
 @click.argument("paths", nargs=-1, required=True, type=_PATH, metavar="PATH...")
-@click.option("--out", type=_PATH, metavar="DIR", help="Write the merged reports here.")
+@click.option("--out", "folder", type=_PATH, metavar="DIR", help="Write the merged reports here.")
 @click.option("--baseline", type=_PATH, multiple=True, help="Compare with these. Repeatable.")
 @click.option(
     "--against-plan",
@@ -29,16 +31,13 @@ _PATH = click.Path(path_type=Path)
 @options.history_option
 @options.fail_on_option
 @options.json_option
+@options.as_request
 def command(
+    request: RunRequest,
     paths: tuple[Path, ...],
-    out: Path | None,
+    folder: Path | None,
     baseline: tuple[Path, ...],
     against_plan: bool,
-    config: Path | None,
-    selection: Selection,
-    no_prune: bool,
-    history: Path | None,
-    fail_on: str,
     as_json: bool,
 ) -> ExitStatus:
     """Merge run folders, or any JUnit files, into one verdict and one set of reports.
@@ -49,30 +48,42 @@ def command(
     Example:
       harness report artifacts/ --baseline main-artifacts/ --out report
     """
-    if selection != Selection() and not against_plan:
+    if request.selection != Selection() and not against_plan:
         raise click.UsageError("A selection names the jobs to expect. Add --against-plan.")
-    options.check_fail_on(fail_on, history)
-    found = find_results(paths, [out, *baseline])
+    options.check_fail_on(request)
+    found = find_results(paths, [folder, *baseline])
     if not (found.runs or found.junit or against_plan):
         raise ConfigError(f"{paths[0]}: holds no results.json and no .xml file. Check the path.")
-    if as_json and not (found.runs or out or baseline or history or against_plan):
+    if as_json and not (found.runs or folder or baseline or request.history or against_plan):
         return _only_count(found)
 
-    # Imported late: loading it takes as long as counting thousands of files.
-    from harness.app.report import Report
+    # Imported late: loading these takes as long as counting thousands of files.
+    from harness.app.report import report
+    from harness.reports.terminal import print_baseline, print_summary
 
-    report = Report(found, out)
-    if against_plan:
-        report.hold_against_plan(config, selection, prune=not no_prune)
-    if history:
-        report.record_in(history)
-    report.show(find_results(baseline, [out]) if baseline else None, as_json)
-    return report.exit_status(only_new_failures=fail_on == "new")
+    earlier = find_results(baseline, [folder]) if baseline else None
+    merged = report(request, found, earlier, folder, against_plan)
+    if as_json and (before := merged.baseline):
+        compared = {"counts": before.counts.as_dict(), "changes": before.changes}
+        _print_counts(merged.counts, merged.problems, baseline=compared)
+    elif as_json:
+        _print_counts(merged.counts, merged.problems)
+    else:
+        if merged.baseline:
+            print_baseline(Console(), merged.baseline)
+        print_summary(Console(), merged.results, folder)
+    return merged.exit_status
 
 
 def _only_count(found: Found) -> ExitStatus:
+    """Count JUnit files without building their results. The `tricks` benchmark has the gain."""
     counter = JunitCounter()
     for file, cell in found.junit.items():
         counter.read(file, cell)
-    print_counts(counter.counts().as_dict(), counter.problems)
+    _print_counts(counter.counts(), counter.problems)
     return ExitStatus.RED if counter.is_red else ExitStatus.OK
+
+
+def _print_counts(counts: Counts, problems: Mapping[str, str], **more: object) -> None:
+    warn(f"{file} {problem}" for file, problem in problems.items())
+    print_json({"counts": counts.as_dict(), "unreadable": problems, **more})

@@ -6,13 +6,11 @@ from pathlib import Path
 
 from harness.config.cell import Cell
 from harness.config.compose import read_compose
-from harness.config.settings import Settings
+from harness.config.settings import Expectation, Settings
 from harness.config.toml_file import place_of, read_table
-from harness.plan.typos import likely_typos
 from harness.util.errors import ConfigError, suggest
 from harness.util.masking import learn_secrets
-
-DEFAULT_CONFIG = Path("harness.toml")
+from harness.util.patterns import matches
 
 
 @dataclass(frozen=True)
@@ -26,11 +24,18 @@ class Project:
     # When the cells are a sweep's: the project whose cells and suites they replace.
     matrix: "Project | None" = None
     # As the user named it, for messages.
-    config: Path = DEFAULT_CONFIG
+    config: Path = Path("harness.toml")
 
     @property
     def config_files(self) -> set[Path]:
         return {self.root / self.config.name, self.root / self.settings.compose}
+
+    def expectations_of(self, cell: Cell) -> list[Expectation]:
+        return [
+            one
+            for one in self.settings.expect
+            if any(matches(cell.name, glob) for glob in one.cell)
+        ]
 
 
 def load_project(config: Path, environ: Mapping[str, str]) -> Project:
@@ -48,8 +53,9 @@ def load_project(config: Path, environ: Mapping[str, str]) -> Project:
             )
     compose = read_compose(config.parent / settings.compose, environ)
     learn_secrets_of(settings, compose.cells)
-    warnings = (*compose.warnings, *likely_typos(config, settings, compose.cells))
-    return Project(config.parent.absolute(), settings, compose.cells, warnings, config=config)
+    return Project(
+        config.parent.absolute(), settings, compose.cells, compose.warnings, config=config
+    )
 
 
 def load_bare_compose(path: Path, environ: Mapping[str, str]) -> Project:

@@ -1,9 +1,10 @@
 """A suite: tests, and how to launch them. docs/configuration.md describes each key."""
 
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from harness.agent.launchers import LAUNCHERS
 from harness.config.fields import (
     Condition,
     Count,
@@ -21,6 +22,12 @@ from harness.config.fields import (
 )
 
 _MIN_STARTUP_SECONDS = 60
+
+
+if TYPE_CHECKING:
+    LauncherName = str
+else:
+    LauncherName = Literal[tuple(LAUNCHERS)]
 
 
 def _short_for(key: str) -> BeforeValidator:
@@ -62,7 +69,7 @@ class Suite(Table):
     profiles: OneOrMore[Text] = []
 
     ranks: Processes | None = None
-    launcher: Literal["mpi", "gloo"] | None = None
+    launcher: LauncherName | None = None
     workers: Processes | Literal["auto"] | None = None
     wrapper: Words = []
     env: dict[Variable, Word] = {}

@@ -3,32 +3,33 @@
 import re
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from harness.agent.spec import AttemptSpec
-from harness.builders.packages import Package, packages_for
-from harness.builders.protocol import BuildError, BuildRequest, Prepared, Runtime
+from harness.backends.protocol import Resources
+from harness.builders.protocol import BuildError, BuildRequest, Prepared
 from harness.config.cell import Cell
 from harness.diagnosis import cause_of, diagnose_log
-from harness.execution.agent import Site, run_agent
+from harness.execution.agent import PROBE, Agent, command_in
+from harness.execution.context import Context
+from harness.pins.pinned import describe_stack
 from harness.results import names
 from harness.results.folder import build_log, mark_as_ours
 from harness.results.model import Cause, CellResult, JobResult, Run, Test
-from harness.util.concurrency import Cancel, Once
-from harness.util.excerpt import abridged
+from harness.util.concurrency import Once
+from harness.util.excerpt import abridged, excerpt_of
 from harness.util.masking import mask, masked_variables
 from harness.util.processes import LineSplitter, OnOutput
 from harness.util.text import printable
 from harness.verdicts.conclusion import conclude
-from harness.verdicts.environment import LoadedRecord
-from harness.verdicts.journal import Event
+from harness.verdicts.environment import Environment
 from harness.verdicts.rules import apply_to_build
 
 _STEP_OUTPUT = re.compile(r"#\d+ \d+\.\d+ (.*\S)")
-_EXCERPT = 8000
+_DETAILS = 8000
 _MAX_LOG_LINE = 1 << 20
 _LOG_TAIL_BYTES = 1 << 20
 
@@ -41,8 +42,10 @@ class FailedBuild(Exception):
     def as_result(self, result: JobResult) -> JobResult:
         """End a job's first result with this failure."""
         message = f"The build failed: {self.cause.error}"
-        excerpt = abridged(self.log_tail[-_EXCERPT:], _EXCERPT)
-        run = Run(0, None, "error", message=message, details=excerpt, cause=self.cause)
+        details = abridged(self.log_tail[-_DETAILS:], _DETAILS)
+        run = Run(
+            0, None, "error", 0, message, details, cause=self.cause, excerpt=excerpt_of(details)
+        )
         test = Test(names.BUILD, "error", message=message, cause=self.cause, runs=(run,))
         test = apply_to_build(result.rules, test, self.log_tail)
         part = replace(result.parts[0], ending="finished", reason=None, tests=(test,))
@@ -52,20 +55,9 @@ class FailedBuild(Exception):
 
 
 class Cells:
-    def __init__(
-        self,
-        runtime: Runtime,
-        all_cells: Sequence[Cell],
-        packages: Sequence[Package],
-        out: Path,
-        max_builds: int,
-        cancel: Cancel,
-        announce: Callable[[str], None],
-    ) -> None:
-        self.runtime = runtime
-        self._all_cells, self._packages, self._out = all_cells, packages, out
-        self._cancel, self._announce = cancel, announce
-        self._turns = threading.Semaphore(max_builds)
+    def __init__(self, context: Context, announce: Callable[[str], None]) -> None:
+        self._context, self._out, self._announce = context, context.request.out, announce
+        self._turns = threading.Semaphore(context.max_builds)
         self._prepared: Once[Prepared] = Once()
         self._installed: Once[Mapping[str, str]] = Once()
         self._results: dict[str, CellResult] = {}
@@ -76,9 +68,6 @@ class Cells:
     def installed(self, cell: Cell) -> Mapping[str, str]:
         return self._installed.get(cell.name, lambda: self._list_packages(cell))
 
-    def packages_of(self, cell: Cell) -> list[Package]:
-        return packages_for(cell, self._packages, self._all_cells)
-
     def result_of(self, cell: Cell) -> CellResult:
         return self._results.get(cell.name) or CellResult(
             cell.name,
@@ -86,13 +75,14 @@ class Cells:
             cell.experimental,
             masked_variables(cell.args),
             masked_variables(cell.environment),
-            {package.name: package.digest for package in self.packages_of(cell)},
+            {package.name: package.digest for package in self._context.packages_of(cell)},
+            stack=mask(describe_stack(cell, self._context.replaced_in(cell))),
         )
 
     def _prepare(self, cell: Cell) -> Prepared:
-        request = BuildRequest(cell, self.packages_of(cell), lambda: self._turn(cell))
+        request = BuildRequest(cell, self._context.packages_of(cell), lambda: self._turn(cell))
         try:
-            prepared = self.runtime.prepare(request)
+            prepared = self._context.builder.prepare(request)
         except BuildError as error:
             raise self._explain(cell, error) from error
         result = replace(self.result_of(cell), key=prepared.key, cached=prepared.cached)
@@ -108,8 +98,8 @@ class Cells:
         path.parent.mkdir(exist_ok=True)
         # A cell may take two turns: its own build, and then its packages.
         mode = "a" if cell.name in self._results else "w"
-        with self._cancel.holding(self._turns), path.open(mode, encoding="utf-8") as log:
-            self._cancel.check_budget()
+        with self._context.cancel.holding(self._turns), path.open(mode, encoding="utf-8") as log:
+            self._context.check_budget()
             self._announce(f"building {cell.name}; log: {path}")
             began = time.monotonic()
             lines = LineSplitter(
@@ -131,25 +121,20 @@ class Cells:
             log.seek(max(0, path.stat().st_size - _LOG_TAIL_BYTES))
             tail = log.read().decode(errors="replace")
         if cause.category == "none" or (cause.follow_on and cause.category != "user-code"):
-            cause = cause_of("build", _last_words(tail) or str(error))
+            cause = cause_of("build", _last_own_line(tail) or str(error))
         elif cause.category == "user-code":
             cause = cause_of("build", cause.error or str(error))
         return FailedBuild(cause, build_log(cell.name), f"{tail}\n{error}")
 
     def _list_packages(self, cell: Cell) -> Mapping[str, str]:
-        record = LoadedRecord(cell)
-
-        def on_event(event: Event) -> None:
-            if event["kind"] == "probe":
-                record.add(event)
-
-        run_agent(
-            Site(self.runtime, self.prepared(cell)), "probes.probe", AttemptSpec(0, 0, 0), on_event
-        )
-        return record.loaded.packages
+        context, environment = self._context, Environment(cell)
+        with context.backend.allocate(self.prepared(cell), Resources()) as allocation:
+            agent = Agent(allocation, command_in(cell, None, {}), context.cancel)
+            agent.run(PROBE, AttemptSpec(0, 0, 0), lambda stamped: environment.feed(stamped.event))
+        return environment.loaded.packages
 
 
-def _last_words(log: str) -> str | None:
+def _last_own_line(log: str) -> str | None:
     """Find the last line that the build itself printed, and not BuildKit about it."""
     lines = [line for line in log.splitlines() if line.strip()]
     if any(line.startswith("#1 ") for line in lines):

@@ -6,14 +6,16 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TextIO
 
+from harness.agent import protocol
 from harness.diagnosis import stated
 from harness.results.model import Test
 from harness.util.masking import mask, masked
 from harness.util.text import printable
-from harness.verdicts.journal import Event
+from harness.verdicts.stacks import format_stack
 
 JOB_LOG = "job.log"
 _MAX_UNFINISHED_LINE = 1 << 16
+_ONLY_FOR_THE_COORDINATOR = (protocol.Ready, protocol.Disconnected)
 
 
 class JobLogs(ExitStack):
@@ -32,21 +34,24 @@ class JobLogs(ExitStack):
         self._attempt = number
         self._log.write(f"harness: attempt {number}, {mask(printable(title))}\n")
 
-    def write(self, event: Event) -> None:
-        kind, slot = event["kind"], event.get("slot")
-        if kind == "output":
-            self._print(slot, event["text"])
-        elif kind == "halt":
-            for stuck in event["slots"]:
-                self._say(stuck["slot"], f"harness: halted by {event['cause']}\n{stuck['stack']}")
-                self._journal(stuck["slot"], {"kind": kind, "cause": event["cause"], **stuck})
-        elif slot is not None and kind != "ready":
-            self._journal(slot, event)
+    def write(self, event: protocol.Event) -> None:
+        if isinstance(event, protocol.Output):
+            self._print(event.slot, event.text)
+        elif isinstance(event, protocol.Halted):
+            for slot, phase, threads in event.slots:
+                stack = format_stack(threads)
+                self._say(slot, f"harness: halted by {event.cause}\n{stack}")
+                own = {"cause": event.cause, "slot": slot, "phase": phase, "stack": stack}
+                self._journal(slot, {"kind": "halt", **own})
+        elif not isinstance(event, _ONLY_FOR_THE_COORDINATOR):
+            fields = protocol.to_dict(event)
+            if "slot" in fields:
+                self._journal(fields["slot"], fields)
             if account := _account(event):
-                self._say(slot, account)
+                self._say(fields["slot"], account)
         self._log.flush()
 
-    def _journal(self, slot: int, event: Event) -> None:
+    def _journal(self, slot: int, event: dict[str, object]) -> None:
         if slot not in self._journals:
             name = f"{'rank' if self._ranked else 'process'}-{slot}.jsonl"
             self._journals[slot] = self._open(name)
@@ -76,20 +81,21 @@ class JobLogs(ExitStack):
 
 
 def append_causes(log: Path, tests: Iterable[Test]) -> None:
-    """A timeout or a kill leaves no message of its own for `diagnose` to find."""
+    """End a log with the cause of each failure, as a timeout or a kill prints nothing itself."""
     with log.open("a", encoding="utf-8") as file:
         file.writelines(mask(f"{stated(t.cause)}\n") for t in tests if t.is_red and t.cause)
 
 
-def _account(event: Event) -> str | None:
-    kind = event["kind"]
-    if kind == "start" and event["test"]:
-        return f"harness: start {event['test']}"
-    if kind == "finish":
-        return f"harness: {event['outcome']} {event['test']}"
-    # A script prints its own traceback.
-    if kind == "failure" and event["phase"] != "script":
-        return str(event["details"])
-    if kind == "exit" and not event["clean"]:
-        return f"harness: ended with status {event['status']}"
+def _account(event: protocol.Event) -> str | None:
+    """Return the line that the log has for an event, if it has one."""
+    match event:
+        case protocol.Started() if event.test:
+            return f"harness: start {event.test}"
+        case protocol.Finished():
+            return f"harness: {event.outcome} {event.test}"
+        # A script prints its own traceback.
+        case protocol.Failed() if event.phase != "script":
+            return event.details
+        case protocol.Exited() if not event.clean:
+            return f"harness: ended with status {event.status}"
     return None

@@ -2,44 +2,28 @@
 
 from collections.abc import Mapping
 
+from harness.agent.launchers import LAUNCHERS
 from harness.agent.spec import enclosing_ids
-from harness.backends.local.machine import Machine
-from harness.backends.resources import gpus_needed
-from harness.builders.protocol import Runtime
-from harness.pins.check import Checker
+from harness.backends.protocol import Backend
+from harness.builders.protocol import Builder
 from harness.pins.pinned import arg_value
 from harness.plan.jobs import Job, Plan
 from harness.results.model import JobResult
 from harness.results.names import BUILD, PINS
 from harness.util.patterns import matches
-from harness.util.text import count_of
 
 
-def obstacle_to(
-    job: Job, runtime: Runtime, machine: Machine, checker: Checker, without_gpus: bool = False
-) -> str | None:
-    needed, present = gpus_needed(job), len(machine.gpus)
-    if needed and not without_gpus:
-        if not present:
-            return "this machine has no GPU"
-        if needed > present:
-            return f"it needs {count_of(needed, 'GPU')}, and this machine has {present}"
-        for finding in checker.on_machine(job.cell, gpu_facts(machine)):
-            if finding.is_red:
-                return finding.message.removesuffix(".")
-    kind = arg_value(job.cell, "MPI_KIND")
-    if job.suite.ranks and job.launcher == "mpi" and kind not in (None, "OpenMPI"):
-        return f"its MPI_KIND is '{kind}', and the launchers are for 'OpenMPI' and 'None' (Gloo)"
-    return runtime.obstacle(job.cell, job.suite.isolated)
+def obstacle_to(job: Job, builder: Builder, backend: Backend) -> str | None:
+    """Say why a job cannot run here, if that is known without trying."""
+    return backend.obstacle(job) or _wrong_mpi(job) or builder.obstacle(job.cell)
 
 
-def gpu_facts(machine: Machine) -> dict[str, str]:
-    """A job may be leased any of the GPUs, so the oldest counts."""
-    inventory = machine.inventory
-    if not (inventory.gpus and inventory.driver):
-        return {}
-    major, minor = min(gpu.compute_capability for gpu in inventory.gpus)
-    return {"driver": inventory.driver, "compute-capability": f"{major}.{minor}"}
+def _wrong_mpi(job: Job) -> str | None:
+    kind, needed = arg_value(job.cell, "MPI_KIND"), LAUNCHERS[job.launcher].mpi_kind
+    if not (job.suite.ranks and needed) or kind in (None, needed):
+        return None
+    known = ", ".join(f"'{one.mpi_kind}'" for one in LAUNCHERS.values() if one.mpi_kind)
+    return f"its MPI_KIND is '{kind}', and the launchers are for {known} and 'None' (Gloo)"
 
 
 def unserved_selectors(plan: Plan, results: Mapping[str, JobResult]) -> tuple[str, ...]:

@@ -1,34 +1,24 @@
 """Run a plan's jobs side by side, and tell an observer as they start and end."""
 
 import contextlib
-import os
 import queue
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Protocol
 
-from harness.backends.local.gpus import GpuLocks, lease_folder
-from harness.backends.local.machine import Machine
-from harness.backends.local.pool import Pool, Priority
-from harness.backends.resources import Demand, demands_of, priority_of
-from harness.builders.packages import Package
-from harness.builders.protocol import Runtime
+from harness.backends.protocol import Resources
 from harness.config.cell import Cell
 from harness.execution.cells import Cells
-from harness.execution.jobs import QUEUED, JobRun, Shared, ended, first_result
+from harness.execution.context import Context
+from harness.execution.jobs import JobRun, ended, first_result
 from harness.execution.obstacles import obstacle_to, unmatched_tests, unserved_selectors
-from harness.history.database import DEFAULT_HISTORY
-from harness.history.durations import Durations
 from harness.pins.check import Checker, Finding
 from harness.plan.jobs import Job, Plan
 from harness.results.model import JobResult, Results
-from harness.sources.checkouts import Sources
-from harness.sources.git import GitCache
-from harness.util.concurrency import POLL_SECONDS, Cancel
+from harness.util.concurrency import POLL_SECONDS
 from harness.util.masking import masked
 from harness.verdicts.judging import wrong_pins
 from harness.verdicts.reruns import resumed
@@ -39,44 +29,24 @@ _WIND_DOWN_SECONDS = 3
 _GATHERING_SECONDS = 1
 
 
-@dataclass(frozen=True)
-class RunOptions:
-    out: Path
-    checkouts: Mapping[str, Path] = field(default_factory=dict)
-    packages: Sequence[Package] = ()
-    max_jobs: int | None = None
-    strict: bool = False
-    without_gpus: bool = False
-    check: bool = True
-    # The command that repeats this run, before any selection.
-    rerun: tuple[str, ...] = ()
-    history: Path | None = None
-
-
 class Observer(Protocol):
     def note(self, text: str) -> None: ...
 
     def job_ended(self, job: JobResult) -> None: ...
 
     def tick(self, activities: Mapping[str, str]) -> None:
-        """Show what each unfinished job is doing."""
+        """Show what each unfinished job is doing. Those that are running come first."""
 
 
 class Execution:
     """Jobs run in threads. The observer and `save` are only ever called from the caller's."""
 
     def __init__(
-        self,
-        plan: Plan,
-        options: RunOptions,
-        runtime: Runtime,
-        machine: Machine,
-        environ: Mapping[str, str],
-        cancel: Cancel,
-        observer: Observer,
+        self, plan: Plan, context: Context, observer: Observer, rerun: Sequence[str]
     ) -> None:
-        self._plan, self._options, self._runtime, self._machine = plan, options, runtime, machine
-        self._cancel, self._observer = cancel, observer
+        """`rerun` is the command that repeats this run, less its selection. It may be empty."""
+        self._plan, self._context, self._observer, self._rerun = plan, context, observer, rerun
+        self._cancel, self._cells = context.cancel, Cells(context, self._note)
         self._calls: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._started = time.time()
         self._first: dict[str, JobResult] = {}
@@ -84,34 +54,11 @@ class Execution:
         self._earlier: Mapping[str, JobResult] = {}
         self._running: dict[str, JobRun] = {}
         self._is_saved = False
-        self._durations = Durations(environ)
         self._checker = Checker(plan.project)
         self._checked: dict[str, list[Finding]] = {}
-        cells = Cells(
-            runtime,
-            plan.project.cells,
-            options.packages,
-            options.out,
-            machine.builds_at_once(options.max_jobs),
-            cancel,
-            self._note,
-        )
-        self._shared = Shared(
-            cells,
-            Sources(plan.project, options.checkouts, GitCache(environ, cancel)),
-            Pool(machine, GpuLocks(machine.gpus, lease_folder(environ)), options.max_jobs),
-            options.out,
-            machine.inventory,
-            cancel,
-            _history_files(plan.project.root, options.history),
-            plan.project.config_files,
-        )
 
-    def run(
-        self, save: Callable[[Results], None], earlier: Mapping[str, JobResult] | None = None
-    ) -> Results:
-        """`earlier` holds the results of the run that this one resumes."""
-        self._earlier = earlier or {}
+    def run(self, save: Callable[[Results], None], resuming: Results | None = None) -> Results:
+        self._earlier = {job.name: job for job in resuming.jobs} if resuming else {}
         runnable = [job for job in self._plan.grid if self._admit(job)]
         save(self._snapshot())
         try:
@@ -124,7 +71,7 @@ class Execution:
         finally:
             self._wind_down()
         whole = ((job, self._results[job.name]) for job in runnable if not job.is_narrowed)
-        self._durations.record((job, r.seconds) for job, r in whole if r.ran and r.attempts)
+        self._context.durations.record((job, r.seconds) for job, r in whole if r.ran and r.attempts)
         if self._cancel.requested:
             return self._snapshot()
         return replace(
@@ -134,48 +81,42 @@ class Execution:
         )
 
     def _admit(self, job: Job) -> bool:
-        rerun = (*self._options.rerun, "--cell", job.cell.name, "--suite", job.suite_name)
-        result = first_result(job, self._runtime.name, self._shared.cells.packages_of(job.cell))
-        result = self._first[job.name] = replace(result, rerun=rerun)
+        """Store the job's first result, and say whether the job is to be started."""
+        context, own = self._context, ("--cell", job.cell.name, "--suite", job.suite_name)
+        rerun = (*self._rerun, *own) if self._rerun else ()
+        result = self._first[job.name] = replace(first_result(job, context), rerun=rerun)
         if job.inapplicable:
             result = replace(result, status="not-applicable", reason=job.inapplicable, parts=())
         elif errors := self._pin_errors(job.cell):
             result = ended(result, "finished", tests=[wrong_pins(errors)])
-        elif why := obstacle_to(
-            job, self._runtime, self._machine, self._checker, self._options.without_gpus
-        ):
+        elif why := obstacle_to(job, context.builder, context.backend):
             result = ended(result, "not-run", why)
         self._store(result)
         return result.status == "unfinished"
 
     def _pin_errors(self, cell: Cell) -> list[Finding]:
-        if cell.name not in self._checked and self._options.check:
-            replaced = [package.name for package in self._shared.cells.packages_of(cell)]
-            self._checked[cell.name] = self._checker.errors(cell, replaced)
+        if cell.name not in self._checked and not self._context.request.no_check:
+            self._checked[cell.name] = self._checker.errors(cell, self._context.replaced_in(cell))
         return self._checked.get(cell.name, [])
 
     def _start_all(self, jobs: Sequence[Job]) -> None:
-        demands, pool = demands_of(jobs, self._machine), self._shared.pool
-        pool.hold()
-        for job in jobs:
-            demand = demands[job.name]
-            if self._options.without_gpus:
-                demand = replace(demand, gpus=0)
-            self._start(job, demand, priority_of(demand, self._durations.expected(job)))
-        deadline = time.monotonic() + _GATHERING_SECONDS
-        while len(jobs) > 1 and time.monotonic() < deadline:
-            if all(job_run.activity == QUEUED for job_run in self._running.values()):
-                break
-            self._serve()
-        pool.resume()
+        backend, durations = self._context.backend, self._context.durations
+        with backend.batch():
+            for job, resources in zip(jobs, backend.resources_for(jobs), strict=True):
+                self._start(job, replace(resources, seconds=durations.expected(job)))
+            deadline = time.monotonic() + _GATHERING_SECONDS
+            while len(jobs) > 1 and time.monotonic() < deadline:
+                if all(job_run.is_queued for job_run in self._running.values()):
+                    break
+                self._serve()
 
-    def _start(self, job: Job, demand: Demand, priority: Priority) -> None:
-        job_run = JobRun(job, self._first[job.name], self._shared, self._earlier.get(job.name))
-        self._running[job.name] = job_run
+    def _start(self, job: Job, resources: Resources) -> None:
+        first, earlier = self._first[job.name], self._earlier.get(job.name)
+        job_run = self._running[job.name] = JobRun(job, first, earlier, self._context, self._cells)
 
         def work() -> None:
             try:
-                job_run.run(demand, priority, partial(self._note, f"running {job.name}"))
+                job_run.run(resources, partial(self._note, f"running {job.name}"))
             except Exception as error:
                 self._calls.put(partial(self._fail, job.name, error))
             else:
@@ -188,7 +129,8 @@ class Execution:
             self._calls.get(timeout=POLL_SECONDS)()
             while True:
                 self._calls.get_nowait()()
-        self._observer.tick({name: job_run.activity for name, job_run in self._running.items()})
+        by_state = sorted(self._running.items(), key=lambda item: not item[1].is_running)
+        self._observer.tick({name: job_run.activity for name, job_run in by_state})
 
     def _wind_down(self) -> None:
         if self._running:
@@ -220,18 +162,14 @@ class Execution:
             raise error
 
     def _snapshot(self) -> Results:
+        request = self._context.request
         return Results(
             self._started,
             round(time.time() - self._started, 3),
-            self._runtime.name,
-            self._options.strict,
+            request.runtime,
+            request.strict,
             self._cancel.signal_name,
-            cells=tuple(map(self._shared.cells.result_of, self._plan.cells)),
+            cells=tuple(map(self._cells.result_of, self._plan.cells)),
             jobs=tuple(self._results.values()),
+            request=masked(request),
         )
-
-
-def _history_files(root: Path, history: Path | None) -> set[Path]:
-    """They change with every run, and are no input of a test."""
-    databases = [root / DEFAULT_HISTORY, *([Path(os.path.abspath(history))] if history else [])]
-    return {Path(f"{path}{suffix}") for path in databases for suffix in ("", "-journal")}

@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from harness.diagnosis import cause_key, cause_of
-from harness.results.model import CellResult, JobResult, Results, Test
+from harness.history.environment import environment_of
+from harness.results.model import CellResult, Results, Test
 from harness.util.errors import ConfigError, InfrastructureError
 from harness.verdicts.judging import faults_in
 
@@ -20,7 +21,7 @@ SCHEMA = 1
 DEFAULT_HISTORY = "harness-history.db"
 # "HRNS", so that we never write into another program's database.
 _APPLICATION_ID = 0x48524E53
-_LOCK_PATIENCE_SECONDS = 120
+_LOCK_TIMEOUT_SECONDS = 120
 # Night after night a job has the same verdicts and packages, so each is stored once, as a blob.
 _TABLES = (
     "CREATE TABLE blobs (id TEXT PRIMARY KEY, content BLOB NOT NULL)",
@@ -43,7 +44,7 @@ class Entry:
     suite: str
     started: float
     verdicts_id: str
-    setting_id: str
+    environment_id: str
 
 
 class History:
@@ -52,16 +53,18 @@ class History:
         self._blob = lru_cache(maxsize=64)(self._read_blob)
 
     def record(self, results: Results) -> None:
-        """All of a run or none of it. Recording a job twice changes nothing."""
+        """Store all of a run's jobs, or none. Recording a job twice changes nothing."""
         cells = {cell.name: cell for cell in results.cells}
         with _transaction(self._connection):
             for job in (job for job in results.jobs if job.ran):
                 verdicts = self._store({test.id: test.verdict for test in job.tests})
-                setting = self._store(setting_of(job, cells.get(job.cell) or CellResult(job.cell)))
+                environment = self._store(
+                    environment_of(job, cells.get(job.cell) or CellResult(job.cell))
+                )
                 started = job.started or results.started
                 self._connection.execute(
                     "INSERT OR IGNORE INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?)",
-                    (job.cell, job.suite, started, job.status, job.seconds, verdicts, setting),
+                    (job.cell, job.suite, started, job.status, job.seconds, verdicts, environment),
                 )
                 if causes := {test.id: causes_of(test) for test in job.tests if test.is_red}:
                     self._connection.execute(
@@ -70,7 +73,7 @@ class History:
                     )
 
     def entries(self, cell: str, suite: str | None, before: float) -> list[Entry]:
-        """Newest first."""
+        """List a cell's jobs that started before a time, newest first."""
         rows = self._connection.execute(
             "SELECT cell, suite, started, verdicts, setting FROM jobs "
             "WHERE cell = ? AND suite = coalesce(?, suite) AND started < ? ORDER BY started DESC",
@@ -81,8 +84,8 @@ class History:
     def verdicts(self, entry: Entry) -> dict[str, str]:
         return self._blob(entry.verdicts_id)
 
-    def setting(self, entry: Entry) -> dict[str, str]:
-        return self._blob(entry.setting_id)
+    def environment(self, entry: Entry) -> dict[str, str]:
+        return self._blob(entry.environment_id)
 
     def causes(self, entry: Entry, test: str) -> list[str] | None:
         """Return the causes of a failure, or None if the release that recorded it kept none."""
@@ -103,38 +106,28 @@ class History:
         return key
 
     def _read_blob(self, key: str) -> dict[str, Any]:
-        (packed,) = self._connection.execute(
+        (compressed,) = self._connection.execute(
             "SELECT content FROM blobs WHERE id = ?", (key,)
         ).fetchone()
-        content: dict[str, Any] = json.loads(zlib.decompress(packed))
+        content: dict[str, Any] = json.loads(zlib.decompress(compressed))
         return content
 
 
 def causes_of(test: Test) -> list[str]:
     """Name each cause of a failure, less the numbers and paths that vary from night to night."""
     causes = (cause or cause_of("harness", message) for message, cause in faults_in(test))
-    return list(dict.fromkeys("[{}] {}".format(*cause_key(cause)) for cause in causes))
-
-
-def setting_of(job: JobResult, cell: CellResult) -> dict[str, str]:
-    """All that a job ran with, as flat names and values."""
-    groups = {
-        "pin": cell.args,
-        "variable": cell.environment,
-        "package": job.loaded.packages,
-        "--package": cell.packages,
-        "loaded": {k: v for k, v in job.loaded.facts.items() if not k.endswith(".from")},
-    }
-    flat = {f"{kind} {name}": value for kind, one in groups.items() for name, value in one.items()}
-    flat |= {"ranks": str(job.ranks)} if job.ranks else {}
-    return {**flat, "image": cell.key or "", "test source": job.source or ""}
+    described = (
+        "[{}] {}".format(*cause_key(cause)) + (cause.origin and f" ({cause.origin})")
+        for cause in causes
+    )
+    return list(dict.fromkeys(described))
 
 
 @contextlib.contextmanager
 def opened(path: Path) -> Iterator[History]:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        connection = sqlite3.connect(path, timeout=_LOCK_PATIENCE_SECONDS, isolation_level=None)
+        connection = sqlite3.connect(path, timeout=_LOCK_TIMEOUT_SECONDS, isolation_level=None)
         with contextlib.closing(connection):
             _prepare(connection, path)
             yield History(connection)

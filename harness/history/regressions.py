@@ -1,22 +1,22 @@
-"""What is new in a run, against the history."""
+"""Compare a run with the history: its regressions, its fixes and its flaky tests."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from harness.history.database import Entry, History, causes_of, opened, setting_of
-from harness.pins.floating import REFRESH_ARG
+from harness.history.comparison import RED, kind_of_change
+from harness.history.database import Entry, History, causes_of, opened
+from harness.history.environment import differences_between, environment_of
 from harness.results.model import CellResult, Change, JobResult, News, Results, Test
-from harness.results.names import is_stand_in
+from harness.results.names import is_synthetic
 from harness.results.parts import is_whole, parts_of
 from harness.verdicts.judging import faults_in
 
-_RED = ("failed", "error")
 _DEATHS = ("crash", "stall", "out-of-memory")
 _FLAKY_WINDOW = 30
 
 
-def with_news(results: Results, path: Path) -> Results:
+def with_regressions(results: Results, path: Path) -> Results:
     """Record the run, and add what it changes."""
     with opened(path) as history:
         history.record(results)
@@ -33,28 +33,9 @@ def with_news(results: Results, path: Path) -> Results:
             changes += found
             new = [change.test for change in found if change.kind == "new"]
             if new and (green := _last_green(history, past, new)):
-                now = setting_of(job, cells.get(job.cell) or CellResult(job.cell))
-                differences[job.name] = differences_between(history.setting(green), now)
+                now = environment_of(job, cells.get(job.cell) or CellResult(job.cell))
+                differences[job.name] = differences_between(history.environment(green), now)
     return replace(results, news=News(tuple(changes), differences))
-
-
-def differences_between(
-    before: dict[str, str], after: dict[str, str]
-) -> dict[str, tuple[str | None, str | None]]:
-    # A build that failed has told us of no package, which is not the same as having none.
-    comparable = {name.partition(" ")[0] for name in before} & {
-        name.partition(" ")[0] for name in after
-    }
-    return {
-        name: (before.get(name), after.get(name))
-        for name in {**after, **before}
-        if before.get(name) != after.get(name)
-        and name != f"pin {REFRESH_ARG}"
-        and (
-            not name.startswith(("package", "loaded", "ranks"))
-            or name.partition(" ")[0] in comparable
-        )
-    }
 
 
 def _failures_and_fixes(
@@ -62,20 +43,20 @@ def _failures_and_fixes(
 ) -> Iterator[Change]:
     now = {test.id: test.verdict for test in job.tests}
     if past and all(part.selected is None or is_whole(part) for part in parts_of(job)):
-        gone = (test for test in history.verdicts(past[0]) if is_stand_in(test) and test not in now)
+        gone = (
+            test for test in history.verdicts(past[0]) if is_synthetic(test) and test not in now
+        )
         now.update(dict.fromkeys(gone, "passed"))
     streaks = _red_streaks(history, past, {test for test in now if now[test] != "skipped"})
     failures = {test.id: test for test in job.tests if test.is_red}
     for test, verdict in now.items():
-        streak = streaks.get(test)
-        if test in failures:
-            earlier = streak and _other_cause(history, streak[0], failures[test])
-            if streak and not earlier:
-                yield Change("still", job.cell, job.suite, test, streak[-1].started)
-            else:
-                yield Change("new", job.cell, job.suite, test, earlier_cause=earlier or None)
-        elif streak and verdict != "known":
-            yield Change("fixed", job.cell, job.suite, test, streak[-1].started)
+        streak = streaks.get(test, [])
+        kind = kind_of_change("failed" if streak else None, verdict)
+        earlier = _other_cause(history, streak[0], failures[test]) if kind == "still" else None
+        if kind == "new" or earlier:
+            yield Change("new", job.cell, job.suite, test, earlier_cause=earlier)
+        elif kind in ("still", "fixed"):
+            yield Change(kind, job.cell, job.suite, test, streak[-1].started)
 
 
 def _red_streaks(
@@ -88,8 +69,8 @@ def _red_streaks(
             break
         verdicts = history.verdicts(entry)
         for test in list(tests):
-            verdict = verdicts.get(test, "passed" if is_stand_in(test) else "skipped")
-            if verdict in _RED:
+            verdict = verdicts.get(test, "passed" if is_synthetic(test) else "skipped")
+            if verdict in RED:
                 streaks.setdefault(test, []).append(entry)
             elif verdict != "skipped":
                 tests.remove(test)
@@ -121,5 +102,5 @@ def _last_green(history: History, past: Sequence[Entry], tests: Sequence[str]) -
     passed = (
         e for e in past if any(history.verdicts(e).get(t) in ("passed", "flaky") for t in tests)
     )
-    all_green = (e for e in past if not set(history.verdicts(e).values()) & set(_RED))
+    all_green = (e for e in past if not set(history.verdicts(e).values()) & set(RED))
     return next(passed, None) or next(all_green, None)

@@ -10,7 +10,6 @@ from harness.pins.conflicts import Conflict, conflicts_in, nearest_pin
 from harness.pins.facts import Facts, facts_of, is_specifier
 from harness.pins.pinned import SYSTEM_ARGS, usual_arg
 from harness.pins.rules import RuleBook, rules_of
-from harness.plan.jobs import expectations_of
 from harness.util.errors import suggest
 from harness.util.text import hide_credentials
 
@@ -89,7 +88,7 @@ class Checker:
         )
 
     def _declare(self, cell: Cell, findings: list[Finding]) -> list[Finding]:
-        for expectation in expectations_of(self._project, cell):
+        for expectation in self._project.expectations_of(cell):
             if not expectation.rule:
                 continue
             met = [

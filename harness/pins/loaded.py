@@ -1,15 +1,40 @@
 """Compare a cell's pins with the versions that its tests really loaded."""
 
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+from packaging.utils import canonicalize_name
+
 from harness.config.cell import Cell
-from harness.pins.pinned import Pin, parse_version, system_version
+from harness.pins.pinned import SYSTEM_ARGS, Pin, arg_value, parse_version, pins_of, system_version
 
 # How many parts of the version the library itself reports.
-SYSTEM_LIBRARIES = {
+_SYSTEM_LIBRARIES = {
     "python": ("Python", 3),
     "cuda": ("CUDA", 2),
     "cudnn": ("cuDNN", 3),
     "nccl": ("NCCL", 3),
 }
+
+
+def pins_in_force(cell: Cell, replaced: Collection[str]) -> list[Pin]:
+    """Return the cell's pins, less those that a --package replaces."""
+    overridden = {canonicalize_name(name) for name in replaced}
+    return [pin for pin in pins_of(cell) if not overridden & {pin.name, pin.distribution}]
+
+
+def differences(
+    cell: Cell,
+    pins: Sequence[Pin],
+    facts: Mapping[str, str],
+    packages: Mapping[str, str],
+    modules: Mapping[str, str],
+) -> dict[str, str]:
+    """Map each difference, in words, to the build arg that it is a difference from."""
+    found = dict(_system_differences(cell, facts))
+    for pin in pins:
+        if difference := _package_difference(pin, packages, modules):
+            found[difference] = pin.arg
+    return found
 
 
 def gpu_library_files(cell: Cell) -> dict[str, str] | None:
@@ -24,7 +49,26 @@ def gpu_library_files(cell: Cell) -> dict[str, str] | None:
     return files
 
 
-def package_difference(pin: Pin, packages: dict[str, str], modules: dict[str, str]) -> str | None:
+def _system_differences(cell: Cell, facts: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    for name, (title, parts) in _SYSTEM_LIBRARIES.items():
+        pinned, actual = system_version(cell, name), facts.get(name)
+        if pinned is None or actual is None:
+            continue
+        wanted = [str(part) for part in pinned.release[:parts]]
+        claim = f"{title} {'.'.join(wanted)} is pinned"
+        if actual == "missing":
+            yield f"{claim}, but cannot be loaded", SYSTEM_ARGS[name]
+        elif actual.split(".")[: len(wanted)] != wanted:
+            origin = f" from {facts[f'{name}.from']}" if f"{name}.from" in facts else ""
+            yield f"{claim}, but the tests had {actual}{origin}", SYSTEM_ARGS[name]
+    kind, mpi = arg_value(cell, "MPI_KIND"), facts.get("mpi", "")
+    if kind == "OpenMPI" and mpi[:1].isalpha() and "Open MPI" not in mpi:
+        yield f"Open MPI is pinned, but the tests had {mpi}", "MPI_KIND"
+
+
+def _package_difference(
+    pin: Pin, packages: Mapping[str, str], modules: Mapping[str, str]
+) -> str | None:
     if not (pin.distribution and pin.specifier):
         return None
     pinned = f"{pin.distribution}{pin.specifier} is pinned"

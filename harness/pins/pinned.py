@@ -1,7 +1,7 @@
 """The Python packages that a cell pins: the build arg TFRA_PACKAGE pins `tfra`."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -92,9 +92,11 @@ def parse_version(text: str) -> Version | None:
         return None
 
 
-def describe_stack(cell: Cell) -> str:
+def describe_stack(cell: Cell, replaced: Collection[str] = ()) -> str:
+    """List the cell's versions in one line, less those that a --package replaces."""
     system = [f"{name} {found}" for name in SYSTEM_ARGS if (found := system_version(cell, name))]
-    return ", ".join([*system, *(f"{p.name} {p.version or '(floating)'}" for p in pins_of(cell))])
+    pins = (pin for pin in pins_of(cell) if pin.arg not in map(usual_arg, replaced))
+    return ", ".join([*system, *(f"{pin.name} {pin.version or '(floating)'}" for pin in pins)])
 
 
 def usual_arg(name: str) -> str:

@@ -1,7 +1,7 @@
 """Cells by suites, narrowed by the selection: the one plan that every command works from."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from harness.config.cell import Cell
 from harness.config.project import Project
@@ -38,6 +38,12 @@ class Job:
     def is_narrowed(self) -> bool:
         return bool(self.keyword or self.tests)
 
+    @property
+    def gpus_needed(self) -> int:
+        """Count the fewest GPUs that it can run with: one for each rank or worker."""
+        workers = self.suite.workers if isinstance(self.suite.workers, int) else 1
+        return (self.suite.ranks or workers) if self.cell.gpu else 0
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -46,6 +52,8 @@ class Plan:
     cells: tuple[Cell, ...]
     # Every selected cell by every selected suite, whether or not it applies.
     grid: tuple[Job, ...]
+    # In a sweep, what `check` has against each cell that it rules out.
+    ruled_out: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def jobs(self) -> list[Job]:
@@ -65,6 +73,16 @@ class Plan:
         """Name each axis of the sweep that would change nothing, whatever is selected of it."""
         matrix, sweep = self.project.matrix, self.selection.sweep
         return unused_axes(matrix, sweep) if matrix and sweep else []
+
+    def ruling_out(self, reasons: Mapping[str, str], prune: bool) -> "Plan":
+        """Note why some cells are ruled out. With `prune`, their jobs no longer apply."""
+        grid = (
+            replace(job, inapplicable="ruled out by `check`")
+            if prune and job.cell.name in reasons
+            else job
+            for job in self.grid
+        )
+        return replace(self, grid=tuple(grid), ruled_out=reasons)
 
     def narrowed_to(self, tests_by_job: Mapping[str, Sequence[str]]) -> "Plan":
         """Keep the named jobs, each with the given tests or, given none, with all its tests."""
@@ -102,14 +120,6 @@ def make_plan(project: Project, selection: Selection) -> Plan:
     return Plan(project, selection, cells, grid)
 
 
-def expectations_of(project: Project, cell: Cell) -> list[Expectation]:
-    return [
-        expectation
-        for expectation in project.settings.expect
-        if any(matches(cell.name, pattern) for pattern in expectation.cell)
-    ]
-
-
 def _job(project: Project, selection: Selection, cell: Cell, name: str) -> Job:
     suite = project.settings.suites[name]
     if suite.ranks and (ranks := cell.ranks or selection.ranks):
@@ -118,7 +128,7 @@ def _job(project: Project, selection: Selection, cell: Cell, name: str) -> Job:
         cell,
         name,
         suite,
-        tuple(one for one in expectations_of(project, cell) if matches(name, one.suite)),
+        tuple(one for one in project.expectations_of(cell) if matches(name, one.suite)),
         selection.keyword,
         selection.tests,
         _why_inapplicable(cell, name, suite),

@@ -1,11 +1,17 @@
-"""Which cells, suites and tests a command is about."""
+"""What a command was asked to do, as data. Results store it, and `argv` turns it into options."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+
+DEFAULT_CONFIG = Path("harness.toml")
+DEFAULT_OUT = Path("harness-results")
 
 
 @dataclass(frozen=True)
 class Selection:
+    """Which cells, suites and tests a command is about."""
+
     cells: tuple[str, ...] = ()
     suites: tuple[str, ...] = ()
     profiles: tuple[str, ...] = ()
@@ -16,16 +22,95 @@ class Selection:
     # Floating pins are built afresh for each new value of this.
     refresh: str = ""
 
-    def words(self) -> list[str]:
-        """Return the options that make this selection."""
-        given: dict[str, Sequence[object]] = {
-            "--sweep": [self.sweep],
-            "--refresh": [self.refresh],
-            "--profile": self.profiles,
-            "--cell": self.cells,
-            "--suite": self.suites,
-            "-k": [self.keyword],
-            "--test": self.tests,
-            "--ranks": [self.ranks],
+
+@dataclass(frozen=True)
+class RunRequest:
+    """There is one field for each option. A command that lacks an option leaves the default."""
+
+    selection: Selection = Selection()
+    config: Path = DEFAULT_CONFIG
+    runtime: str = "auto"
+    # Each --source and --package, as a name and a path.
+    sources: tuple[tuple[str, Path], ...] = ()
+    packages: tuple[tuple[str, Path], ...] = ()
+    registry: str | None = None
+    no_check: bool = False
+    no_prune: bool = False
+    without_gpus: bool = False
+    strict: bool = False
+    max_jobs: int | None = None
+    history: Path | None = None
+    fail_on: str = "any"
+    out: Path = DEFAULT_OUT
+
+    @property
+    def replaced(self) -> list[str]:
+        """Name the libraries that a --package replaces."""
+        return [name for name, _ in self.packages]
+
+    def selecting(self, **changes: object) -> "RunRequest":
+        return replace(self, selection=replace(self.selection, **changes))  # type: ignore[arg-type]
+
+    def argv(self) -> list[str]:
+        """Return the options that make this request. Those at their default are left out."""
+        selection = self.selection
+        options: dict[str, Sequence[object]] = {
+            "--config": [self.config != DEFAULT_CONFIG and self.config],
+            "--strict": [self.strict],
+            "--runtime": [self.runtime != "auto" and self.runtime],
+            "--sweep": [selection.sweep],
+            "--refresh": [selection.refresh],
+            "--ranks": [selection.ranks],
+            "--source": [f"{name}={path}" for name, path in self.sources],
+            "--package": [f"{name}={path}" for name, path in self.packages],
+            "--registry": [self.registry],
+            "--no-check": [self.no_check],
+            "--no-prune": [self.no_prune],
+            "--without-gpus": [self.without_gpus],
+            "--profile": selection.profiles,
+            "--cell": selection.cells,
+            "--suite": selection.suites,
+            "-k": [selection.keyword],
+            "--test": selection.tests,
+            "--jobs": [self.max_jobs],
+            "--history": [self.history],
+            "--fail-on": [self.fail_on != "any" and self.fail_on],
+            "--out": [self.out != DEFAULT_OUT and self.out],
         }
-        return [w for flag, values in given.items() for v in values if v for w in (flag, str(v))]
+        argv = []
+        for flag, values in options.items():
+            for value in filter(None, values):
+                argv += [flag] if value is True else [flag, str(value)]
+        return argv
+
+    def setup(self) -> "RunRequest":
+        """Keep what decides how a test runs, and drop which tests run and how they are reported."""
+        own = self.selection
+        return replace(
+            self,
+            selection=Selection(ranks=own.ranks, sweep=own.sweep, refresh=own.refresh),
+            no_prune=False,
+            strict=False,
+            max_jobs=None,
+            history=None,
+            fail_on="any",
+            out=DEFAULT_OUT,
+        )
+
+    def repeating(self, earlier: "RunRequest") -> "RunRequest":
+        """Take from an earlier request each option that this one does not give.
+
+        --fail-on is not taken: a failure that is run again is never new, and so would pass.
+        """
+        own, theirs = self.selection, earlier.selection
+        unset = {
+            field.name: getattr(earlier, field.name)
+            for field in fields(self)
+            if getattr(self, field.name) == field.default
+            and field.name not in ("selection", "fail_on", "out")
+        }
+        return replace(self, **unset).selecting(
+            ranks=own.ranks or theirs.ranks,
+            sweep=own.sweep or theirs.sweep,
+            refresh=own.refresh or theirs.refresh,
+        )

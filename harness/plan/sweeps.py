@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from datetime import datetime, timezone
 
 from harness.config.cell import Cell
 from harness.config.project import Project, learn_secrets_of
@@ -56,6 +57,11 @@ def swept(project: Project, name: str, refresh: str = "") -> Project:
     )
 
 
+def refresh_token() -> str:
+    """Make a new value for --refresh, so that floating pins are built afresh."""
+    return datetime.now(timezone.utc).strftime("%Y%m%dT%H%M%S.%f")[:-3]
+
+
 def span(
     name: str, sweep: SweepSettings, base: Cell, known: Sequence[Cell]
 ) -> list[tuple[Cell, dict[str, str]]]:
@@ -94,7 +100,11 @@ def span(
 def _of_kind(
     kind: str, settings: Mapping[str, str], own: set[str], other: set[str]
 ) -> dict[str, str]:
-    """A bare name is what the matrix uses it as. One that the matrix lacks is set both ways."""
+    """Pick the settings that are build args, or those that are variables.
+
+    A name without an `arg.` or `env.` prefix has the kind that the matrix's cells give it. A name
+    that no cell has is set as both.
+    """
     chosen = {}
     for written, value in settings.items():
         given, name = split_kind(written)

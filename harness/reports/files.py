@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from harness.app.gathering import Gathered
+from harness.history.comparison import Baseline
 from harness.junit.writer import to_junit
 from harness.reports.html import compatibility_html, to_html
 from harness.reports.markdown import compatibility_lines, to_markdown
@@ -21,7 +21,7 @@ def write_results(results: Results, out: Path) -> None:
 
 
 def write_reports(
-    results: Results, out: Path, counts: Counts | None = None, baseline: Gathered | None = None
+    results: Results, out: Path, counts: Counts | None = None, baseline: Baseline | None = None
 ) -> None:
     write_results(results, out)
     texts = {

@@ -2,10 +2,9 @@
 
 import html
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from harness.app.gathering import Gathered
-from harness.history.comparison import KINDS, compare
+from harness.history.comparison import TITLES, Baseline
 from harness.reports.wording import (
     Group,
     compatibility_remarks,
@@ -14,7 +13,8 @@ from harness.reports.wording import (
     grid_of,
     group_failures,
     headline,
-    news_sections,
+    not_repeated_notice,
+    regression_sections,
     rerun_command,
     tests_with,
 )
@@ -33,16 +33,17 @@ _ACTIVE = re.compile(r"[\\`*\[\]<|&~#$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//|\w+:)|(
 _SAFE_IN_BACKTICKS = re.compile(r"[^`|<&\n]+")
 
 
-def to_markdown(results: Results, counts: Counts, baseline: Gathered | None = None) -> str:
+def to_markdown(results: Results, counts: Counts, baseline: Baseline | None = None) -> str:
     compatibility = compatibility_of(results)
     sections = [
         [f"## {_text(headline(results))}"],
-        _within(_SECTION_BYTES, _news(results)),
+        [_text(notice)] if (notice := not_repeated_notice(results)) else [],
+        _within(_SECTION_BYTES, _regressions(results)),
         _within(_SECTION_BYTES, compatibility_lines(compatibility) if compatibility else []),
         _totals(counts, baseline.counts if baseline else None),
         _within(_SECTION_BYTES, _grid(results)),
         _within(_FAILURES_BYTES, _failures(results)),
-        _within(_SECTION_BYTES, _changes(baseline.results, results) if baseline else []),
+        _within(_SECTION_BYTES, _changes(baseline.changes) if baseline else []),
         _within(_SECTION_BYTES, _asides(results)),
     ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"
@@ -58,8 +59,8 @@ def _within(limit: int, lines: Iterable[str]) -> list[str]:
     return kept
 
 
-def _news(results: Results) -> Iterator[str]:
-    for title, entries in news_sections(results):
+def _regressions(results: Results) -> Iterator[str]:
+    for title, entries in regression_sections(results):
         yield from ("", f"### {title}", "")
         for name, remark in entries:
             yield f"- {_code(name)} {_text(remark)}".rstrip()
@@ -121,14 +122,13 @@ def _group(group: Group) -> Iterator[str]:
         yield from ("", f"Rerun it: {_code(command[:2000])}")
 
 
-def _changes(before: Results, now: Results) -> Iterator[str]:
-    changes = compare(before, now)
+def _changes(changes: Mapping[str, Mapping[str, Sequence[str]]]) -> Iterator[str]:
     yield "### Against the baseline"
     if not changes:
         yield from ("", "No test changed.")
     for cell, kinds in changes.items():
         yield from ("", f"#### {_text(cell)}")
-        for kind in (kind for kind in KINDS if kind in kinds):
+        for kind in (kind for kind in TITLES.values() if kind in kinds):
             yield from ("", f"{kind} ({len(kinds[kind])}):", "")
             yield from (f"- {_code(test[:500])}" for test in kinds[kind][:100])
             yield from [f"- and {len(kinds[kind]) - 100} more"] if kinds[kind][100:] else []
@@ -151,7 +151,7 @@ def _asides(results: Results) -> Iterator[str]:
 
 
 def _text(foreign: str) -> str:
-    """Character references work in tables, in HTML and in plain Markdown alike."""
+    """Escape text with character references, which work in tables, HTML and Markdown alike."""
     return _ACTIVE.sub(lambda found: f"&#{ord(found[0])};", " ".join(printable(foreign).split()))
 
 
@@ -167,7 +167,7 @@ def _block(title: str, foreign: str) -> str:
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
-    """The cells are Markdown already."""
+    """Lay out a table of cells that are Markdown already."""
     return [f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows)]
 
 

@@ -42,7 +42,7 @@ class Progress:
 
     def tick(self, activities: Mapping[str, str]) -> None:
         if activities and time.monotonic() > self._last_shown + _HEARTBEAT_SECONDS:
-            name, activity = _busiest_first(activities)[0]
+            name, activity = next(iter(activities.items()))
             elapsed = duration(time.monotonic() - self._began)
             self.note(f"after {elapsed}, {len(activities)} to go; {name}: {first_line(activity)}")
 
@@ -70,7 +70,7 @@ class LiveProgress(Progress):
             expand=True,
             pad_edge=False,
         )
-        for name, activity in _busiest_first(activities)[: max(1, self._live.console.height - 3)]:
+        for name, activity in list(activities.items())[: max(1, self._live.console.height - 3)]:
             if self._since.get(name, ("",))[0] != activity:
                 self._since[name] = activity, now
             cells = name, duration(now - self._since[name][1]), first_line(activity)
@@ -80,7 +80,7 @@ class LiveProgress(Progress):
 
 @contextlib.contextmanager
 def showing_progress(console: Console, out: Path) -> Iterator[Progress]:
-    # Buildkite gives its jobs a terminal, and keeps every redraw.
+    # A CI system may give its jobs a terminal, and keep every redraw.
     if not console.is_terminal or console.has_groups:
         yield Progress(console, out)
         return
@@ -88,10 +88,6 @@ def showing_progress(console: Console, out: Path) -> Iterator[Progress]:
 
     with Live(auto_refresh=False, transient=True) as live:
         yield LiveProgress(console, out, live)
-
-
-def _busiest_first(activities: Mapping[str, str]) -> list[tuple[str, str]]:
-    return sorted(activities.items(), key=lambda item: item[1].startswith(("waiting", "preparing")))
 
 
 def _tail(log: Path) -> str:

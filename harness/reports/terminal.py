@@ -2,10 +2,9 @@
 
 import os
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 
-from harness.history.comparison import compare
+from harness.history.comparison import Baseline
 from harness.reports.console import Console, Span, columns
 from harness.reports.wording import (
     Group,
@@ -15,7 +14,8 @@ from harness.reports.wording import (
     grid_of,
     group_failures,
     headline,
-    news_sections,
+    not_repeated_notice,
+    regression_sections,
     rerun_command,
     short_paths,
     tests_with,
@@ -24,8 +24,8 @@ from harness.results.exit_status import conclude, exit_status
 from harness.results.model import JobResult, Results, Status, Test
 from harness.sweep.compatibility import Compatibility, compatibility_of
 from harness.util.errors import ExitStatus
+from harness.util.excerpt import excerpt_of
 from harness.util.text import count_of, first_line
-from harness.verdicts.reruns import failures_in
 
 STATUS_STYLES: dict[Status, str] = {
     "passed": "green",
@@ -39,7 +39,6 @@ STATUS_STYLES: dict[Status, str] = {
 }
 _MAX_GROUPS = 30
 _MAX_MEMBERS = 10
-_MAX_STACK_LINES = 9
 _MAX_RANKS_SHOWN = 8
 _OUTCOME_STYLES = {"works": "green", "fails": "red", "ruled out": "dim", "not run": "yellow"}
 
@@ -47,7 +46,7 @@ _OUTCOME_STYLES = {"works": "green", "fails": "red", "ruled out": "dim", "not ru
 def print_summary(console: Console, results: Results, out: Path | None) -> None:
     if results.news:
         console.group("What is new", expanded=True)
-        _print_news(console, results)
+        _print_regressions(console, results)
     print_failures(console, results, out)
     console.group("Summary", expanded=True)
     _print_asides(console, results)
@@ -60,13 +59,8 @@ def print_summary(console: Console, results: Results, out: Path | None) -> None:
         console.line((f"{selector} ran nothing.", "red"))
     for test in results.unmatched[:_MAX_MEMBERS]:
         console.line((f"{test} matches no test. Was it renamed?", "red"))
-    if left := _not_rerun(results):
-        console.line(
-            (
-                f"Earlier failures that this run did not repeat: {left}. --failed runs them.",
-                "yellow",
-            )
-        )
+    if notice := not_repeated_notice(results):
+        console.line((notice, "yellow"))
     conclusion = conclude(results)
     style = {"PASSED": "green", "PARTIAL": "yellow"}.get(conclusion.word, "red")
     console.line((headline(results), style), f"; {duration(results.seconds)}")
@@ -75,17 +69,9 @@ def print_summary(console: Console, results: Results, out: Path | None) -> None:
     elif conclusion.exit_status == ExitStatus.USAGE and not results.unmatched:
         console.line("-k matches no test.")
     if conclusion.exit_status != exit_status(results, only_new_failures=True):
-        console.line("None of the failures is new, so --fail-on new lets them pass.")
+        console.line("None of the failures is new. With --fail-on new, they do not fail the run.")
     if out:
         console.line(f"Reports and logs: {out}")
-
-
-def _not_rerun(results: Results) -> str:
-    own = failures_in(replace(results, earlier_failures={})) if results.earlier_failures else {}
-    failures = failures_in(results) if results.earlier_failures else {}
-    return ", ".join(
-        [job for job, tests in failures.items() if tests != own.get(job)][:_MAX_MEMBERS]
-    )
 
 
 def print_failures(console: Console, results: Results, out: Path | None) -> None:
@@ -107,8 +93,8 @@ def _print_group(console: Console, group: Group, out: Path | None) -> None:
         relaunched = " (in a fresh launch)" if test.relaunched else ""
         console.line((f"{job.name}  {test.id}", "bold"), relaunched, indent=2)
         console.line(first_line(test.message, 400), indent=4)
-        if "\nIt is expected to fail" in test.message:
-            console.line(test.message.rpartition("\n")[2], indent=4)
+        if test.unmet_expectation:
+            console.line(test.unmet_expectation, indent=4)
         if test is members[0][1]:
             _print_ranks(console, test)
             if job.log:
@@ -130,23 +116,22 @@ def _print_ranks(console: Console, test: Test) -> None:
         is_lead = run is last[0]
         if not is_lead and summary != first_line(last[0].message):
             console.line(f"rank {run.rank}: " if run.rank is not None else "", summary, indent=4)
-        lines = run.details.partition("\nThen: ")[0].strip("\n").splitlines()
-        is_stack = run.details.startswith("Stack")
-        if is_lead or is_stack:
-            for line in lines[:_MAX_STACK_LINES] if is_stack else lines[-_MAX_STACK_LINES:]:
+        if is_lead or run.is_stack:
+            # The first release stored no excerpt.
+            for line in (run.excerpt or excerpt_of(run.details)).splitlines():
                 console.line((f"| {short_paths(line)[:200]}", "dim"), indent=6)
 
 
-def print_baseline(console: Console, before: Results, now: Results) -> None:
-    for cell, kinds in compare(before, now).items():
+def print_baseline(console: Console, baseline: Baseline) -> None:
+    for cell, kinds in baseline.changes.items():
         for kind, tests in kinds.items():
             console.line((f"{kind} in {cell}: {len(tests)}", "bold"))
             for test in tests[:_MAX_MEMBERS]:
                 console.line(test, indent=2)
 
 
-def _print_news(console: Console, results: Results) -> None:
-    for title, entries in news_sections(results):
+def _print_regressions(console: Console, results: Results) -> None:
+    for title, entries in regression_sections(results):
         console.line()
         console.line((title, "bold"))
         for name, remark in entries[:_MAX_GROUPS]:

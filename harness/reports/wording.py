@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime, timezone
 
-from harness.diagnosis import cause_key
 from harness.results.exit_status import conclude
 from harness.results.model import (
     Cause,
@@ -17,6 +16,7 @@ from harness.results.model import (
     Status,
     Test,
     Verdict,
+    cause_key,
     count_verdicts,
 )
 from harness.results.names import selector_of
@@ -33,6 +33,7 @@ STATUS_WORDS: dict[Status, str] = {
     "infrastructure": "ERROR",
     "unfinished": "UNFINISHED",
 }
+_MAX_JOBS_NAMED = 10
 _TITLES = {"new": "Newly failing", "fixed": "Fixed", "still": "Still failing", "flaky": "Flaky"}
 
 
@@ -89,7 +90,7 @@ def rerun_command(job: JobResult, test: Test | None = None) -> str | None:
     return shlex.join([*job.rerun, *(["--test", selector] if selector else [])])
 
 
-def news_sections(results: Results) -> list[tuple[str, list[tuple[str, str]]]]:
+def regression_sections(results: Results) -> list[tuple[str, list[tuple[str, str]]]]:
     """Return titles, each with its entries: a name and a remark."""
     if results.news is None:
         return []
@@ -143,6 +144,13 @@ def headline(results: Results) -> str:
     return (
         f"{conclude(results).word}: {total}{jobs and f' ({jobs})'}{tests and f'; tests: {tests}'}"
     )
+
+
+def not_repeated_notice(results: Results) -> str | None:
+    if not (jobs := results.not_repeated):
+        return None
+    named = ", ".join(jobs[:_MAX_JOBS_NAMED]) + (", ..." if jobs[_MAX_JOBS_NAMED:] else "")
+    return f"Earlier failures that this run did not repeat: {named}. --failed runs them."
 
 
 def tally(tests: list[Test] | tuple[Test, ...]) -> str:

@@ -49,8 +49,16 @@ def exit_status(results: Results, only_new_failures: bool = False) -> ExitStatus
     return conclude(results).exit_status
 
 
+def selection_problem(results: Results) -> str | None:
+    """Say what is wrong with -k or --test, if they left the whole run without a test."""
+    if conclude(results) != Conclusion("NOTHING RAN", ExitStatus.USAGE):
+        return None
+    unmatched = (f"{test} matches no test. Was it renamed?" for test in results.unmatched)
+    return "\n".join(unmatched) or "-k matches no test."
+
+
 def _ran_a_test(job: JobResult) -> bool:
-    """A failed build, import or set-up is a result, but not one of a test that ran."""
+    """Say whether a test's own code ran. A failed build, import or set-up does not count."""
     finished = {name for part in parts_of(job) for name in part.finished}
     return any(
         run.outcome in ("passed", "failed") for t in job.tests if t.id in finished for run in t.runs

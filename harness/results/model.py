@@ -1,4 +1,4 @@
-"""The records in results.json. docs/reports.md describes them."""
+"""The records in results.json. docs/reference/reports.md describes them."""
 
 import re
 from collections import Counter
@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
+from harness.plan.request import RunRequest
 from harness.util.masking import mask
 
 RESULTS_FILE = "results.json"
@@ -47,6 +48,8 @@ class Cause:
     deterministic: bool = False
     # It comes from the network or the disk, so a retry may help.
     transient: bool = False
+    # Tells apart faults with one message: the line of code that raised it, or a last output.
+    origin: str = ""
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,13 @@ class Run:
     later_faults: tuple[LaterFault, ...] = ()
     # The reason of each.
     skipped_subtests: tuple[str, ...] = ()
+    # It counts as skipped because it failed as its xfail mark says.
+    xfailed: bool = False
+    # The few lines of `details` that are nearest to its first fault, and whether they are a stack.
+    excerpt: str = ""
+    is_stack: bool = False
+    # `message` starts with "Rank N".
+    names_its_rank: bool = False
 
     @property
     def is_failure(self) -> bool:
@@ -90,10 +100,17 @@ class Test:
     # It first ran in a fresh launch, without the tests before it.
     relaunched: bool = False
     runs: tuple[Run, ...] = ()
+    # For a failure that does not fit its [[expect]], the messages that were expected.
+    expected_messages: tuple[str, ...] = ()
 
     @property
     def is_red(self) -> bool:
         return self.verdict in ("failed", "error")
+
+    @property
+    def unmet_expectation(self) -> str:
+        expected = " or ".join(map(repr, self.expected_messages))
+        return expected and f"It is expected to fail, but with {expected}."
 
 
 @dataclass(frozen=True)
@@ -113,6 +130,16 @@ class Loaded:
     facts: dict[str, str] = field(default_factory=dict)
     packages: dict[str, str] = field(default_factory=dict)
     modules: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Version:
+    """One library, as it was pinned and as it was loaded."""
+
+    name: str
+    pinned: str
+    loaded: str
+    differs: bool
 
 
 @dataclass(frozen=True)
@@ -138,6 +165,8 @@ class Part:
     runtime: str | None = None
     # The name of each --package.
     packages: tuple[str, ...] = ()
+    # Its tests came from a --source. None where that was not recorded.
+    from_checkout: bool | None = None
     inputs: str | None = None
     # None when it is the job's only part, whose tests are the job's.
     tests: tuple[Test, ...] | None = None
@@ -197,6 +226,7 @@ class JobResult:
     inputs: str | None = None
     parts: tuple[Part, ...] = ()
     rules: Rules = Rules()
+    versions: tuple[Version, ...] = ()
 
     @property
     def name(self) -> str:
@@ -219,6 +249,8 @@ class CellResult:
     key: str | None = None
     cached: bool | None = None
     build_seconds: float = 0
+    # Its pins in a few words.
+    stack: str = ""
 
 
 @dataclass(frozen=True)
@@ -256,6 +288,8 @@ class Change:
 
 @dataclass(frozen=True)
 class News:
+    """A run's regressions, fixes and flaky tests. The stored format fixes this name."""
+
     changes: tuple[Change, ...] = ()
     # For each job with a new failure, what differs from its last green run: before and after.
     differences: dict[str, dict[str, tuple[str | None, str | None]]] = field(default_factory=dict)
@@ -282,6 +316,12 @@ class Results:
     schema: int = SCHEMA
     # Why a later run into the same folder was refused. These results are not that run's.
     refused: str | None = None
+    # The options of the command that ran it. None in the first release's results.
+    request: RunRequest | None = None
+    # After `--failed`: the options of the run that had `earlier_failures`, and the jobs with such
+    # failures that this run did not repeat.
+    earlier_request: RunRequest | None = None
+    not_repeated: tuple[str, ...] = ()
 
 
 def count_verdicts(tests: Iterable[Test]) -> dict[Verdict, int]:
@@ -290,5 +330,9 @@ def count_verdicts(tests: Iterable[Test]) -> dict[Verdict, int]:
 
 
 def cause_key(cause: Cause) -> tuple[str, str]:
-    """Equal for failures that have one cause."""
-    return cause.category, _INCIDENTAL.sub("#", cause.error or "")
+    """Return a key that is equal for failures with one cause."""
+    return cause.category, without_incidentals(cause.error or "")
+
+
+def without_incidentals(text: str) -> str:
+    return _INCIDENTAL.sub("#", text)

@@ -1,8 +1,8 @@
-"""Tests that stand for what goes wrong outside any real test. Their names are in parentheses."""
+"""Synthetic tests, which report what goes wrong outside a real test. Their ids have brackets."""
 
 import re
 
-from harness.util.masking import MASK
+from harness.util.masking import is_masked
 
 BUILD = "(build)"
 PINS = "(pins)"
@@ -14,21 +14,21 @@ SKIPS = "(skips)"
 ENVIRONMENT = "(environment)"
 EXPECTED_FAILURE = "(expected failure)"
 
-_STAND_IN = re.compile(r"(?:^|::)\([\w -]+\)$")
+_SYNTHETIC = re.compile(r"(?:^|::)\([\w -]+\)$")
 
 
 def exit_of(file: str | None) -> str:
     return f"{file}::{EXIT}" if file else EXIT
 
 
-def is_stand_in(test: str) -> bool:
-    return _STAND_IN.search(test) is not None
+def is_synthetic(test: str) -> bool:
+    return _SYNTHETIC.search(test) is not None
 
 
 def selector_of(test: str) -> str | None:
     """Return the --test that reruns a test, or None if it takes the whole job."""
-    selector = _STAND_IN.sub("", test)
-    if MASK in selector:
+    selector = _SYNTHETIC.sub("", test)
+    if is_masked(selector):
         # An id with a secret in it is not stored, so take in its neighbours too.
         selector = selector.partition("[")[0]
-    return selector if selector and MASK not in selector else None
+    return selector if selector and not is_masked(selector) else None

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from harness.agent.spec import enclosing_ids
 from harness.results.model import CellResult, JobResult, Part, Test
-from harness.results.names import is_stand_in
+from harness.results.names import is_synthetic
 
 
 def parts_of(
@@ -41,8 +41,18 @@ def is_whole(part: Part) -> bool:
     return part.selected == () and not part.keyword
 
 
+def same_setup(part: Part, other: Part) -> bool:
+    """Say whether two parts had the same ranks, runtime, --package and --source.
+
+    A pass on two ranks says nothing about a failure on four. What was not recorded fits anything.
+    """
+    recorded = [(part.runtime, other.runtime), (part.from_checkout, other.from_checkout)]
+    is_alike = all(None in pair or pair[0] == pair[1] for pair in recorded)
+    return is_alike and (part.ranks, part.packages) == (other.ranks, other.packages)
+
+
 def encloses(scope: str | None, name: str) -> bool:
-    """A scope is a folder, a file, a class or a test. None is the whole job."""
+    """Say whether a folder, file, class or test holds a name. None is the whole job."""
     return scope in (None, ".") or scope in enclosing_ids(name) or name.startswith(f"{scope}/")
 
 
@@ -86,7 +96,7 @@ def make_a_whole(parts: Sequence[Part]) -> bool:
 
 
 def _that_listed_tests(parts: Iterable[Part]) -> list[Part]:
-    """Only where pytest has collected do we know what a selection left out."""
+    """Keep the parts in which pytest collected, since only they tell what was left out."""
     return [part for part in parts if part.selected is not None and part.is_listed]
 
 
@@ -106,5 +116,5 @@ def _scopes_of(name: str) -> Iterator[str]:
 
 
 def _looks_like_a_test(test: Test) -> bool:
-    """The others stand for a file, or for what went wrong outside any test."""
-    return not is_stand_in(test.id) and ("::" in test.id or not test.id.endswith(".py"))
+    """Tell a real test from a synthetic one, and from a file that failed as a whole."""
+    return not is_synthetic(test.id) and ("::" in test.id or not test.id.endswith(".py"))

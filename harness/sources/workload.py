@@ -1,4 +1,4 @@
-"""What a job copies into its cell, and the separate launches that it takes."""
+"""What a job copies into its cell, and the targets that each get their own processes."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ _MAX_COPIED_BYTES = 1 << 30
 
 
 @dataclass(frozen=True)
-class Launch:
+class Target:
     """One script, or pytest on some paths: all of the suite's, or under ranks one of them."""
 
     title: str
@@ -29,7 +29,7 @@ class Launch:
 @dataclass(frozen=True)
 class Workload:
     files: dict[str, Path]
-    launches: list[Launch]
+    targets: list[Target]
     unmatched_paths: list[str]
     # The scripts and paths that the selection leaves out.
     left_out: list[str]
@@ -42,19 +42,19 @@ def workload_of(job: Job, root: Path, own_files: Collection[Path] = ()) -> Workl
     paths = list(dict.fromkeys(path for found in named.values() for path in found))
     files = {name: path for name, path in _files(job, root, paths).items() if path not in own_files}
     if suite.command:
-        names = [launch.title for launch in _scripts(job)]
-        launches = [launch for launch in _scripts(job) if _is_wanted_script(job, launch.title)]
-        wanted = [launch.title for launch in launches]
+        names = [target.title for target in _scripts(job)]
+        targets = [target for target in _scripts(job) if _is_wanted_script(job, target.title)]
+        wanted = [target.title for target in targets]
     else:
         held = {
             p.relative_to(root).as_posix(): files.keys() & files_under(root, [p]) for p in paths
         }
-        names = [target for target in held if held[target]]
+        names = [path for path in held if held[path]]
         asked = files_asked_for(job)
-        wanted = [target for target in names if asked is None or not held[target].isdisjoint(asked)]
-        launches = list(_pytest_launches(job, wanted, files))
+        wanted = [path for path in names if asked is None or not held[path].isdisjoint(asked)]
+        targets = list(_pytest_targets(job, wanted, files))
     unmatched = [pattern for pattern, found in named.items() if not found]
-    return Workload(files, launches, unmatched, [name for name in names if name not in wanted])
+    return Workload(files, targets, unmatched, [name for name in names if name not in wanted])
 
 
 def files_asked_for(job: Job) -> list[str] | None:
@@ -93,9 +93,9 @@ def _whole_tree(root: Path) -> dict[str, Path]:
     return files_under(root, [root], skipping=ignored)
 
 
-def _scripts(job: Job) -> Iterator[Launch]:
+def _scripts(job: Job) -> Iterator[Target]:
     for name, flags in (job.suite.variants or {job.suite_name: []}).items():
-        yield Launch(name, script=[*job.suite.command, *flags])
+        yield Target(name, script=[*job.suite.command, *flags])
 
 
 def _is_wanted_script(job: Job, name: str) -> bool:
@@ -103,9 +103,9 @@ def _is_wanted_script(job: Job, name: str) -> bool:
     return is_named and keyword_matches(job.keyword or "", f"{job.suite_name} {name}")
 
 
-def _pytest_launches(job: Job, targets: list[str], files: Collection[str]) -> Iterator[Launch]:
+def _pytest_targets(job: Job, paths: list[str], files: Collection[str]) -> Iterator[Target]:
     if job.suite.ranks:
         # Files may initialise MPI as they are imported, each in its own way.
-        yield from (Launch(one, [one], one if one in files else None) for one in targets)
-    elif targets:
-        yield Launch(job.suite_name, targets)
+        yield from (Target(one, [one], one if one in files else None) for one in paths)
+    elif paths:
+        yield Target(job.suite_name, paths)

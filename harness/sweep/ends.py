@@ -10,11 +10,13 @@ from harness.config.cell import Cell
 from harness.config.project import Project
 from harness.config.sweep import RANKS
 from harness.history.database import opened
+from harness.history.environment import of_kind
 from harness.pins.floating import frozen
 from harness.plan.jobs import Plan, make_plan
 from harness.plan.request import Selection
 from harness.plan.sweeps import swept
 from harness.util.errors import ConfigError, suggest
+from harness.util.masking import is_masked
 
 
 @dataclass(frozen=True)
@@ -23,11 +25,11 @@ class End:
     # The project that the cell belongs to: the matrix, or one of its sweeps.
     project: Project
     # What a cell of an earlier night really had.
-    setting: Mapping[str, str] | None = None
+    environment: Mapping[str, str] | None = None
 
 
 def find_end(project: Project, spec: str, history: Path) -> End:
-    """`spec` is CELL, or CELL@WHEN for its last run up to that day or moment, in UTC."""
+    """Find CELL, or for CELL@WHEN its last run up to that day or moment, in UTC."""
     name, _, when = spec.partition("@")
     sweeps = [sweep for sweep in project.settings.sweeps if name.startswith(f"{sweep}-")]
     homes = {
@@ -38,23 +40,23 @@ def find_end(project: Project, spec: str, history: Path) -> End:
     cell, home = homes[name]
     if not when:
         return End(cell, home)
-    setting = _recorded(name, when, history)
-    return End(as_recorded(cell, setting), home, setting)
+    environment = _recorded(name, when, history)
+    return End(as_recorded(cell, environment), home, environment)
 
 
-def as_recorded(cell: Cell, setting: Mapping[str, str]) -> Cell:
+def as_recorded(cell: Cell, environment: Mapping[str, str]) -> Cell:
     """Give a cell the pins, variables and ranks that the history has for one of its runs."""
 
     def recorded(kind: str, current: Mapping[str, str]) -> dict[str, str]:
-        values = {k.partition(" ")[2]: v for k, v in setting.items() if k.startswith(f"{kind} ")}
-        # Secrets are not in the history.
-        return {k: current.get(k, v) if "****" in v else v for k, v in values.items()}
+        # The history has a secret only in its masked form, so today's value has to do.
+        values = of_kind(environment, kind)
+        return {k: current.get(k, v) if is_masked(v) else v for k, v in values.items()}
 
     then = replace(
         cell,
         args=recorded("pin", cell.args),
         environment=recorded("variable", cell.environment),
-        ranks=_recorded_ranks(cell, setting),
+        ranks=_recorded_ranks(cell, environment),
     )
     return frozen(then, recorded("package", {}))
 
@@ -68,7 +70,7 @@ def plan_in_cell(project: Project, bad: End, cell: Cell, selection: Selection) -
 
 
 def differences(good: Cell, bad: Cell) -> list[str]:
-    """A name that is both a build arg and a variable counts once."""
+    """Name the build args and variables that differ. A name that is both counts once."""
     pairs = ((good.args, bad.args), (good.environment, bad.environment))
     names = (
         name
@@ -88,7 +90,7 @@ def values_of(name: str, good: Cell, bad: Cell) -> list[str]:
 
 
 def between(good: Cell, bad: Cell, taken: Collection[str], name: str) -> Cell:
-    """The good cell, with the bad one's value, or lack of one, for each name taken."""
+    """Return the good cell, with the bad one's value, or lack of one, for each name taken."""
 
     def mixed(own: Mapping[str, str], other: Mapping[str, str]) -> dict[str, str]:
         kept = {key: value for key, value in own.items() if key not in taken}
@@ -100,15 +102,15 @@ def between(good: Cell, bad: Cell, taken: Collection[str], name: str) -> Cell:
 
 
 def _name_of_ranks(*ends: Cell) -> str:
-    """A build arg or a variable may be called `ranks` too, and is another difference."""
+    """Name the difference in ranks, apart from any build arg or variable called `ranks`."""
     is_taken = any(RANKS in cell.args or RANKS in cell.environment for cell in ends)
     return "number of ranks" if is_taken else RANKS
 
 
-def _recorded_ranks(cell: Cell, setting: Mapping[str, str]) -> int | None:
+def _recorded_ranks(cell: Cell, environment: Mapping[str, str]) -> int | None:
     # Older versions took the axis for a build arg, and ran on the suite's own ranks.
-    was_an_arg = f"pin {RANKS}" in setting and RANKS not in cell.args
-    return int(setting.get(RANKS) or cell.ranks) if cell.ranks and not was_an_arg else None
+    was_an_arg = RANKS in of_kind(environment, "pin") and RANKS not in cell.args
+    return int(environment.get(RANKS) or cell.ranks) if cell.ranks and not was_an_arg else None
 
 
 def _recorded(cell: str, when: str, path: Path) -> dict[str, str]:
@@ -119,7 +121,7 @@ def _recorded(cell: str, when: str, path: Path) -> dict[str, str]:
         if not entries:
             days = {_day(entry.started) for entry in history.entries(cell, None, math.inf)}
             raise ConfigError(f"{path}: no run of {cell} up to {when}. {suggest(when, days)}")
-        return history.setting(entries[0])
+        return history.environment(entries[0])
 
 
 def _moment(when: str) -> float:

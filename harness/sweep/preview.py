@@ -1,19 +1,13 @@
 """A sweep before it runs: what it will cost, and its cells as Compose services."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from datetime import datetime, timezone
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 import yaml
 
-from harness.builders.packages import Package, packages_for
-from harness.builders.protocol import Runtime
 from harness.config.cell import Cell
-from harness.history.durations import Durations
-from harness.pins.check import Checker
+from harness.execution.context import Context
 from harness.plan.jobs import Plan
-from harness.results.model import Sweep, SweepCell
-from harness.util.masking import masked
 
 
 @dataclass(frozen=True)
@@ -26,40 +20,15 @@ class Cost:
     untimed_jobs: int
 
 
-def plan_sweep(plan: Plan, replaced: Sequence[str], prune: bool) -> tuple[Plan, Sweep]:
-    checker = Checker(plan.project)
-    against = {
-        cell.name: " ".join(f"{e.message} [{e.rule}]" for e in checker.errors(cell, replaced))
-        or None
-        for cell in plan.cells
-    }
-    cells = (SweepCell(name, plan.project.labels[name], why) for name, why in against.items())
-    grid = (
-        replace(job, inapplicable="ruled out by `check`")
-        if prune and against[job.cell.name]
-        else job
-        for job in plan.grid
-    )
-    sweep = Sweep(plan.selection.sweep or "", tuple(cells), plan.selection.refresh)
-    return replace(plan, grid=tuple(grid)), masked(sweep)
-
-
-def cost_of(
-    plan: Plan, runtime: Runtime, packages: Sequence[Package], durations: Durations
-) -> Cost:
-    cells = {job.cell.name: job.cell for job in plan.jobs}.values()
-    builds = dict(
-        runtime.look_up(cell, packages_for(cell, packages, plan.project.cells))
-        for cell in cells
-        if not runtime.obstacle(cell, isolated=False)
-    )
-    times = [durations.expected(job) for job in plan.jobs]
+def cost_of(plan: Plan, context: Context) -> Cost:
+    builder, is_built = context.builder, {}
+    for cell in {job.cell.name: job.cell for job in plan.jobs}.values():
+        if not builder.obstacle(cell):
+            packages = context.packages_of(cell)
+            is_built[builder.key(cell, packages)] = builder.is_built(cell, packages)
+    times = [context.durations.expected(job) for job in plan.jobs]
     total = sum(filter(None, times))
-    return Cost(len(times), len(builds), sum(builds.values()), total, times.count(None))
-
-
-def refresh_token() -> str:
-    return datetime.now(timezone.utc).strftime("%Y%m%dT%H%M%S.%f")[:-3]
+    return Cost(len(times), len(is_built), sum(is_built.values()), total, times.count(None))
 
 
 def compose_block(cell: Cell, base: Cell) -> str:

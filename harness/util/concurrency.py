@@ -1,7 +1,6 @@
 """Cancel work in other threads, and do shared work once."""
 
 import threading
-import time
 from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -15,25 +14,12 @@ class Cancelled(Exception):
     pass
 
 
-class OverBudget(Exception):
-    pass
-
-
 class Cancel:
     """A flag that a signal handler may set, and that everything which waits looks at."""
 
     def __init__(self) -> None:
         self.requested = False
         self.signal_name: str | None = None
-        self._last_start: float | None = None
-
-    def set_budget(self, seconds: float) -> None:
-        self._last_start = time.monotonic() + seconds
-
-    def check_budget(self) -> None:
-        """Call before starting work. What is under way may finish."""
-        if self._last_start is not None and time.monotonic() > self._last_start:
-            raise OverBudget("the time budget was spent; --resume goes on from here")
 
     def request(self, signal_name: str | None = None) -> None:
         self.signal_name = self.signal_name or signal_name

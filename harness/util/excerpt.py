@@ -1,12 +1,15 @@
-"""The start and the end of an output of any size."""
+"""Cut long text down to the parts that a reader needs."""
 
 from harness.util.masking import mask
 from harness.util.text import printable
 
 _HEAD, _TAIL = 64_000, 192_000
+_EXCERPT_LINES = 9
 
 
 class Excerpt:
+    """The start and the end of a stream of any length."""
+
     def __init__(self) -> None:
         self._head = self._tail = ""
         self._length = 0
@@ -29,3 +32,9 @@ def abridged(text: str, limit: int) -> str:
     if len(text) <= limit:
         return text
     return f"{text[: limit // 4]}\n[left out; the log has more]\n{text[-limit * 3 // 4 :]}"
+
+
+def excerpt_of(details: str, is_stack: bool = False) -> str:
+    """Return the lines nearest to the fault: the first of a stack, or the last of a traceback."""
+    lines = details.strip("\n").splitlines()
+    return "\n".join(lines[:_EXCERPT_LINES] if is_stack else lines[-_EXCERPT_LINES:])

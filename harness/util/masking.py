@@ -8,6 +8,7 @@ import dataclasses
 import json
 import re
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote, unquote
 
@@ -29,7 +30,7 @@ _ORDINARY = {"true", "false", "none", "null", MASK}
 # These fields hold our own words and paths, by which results are read back.
 _OUR_FIELDS = {
     *("status", "verdict", "outcome", "ending", "kind", "category", "runtime", "halted_by"),
-    *("cell", "suite", "name", "log", "inputs"),
+    *("cell", "suite", "name", "log", "inputs", "fail_on"),
 }
 
 _secrets: set[str] = set()
@@ -54,6 +55,10 @@ def mask(text: str) -> str:
     return hide_credentials(_pattern.sub(MASK, text) if _pattern else text)
 
 
+def is_masked(text: str) -> bool:
+    return MASK in text
+
+
 def masked_variables(variables: Mapping[str, str]) -> dict[str, str]:
     """Also mask a secret that is too short to be found by its value."""
     return {name: MASK if is_secret(name) else mask(value) for name, value in variables.items()}
@@ -73,6 +78,8 @@ def _texts_in(value: object) -> Iterator[str]:
         item = pending.pop()
         if isinstance(item, str):
             yield item
+        elif isinstance(item, Path):
+            yield str(item)
         elif isinstance(item, list | tuple):
             pending += item
         elif isinstance(item, dict):
@@ -84,6 +91,8 @@ def _texts_in(value: object) -> Iterator[str]:
 def _masked(value: Any) -> Any:
     if isinstance(value, str):
         return mask(value)
+    if isinstance(value, Path):
+        return Path(mask(str(value)))
     if isinstance(value, list | tuple):
         return type(value)(map(_masked, value))
     if isinstance(value, dict):

@@ -18,7 +18,7 @@ _STOP_PATIENCE_SECONDS = 1
 _serial_numbers = itertools.count()
 # Its stdin gives a process group, and then ends only when we die. The mark finds those that
 # left the group, and is looked for again since they may have forked meanwhile.
-_SCRIPT = """\
+_GUARD_SCRIPT = """\
 read -r group && { read -r _; kill -s KILL -- "-$group"; }
 for _ in 1 2 3 4 5 6 7 8 9 10; do
     files=$(grep -lzxF "$1" /proc/[0-9]*/environ)
@@ -32,6 +32,92 @@ done
 OnOutput = Callable[[bytes], None]
 
 
+class HostProcess:
+    """A process whose stdout and stderr are read together. Always `stop` it."""
+
+    def __init__(
+        self,
+        argv: Sequence[str],
+        environment: Mapping[str, str],
+        cwd: Path | None = None,
+        ends_with_stdin: bool = False,
+    ) -> None:
+        """With `ends_with_stdin`, stdin is a pipe that closes when we die, and it must then end.
+
+        Otherwise stdin is empty, and a guard process kills it when we die.
+        """
+        self._mark = f"{own_mark()}-{next(_serial_numbers)}"
+        with contextlib.ExitStack() as cleanup:
+            add_group = None if ends_with_stdin else cleanup.enter_context(_guarding(self._mark))
+            self._process = subprocess.Popen(
+                argv,
+                env={**environment, OWNER_VARIABLE: self._mark},
+                cwd=cwd,
+                stdin=subprocess.PIPE if ends_with_stdin else subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                # Ctrl-C is for us to act on: a second signal makes mpirun leave its files behind.
+                start_new_session=True,
+            )
+            cleanup.enter_context(self._process)
+            cleanup.callback(self._kill)
+            if add_group:
+                add_group(self._process.pid)
+            self._cleanup = cleanup.pop_all()
+
+    def read(self, seconds: float) -> bytes | None:
+        """Return more output: None if none came in time, or b"" once the process has ended."""
+        stdout, poller = self._process.stdout, select.poll()
+        assert stdout
+        poller.register(stdout, select.POLLIN)
+        # Asked before reading, so that its last words are not missed.
+        has_ended = self._process.poll() is not None
+        if poller.poll(0 if has_ended else seconds * 1000):
+            if chunk := os.read(stdout.fileno(), 1 << 16):
+                return chunk
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(seconds)
+        return b"" if has_ended else None
+
+    def write(self, data: bytes) -> None:
+        assert self._process.stdin
+        self._process.stdin.write(data)
+        self._process.stdin.flush()
+
+    def wait(self) -> int:
+        return self._process.wait()
+
+    def stop(self) -> None:
+        self._cleanup.close()
+
+    def _kill(self) -> None:
+        for number in (signal.SIGTERM, signal.SIGKILL):
+            if self._process.poll() is None:
+                with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):
+                    os.killpg(self._process.pid, number)
+                    self._process.wait(_STOP_PATIENCE_SECONDS)
+        kill_marked(lambda found: found == self._mark)
+
+
+def relay(
+    read: Callable[[float], bytes | None],
+    on_output: OnOutput,
+    cancel: Cancel,
+    max_silence: float | None = None,
+) -> None:
+    """Pass on a command's output until it ends, is cancelled, or is silent for too long."""
+    silence = WatchClock()
+    while True:
+        cancel.check()
+        if (chunk := read(POLL_SECONDS)) == b"":
+            return
+        if chunk:
+            on_output(chunk)
+            silence = WatchClock()
+        elif max_silence and silence.now() > max_silence:
+            raise Silent(f"no output for {max_silence:g} s")
+
+
 def stream_process(
     argv: Sequence[str],
     environment: Mapping[str, str],
@@ -40,75 +126,22 @@ def stream_process(
     *,
     cwd: Path | None = None,
     max_silence: float | None = None,
-    lifeline: bool = False,
 ) -> int:
-    """With a lifeline, stdin is a pipe that closes when we die, and the process must end itself.
-
-    Otherwise stdin is empty, and a guard ends the process.
-    """
+    """Run a process to its end, and return its exit status."""
     cancel.check()
-    mark = f"{own_mark()}-{next(_serial_numbers)}"
-    guard = contextlib.nullcontext(None) if lifeline else guarding(mark)
-    with (
-        guard as add_group,
-        subprocess.Popen(
-            argv,
-            env={**environment, OWNER_VARIABLE: mark},
-            cwd=cwd,
-            stdin=subprocess.PIPE if lifeline else subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            # Ctrl-C is for us to act on: a second signal makes mpirun leave its files behind.
-            start_new_session=True,
-        ) as process,
-    ):
-        try:
-            if add_group:
-                add_group(process.pid)
-            _relay(process, on_output, cancel, max_silence)
-        finally:
-            _stop(process)
-            kill_marked(lambda found: found == mark)
-    return process.returncode
-
-
-def _relay(
-    process: subprocess.Popen[bytes], on_output: OnOutput, cancel: Cancel, max_silence: float | None
-) -> None:
-    assert process.stdout
-    poller = select.poll()
-    poller.register(process.stdout, select.POLLIN)
-    silence = WatchClock()
-    while True:
-        cancel.check()
-        # Asked before reading, so that its last words are not missed.
-        has_ended = process.poll() is not None
-        if poller.poll(0 if has_ended else POLL_SECONDS * 1000):
-            if chunk := os.read(process.stdout.fileno(), 1 << 16):
-                on_output(chunk)
-                silence = WatchClock()
-                continue
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(POLL_SECONDS)
-        if has_ended:
-            return
-        if max_silence and silence.now() > max_silence:
-            raise Silent(f"no output for {max_silence:g} s")
-
-
-def _stop(process: subprocess.Popen[bytes]) -> None:
-    for number in (signal.SIGTERM, signal.SIGKILL):
-        if process.poll() is None:
-            with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):
-                os.killpg(process.pid, number)
-                process.wait(_STOP_PATIENCE_SECONDS)
+    process = HostProcess(argv, environment, cwd)
+    try:
+        relay(process.read, on_output, cancel, max_silence)
+        return process.wait()
+    finally:
+        process.stop()
 
 
 @contextmanager
-def guarding(mark: str) -> Iterator[Callable[[int], object]]:
-    """Watch over the processes with this mark. Give a function that adds their process group."""
+def _guarding(mark: str) -> Iterator[Callable[[int], object]]:
+    """Kill the processes with this mark if we die. Yield a function that adds a process group."""
     with subprocess.Popen(
-        ["/bin/sh", "-c", _SCRIPT, "harness-guard", f"{OWNER_VARIABLE}={mark}"],
+        ["/bin/sh", "-c", _GUARD_SCRIPT, "harness-guard", f"{OWNER_VARIABLE}={mark}"],
         env={**os.environ, "PATH": f"{os.defpath}:{os.environ.get('PATH', '')}"},
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
@@ -126,7 +159,7 @@ def guarding(mark: str) -> Iterator[Callable[[int], object]]:
 
 
 class LineSplitter:
-    """A line that never ends is passed on in pieces."""
+    """Cuts a stream of bytes into lines. A line that never ends is passed on in pieces."""
 
     def __init__(self, on_line: Callable[[str], None], max_line: int) -> None:
         self._on_line, self._max_line = on_line, max_line

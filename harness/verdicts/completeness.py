@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from harness.pins.check import Checker
+from harness.pins.pinned import describe_stack
 from harness.plan.jobs import Job, Plan
 from harness.results import names
 from harness.results.model import CellResult, JobResult, Part, Results, Test
@@ -25,7 +26,10 @@ def completed(results: Results, plan: Plan) -> Results:
         else _absent(job, checker)
         for job in plan.grid
     ]
-    cells = {c.name: CellResult(c.name, c.gpu, c.experimental, dict(c.args)) for c in plan.cells}
+    cells = {
+        c.name: CellResult(c.name, c.gpu, c.experimental, dict(c.args), stack=describe_stack(c))
+        for c in plan.cells
+    }
     cells.update((cell.name, cell) for cell in results.cells)
     return masked(replace(results, jobs=(*planned, *found.values()), cells=tuple(cells.values())))
 
@@ -50,7 +54,7 @@ def _part_with(test: Test, started: float = 0) -> Part:
 
 
 def excusing_experimental(results: Results) -> Results:
-    """Take their failures as known ones."""
+    """Count the failed jobs of experimental cells as known failures."""
     soft = {cell.name for cell in results.cells if cell.experimental}
     jobs = (replace(j, status="known") if j.cell in soft and j.ran else j for j in results.jobs)
     return replace(results, jobs=tuple(jobs))

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from harness.results import names
 from harness.results.model import JobResult, Part, Status, Test
-from harness.results.parts import cover, make_a_whole, repeats
+from harness.results.parts import cover, make_a_whole, repeats, same_setup
+from harness.util.masking import is_masked
 from harness.verdicts.rules import (
     apply_to_test,
     excess_skips,
@@ -58,7 +59,7 @@ def status_of(tests: Sequence[Test]) -> Status:
 
 
 def _in_order(parts: Sequence[Part]) -> list[Part]:
-    """A part may arrive twice: in its own folder, and in a report that was merged from it."""
+    """Sort parts by time, each once. One may be in its own folder and in a merged report too."""
     ordered: list[Part] = []
     for part in sorted(parts, key=lambda part: (part.started, part.ending, part.finished)):
         if part not in ordered:
@@ -75,7 +76,8 @@ def _standing_tests(parts: Sequence[Part]) -> list[Test]:
         ]
         collected = set(part.collected)
         for test in part.tests or ():
-            if test.id in collected:
+            # Tests whose ids differ only in a secret have one id here, so that id proves nothing.
+            if test.id in collected and not (test.is_red and is_masked(test.id)):
                 is_replaced = any(_reran(test, part, *one) for one in later)
             else:
                 is_replaced = _is_cleared(test, part, [p for p, _ in later])
@@ -92,13 +94,13 @@ def _reran(test: Test, part: Part, later: Part, its_tests: dict[str, Test]) -> b
         return again is not None
     # A skip is no run, and neither is a result that the harness gave to a test it never reached.
     has_run = again.verdict != "skipped" and (bool(again.runs) or not again.is_red)
-    return has_run and _same_setup(part, later)
+    return has_run and same_setup(part, later)
 
 
 def _is_cleared(test: Test, part: Part, later: Sequence[Part]) -> bool:
     """Judge a result that stands for a file, a build, an exit or the like."""
     scope = names.selector_of(test.id)
-    same = [one for one in later if one.ending == "finished" and _same_setup(part, one)]
+    same = [one for one in later if one.ending == "finished" and same_setup(part, one)]
     again = [one for one in same if any(other.id == test.id for other in one.tests or ())]
     if any(repeats(one, part, scope) for one in again):
         return True
@@ -115,18 +117,12 @@ def _covers_alone(later: Part, part: Part, scope: str | None) -> bool:
     return cover([later], part, scope)
 
 
-def _same_setup(part: Part, other: Part) -> bool:
-    """A pass on two ranks says nothing of a failure on four, nor one with another --package."""
-    runtimes = {part.runtime, other.runtime} - {None}
-    return (part.ranks, part.packages) == (other.ranks, other.packages) and len(runtimes) < 2
-
-
 def _got_to_its_tests(part: Part) -> bool:
     return part.is_listed or bool(part.finished)
 
 
 def _reached_its_exit(part: Part) -> bool:
-    """A launch that a failure cut short has not shown how its processes exit."""
+    """Say whether its processes got to exit. Those that a failure cut short did not."""
     return not (part.halted and any(test.is_red for test in part.tests or ()))
 
 

@@ -1,16 +1,18 @@
-"""Compare what a job's test processes really had with the cell's pins."""
+"""Judge where a job's tests ran: the loaded versions, the GPUs, and the size of the world."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from harness.config.cell import Cell
-from harness.pins.loaded import SYSTEM_LIBRARIES, package_difference
-from harness.pins.pinned import SYSTEM_ARGS, arg_value, pins_of, system_version
+from harness.agent.launchers import LAUNCHERS
+from harness.agent.protocol import Event, Probed, Stale, World
+from harness.config.cell import Cell, Location
+from harness.pins.loaded import differences, pins_in_force
+from harness.pins.pinned import SYSTEM_ARGS, arg_value, describe_stack
 from harness.results import names
-from harness.results.model import Loaded, Run, Test
+from harness.results.model import JobResult, Loaded, Results, Run, Test, Version
 from harness.util.text import name_ranks, printable
 from harness.verdicts.judging import error_test, turned_red
 
@@ -31,8 +33,8 @@ _GPU_ADVICE = (
 )
 
 
-class LoadedRecord:
-    """Gathers the probes of every process, and checks each, since ranks may differ."""
+class Environment:
+    """What a job's processes have reported of themselves. Each is checked, as ranks may differ."""
 
     def __init__(
         self,
@@ -42,42 +44,42 @@ class LoadedRecord:
         launcher: str = "mpi",
     ) -> None:
         self.loaded = Loaded()
-        # Each difference in words, and the build arg that it is a difference from.
+        # Each difference from the pins, in words, and the build arg that it is about.
         self.differences: dict[str, str] = {}
+        # A process has lived to give its last report.
         self.is_complete = False
-        self._cell = cell
-        overridden = {canonicalize_name(name) for name in replaced}
-        self._pins = [p for p in pins_of(cell) if not overridden & {p.name, p.distribution}]
+        self._cell, self._pins = cell, pins_in_force(cell, replaced)
         self._lacked_gpu = False
-        self._ranks, self._launcher = ranks, launcher
+        self._ranks, self._launcher = ranks, LAUNCHERS[launcher]
         # For each library, the ranks that it put in a world of each size.
         self._worlds: dict[str, dict[int, set[int]]] = {}
         self._stale: dict[str, str] = {}
         self._imported_from_project: set[str] = set()
 
-    def add_world(self, rank: int, library: str, size: int) -> None:
-        self._worlds.setdefault(library, {}).setdefault(size, set()).add(rank)
+    def feed(self, event: Event) -> None:
+        if isinstance(event, Probed):
+            self._on_probe(event)
+        elif isinstance(event, World):
+            self._worlds.setdefault(event.library, {}).setdefault(event.size, set()).add(event.slot)
+        elif isinstance(event, Stale):
+            self._stale.update(_clean(event.packages))
 
-    def add_stale(self, packages: dict[str, str]) -> None:
-        self._stale.update(_clean(packages))
-
-    def add(self, probe: dict[str, Any]) -> None:
-        facts, modules = _clean(probe.get("facts", {})), _clean(probe.get("modules", {}))
-        found = _clean(probe.get("packages", {}))
-        packages = {str(canonicalize_name(name)): version for name, version in found.items()}
-        self.is_complete |= probe["final"]
-        self._imported_from_project.update(probe.get("local", ()))
-        self._lacked_gpu |= facts.get("gpus") == "none"
-        self.loaded.facts.update(facts)
-        self.loaded.modules.update(modules)
-        self.loaded.packages.update(packages)
-        self.differences.update(self._system_differences(facts))
-        for pin in self._pins:
-            if difference := package_difference(pin, packages, modules):
-                self.differences[difference] = pin.arg
+    def versions(self) -> tuple[Version, ...]:
+        """List each pin and each loaded library, for the reports."""
+        cell, loaded, differing = self._cell, self.loaded, set(self.differences.values())
+        rows = []
+        for pin in self._pins if loaded.facts else ():
+            module = loaded.modules.get((pin.distribution or "").replace("-", "_"))
+            had = module or loaded.packages.get(pin.distribution or "", "not installed")
+            rows.append(Version(pin.name, cell.args[pin.arg], had, pin.arg in differing))
+        for name, value in loaded.facts.items():
+            arg = SYSTEM_ARGS.get(name, "")
+            if not name.endswith(".from"):
+                rows.append(Version(name, arg_value(cell, arg) or "", value, arg in differing))
+        return tuple(rows)
 
     def judge(self, tests: Sequence[Test]) -> list[Test]:
-        """Add the job's `(environment)` error. A pass in the wrong place is no pass."""
+        """Add any `(environment)` error, and fail the tests that passed in the wrong place."""
         problems = dict.fromkeys(self.differences, _PIN_ADVICE)
         for name, file in self._stale.items():
             if name not in self._imported_from_project:
@@ -98,8 +100,8 @@ class LoadedRecord:
 
     def _wrong_worlds(self) -> Iterator[str]:
         for library, sizes in self._worlds.items():
-            # Under Gloo, MPI has no launcher, so Horovod's world is the one that counts.
-            if library == "MPI" and self._launcher == "gloo" and "Horovod" in self._worlds:
+            # Without an MPI launcher, as under Gloo, Horovod's world is the one that counts.
+            if library == "MPI" and not self._launcher.mpi_kind and "Horovod" in self._worlds:
                 continue
             for size, ranks in sizes.items():
                 if size != self._ranks:
@@ -109,25 +111,41 @@ class LoadedRecord:
                         f"in a world of {size}"
                     )
 
-    def _system_differences(self, facts: dict[str, str]) -> Iterator[tuple[str, str]]:
-        for name, (title, parts) in SYSTEM_LIBRARIES.items():
-            pinned, actual = system_version(self._cell, name), facts.get(name)
-            if pinned is None or actual is None:
-                continue
-            wanted = [str(part) for part in pinned.release[:parts]]
-            claim = f"{title} {'.'.join(wanted)} is pinned"
-            if actual == "missing":
-                yield f"{claim}, but cannot be loaded", SYSTEM_ARGS[name]
-            elif actual.split(".")[: len(wanted)] != wanted:
-                origin = f" from {facts[f'{name}.from']}" if f"{name}.from" in facts else ""
-                yield f"{claim}, but the tests had {actual}{origin}", SYSTEM_ARGS[name]
-        kind, mpi = arg_value(self._cell, "MPI_KIND"), facts.get("mpi", "")
-        if kind == "OpenMPI" and mpi[:1].isalpha() and "Open MPI" not in mpi:
-            yield f"Open MPI is pinned, but the tests had {mpi}", "MPI_KIND"
+    def _on_probe(self, probe: Probed) -> None:
+        facts, modules, found = _clean(probe.facts), _clean(probe.modules), _clean(probe.packages)
+        packages = {str(canonicalize_name(name)): version for name, version in found.items()}
+        self.is_complete |= probe.final
+        self._imported_from_project.update(probe.local)
+        self._lacked_gpu |= facts.get("gpus") == "none"
+        self.loaded.facts.update(facts)
+        self.loaded.modules.update(modules)
+        self.loaded.packages.update(packages)
+        self.differences.update(differences(self._cell, self._pins, facts, packages, modules))
+
+
+def with_versions(results: Results) -> Results:
+    """Add what the first release did not store: each job's `versions`, and each cell's `stack`."""
+    if results.request or any(cell.stack for cell in results.cells):
+        return results
+    stored = {cell.name: cell for cell in results.cells}
+    cells = {name: Cell(name, Location(Path(), 0), cell.args) for name, cell in stored.items()}
+
+    def upgraded(job: JobResult) -> JobResult:
+        if job.versions or job.cell not in cells:
+            return job
+        environment, had = Environment(cells[job.cell], stored[job.cell].packages), job.loaded
+        environment.feed(Probed(0, True, had.facts, had.modules, had.packages, {}))
+        return replace(job, versions=environment.versions())
+
+    stacks = (
+        replace(cell, stack=describe_stack(cells[name], cell.packages))
+        for name, cell in stored.items()
+    )
+    return replace(results, jobs=tuple(map(upgraded, results.jobs)), cells=tuple(stacks))
 
 
 def _environment_error(problems: dict[str, str]) -> Test:
-    """`problems` maps each to its advice."""
+    """Make the error from a map of each problem to its advice."""
     test = error_test(names.ENVIRONMENT, "; ".join(problems), next(iter(problems.values())))
     assert test.cause
     cause = replace(test.cause, deterministic=True)

@@ -4,10 +4,12 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from harness.agent.protocol import HaltCause, Phase
 from harness.diagnosis import cause_of, diagnose_exit
+from harness.results.model import Cause
 from harness.util.text import name_ranks
 from harness.verdicts.process import Fault, Process
-from harness.verdicts.stacks import position, ranks_elsewhere
+from harness.verdicts.stacks import Threads, format_stack, position, ranks_elsewhere
 
 # A halt comes after every fault that the processes reported themselves.
 _LAST = math.inf
@@ -20,10 +22,10 @@ _HANG_ADVICE = "It did not finish in time. See where its stack is, or raise the 
 
 @dataclass(frozen=True)
 class Halt:
-    cause: str
+    cause: HaltCause
     processes: Sequence[Process]
-    phases: Mapping[int, str]
-    stacks: Mapping[int, str]
+    phases: Mapping[int, Phase]
+    stacks: Mapping[int, Threads]
     seconds: float
     detail: str
     launcher_output: str
@@ -37,7 +39,11 @@ class Halt:
         return f" at {found}" if found else ""
 
     def stopped(self, process: Process, message: str) -> Fault:
-        return Fault(message, None, _LAST, self.stacks[process.slot], "stopped")
+        return replace(self.with_stack(process, message, None), outcome="stopped")
+
+    def with_stack(self, process: Process, message: str, cause: Cause | None) -> Fault:
+        stack = format_stack(self.stacks[process.slot])
+        return Fault(message, cause, _LAST, stack, is_stack=bool(stack))
 
 
 def faults_of(halt: Halt) -> dict[int, Fault]:
@@ -68,12 +74,14 @@ def _crash(halt: Halt) -> dict[int, Fault]:
 
 
 def _left_early(halt: Halt, leaver: Process) -> dict[int, Fault]:
-    """MPI ends the job when a rank exits without finalizing, even with status 0."""
+    """Blame a rank that left early. MPI ends the job when one exits without finalizing."""
     killed = f"Killed by the launcher after {leaver.title.lower()} ended"
     message = f"{leaver.title} exited with code 0 while the others were still running"
     return {
         **{p.slot: halt.stopped(p, killed) for p in halt.processes if p.left is None},
-        leaver.slot: Fault(message, cause_of("crash", message, _EARLY_EXIT_ADVICE), 0),
+        leaver.slot: Fault(
+            message, cause_of("crash", message, _EARLY_EXIT_ADVICE), 0, has_title=True
+        ),
     }
 
 
@@ -119,7 +127,7 @@ def _timeout(halt: Halt) -> dict[int, Fault]:
             cause = cause_of("stall", message, _HANG_ADVICE)
         else:
             continue
-        faults[process.slot] = Fault(message, cause, _LAST, halt.stacks[process.slot])
+        faults[process.slot] = halt.with_stack(process, message, cause)
     return faults
 
 
@@ -145,7 +153,7 @@ def _launcher(halt: Halt) -> dict[int, Fault]:
     return {p.slot: Fault(message, cause, _LAST, halt.launcher_output, "error") for p in concerned}
 
 
-_EXPLAINERS: dict[str, Callable[[Halt], dict[int, Fault]]] = {
+_EXPLAINERS: dict[HaltCause, Callable[[Halt], dict[int, Fault]]] = {
     "crash": _crash,
     "blocked": _blocked,
     "timeout": _timeout,

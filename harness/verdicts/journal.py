@@ -1,21 +1,19 @@
-"""Folds the events of one attempt into runs."""
+"""Fold the events of one attempt into runs."""
 
 import itertools
 from dataclasses import replace
-from typing import Any
 
+from harness.agent import protocol
 from harness.agent.spec import AttemptSpec
 from harness.diagnosis import cause_of, diagnose_exit
 from harness.results import names
 from harness.results.model import Outcome
 from harness.util.excerpt import Excerpt
 from harness.util.masking import mask
-from harness.util.text import count_of, printable
+from harness.util.text import count_of, first_line, printable
 from harness.verdicts.halts import Halt, faults_of
 from harness.verdicts.process import Death, Fault, Process
 from harness.verdicts.runs import AttemptRuns
-
-Event = dict[str, Any]
 
 # Past this many faults in one run, the others are one fault that no [[expect]] names.
 _MAX_FAULTS = 200
@@ -36,8 +34,7 @@ class Journal:
         self.halted_by: str | None = None
         self.ended = False
         self._spec, self._now = spec, 0.0
-        slots = range(spec.test_processes + bool(spec.workers))
-        self._processes = [self._process(slot) for slot in slots]
+        self._processes = [self._process(slot) for slot in range(spec.slots)]
         self._launcher_output = Excerpt()
         self._order = itertools.count()
 
@@ -49,13 +46,46 @@ class Journal:
     def _start_up(self) -> str:
         return self._spec.script_name or self.file or names.START_UP
 
-    def feed(self, event: Event) -> None:
-        self._now = event.get("time", self._now)
-        if handler := getattr(self, f"_on_{event['kind']}", None):
-            handler(event)
+    def feed(self, stamped: protocol.Stamped) -> None:  # noqa: C901 (one case for each event)
+        self._now, event = stamped.time, stamped.event
+        match event:
+            case protocol.Output():
+                self._on_output(event)
+            case protocol.Launched():
+                self._processes[event.slot].launched = True
+            case protocol.Collecting() | protocol.SkippedFile() | protocol.Collected():
+                self._on_collection(event)
+            case protocol.Started():
+                self._on_start(event)
+            case protocol.Failed():
+                self._on_failure(event)
+            case protocol.Finished():
+                self._on_finish(event)
+            case protocol.Objection():
+                self._processes[event.slot].objection = event.status, event.reason
+            case protocol.Exited():
+                self._on_exit(event)
+            case protocol.Halted():
+                self._on_halt(event)
+            case protocol.Ended():
+                self._on_end()
+            case (
+                # These are for the coordinator, or about the job's environment.
+                protocol.Ready()
+                | protocol.Rerun()
+                | protocol.Disconnected()
+                | protocol.LauncherStarted()
+                | protocol.LauncherEnded()
+                | protocol.Probed()
+                | protocol.World()
+                | protocol.Stale()
+            ):
+                pass
+            case _:
+                protocol.unhandled(event)
 
     def lose_agent(self, how: str, out_of_memory: bool) -> None:
-        """The supervisor itself is gone, so nobody can tell which process was at fault."""
+        """Fail what was running when the supervisor died. Nobody can tell which was at fault."""
         message, output = f"The cell's processes were lost: {how}", str(self._launcher_output)
         started = [process for process in self._processes if process.launched]
         if out_of_memory:
@@ -75,50 +105,46 @@ class Journal:
             slot, None, f"The {role if self._spec.workers else 'process'}", self._start_up
         )
 
-    def _on_output(self, event: Event) -> None:
-        slot = event["slot"]
+    def _on_output(self, event: protocol.Output) -> None:
+        slot = event.slot
         if slot is None:
-            self._launcher_output.add(event["text"])
+            self._launcher_output.add(event.text)
         else:
-            self._processes[slot].output.add(event["text"])
-            self._processes[slot].closing_output.add(event["text"])
+            self._processes[slot].output.add(event.text)
+            self._processes[slot].closing_output.add(event.text)
 
-    def _on_launched(self, event: Event) -> None:
-        self._processes[event["slot"]].launched = True
+    def _on_collection(
+        self, event: protocol.Collecting | protocol.SkippedFile | protocol.Collected
+    ) -> None:
+        process = self._processes[event.slot]
+        if isinstance(event, protocol.Collecting):
+            self.file = self.file or event.file
+            process.subject = self._start_up if event.test in ("", ".") else event.test
+        elif isinstance(event, protocol.SkippedFile):
+            self.runs.add_clean(event.test, process, "skipped", event.reason)
+        else:
+            self.collected[event.slot] = event.tests
+            self.deselected, self.has_all_files = event.deselected, event.all_files
+            self.deferred.update(dict.fromkeys(event.deferred))
+            self.left_out.update(dict.fromkeys(event.left_out))
+            process.subject = self._start_up
 
-    def _on_collecting(self, event: Event) -> None:
-        self.file = self.file or event["file"]
-        is_named = event["test"] not in ("", ".")
-        self._processes[event["slot"]].subject = event["test"] if is_named else self._start_up
-
-    def _on_skipped_file(self, event: Event) -> None:
-        self.runs.add_clean(
-            event["test"], self._processes[event["slot"]], "skipped", event["reason"]
-        )
-
-    def _on_collected(self, event: Event) -> None:
-        self.collected[event["slot"]] = event["tests"]
-        self.deselected, self.has_all_files = event["deselected"], event["all_files"]
-        self.deferred.update(dict.fromkeys(event["deferred"]))
-        self.left_out.update(dict.fromkeys(event["left_out"]))
-        self._processes[event["slot"]].subject = self._start_up
-
-    def _on_start(self, event: Event) -> None:
-        process = self._processes[event["slot"]]
+    def _on_start(self, event: protocol.Started) -> None:
+        process = self._processes[event.slot]
         self.runs.settle(process.subject)
         process.launched = True
-        process.begin(event["test"] or self._exit, self._now)
+        process.begin(event.test or self._exit, self._now)
         if self._spec.workers:
             self._processes[-1].subject = self._exit
 
-    def _on_failure(self, event: Event) -> None:
-        process, phase = self._processes[event["slot"]], event["phase"]
-        message, details = mask(printable(event["message"])), event["details"]
+    def _on_failure(self, event: protocol.Failed) -> None:
+        process, phase = self._processes[event.slot], event.phase
+        message, details = mask(printable(event.message)), event.details
         outcome: Outcome = "error" if phase in ("collect", "setup", "internal") else "failed"
-        cause = process.diagnose(message, details)
+        cause = replace(process.diagnose(message, details), origin=first_line(mask(event.origin)))
         fault = Fault(message, cause, next(self._order), details, outcome, phase == "early")
         if phase == "collect":
-            subject = names.START_UP if event["test"] in ("", ".") else event["test"]
+            subject = event.test if event.test and event.test != "." else names.START_UP
             self.runs.add_failed(subject, process, [fault], 0)
         elif phase == "internal":
             self.runs.add_failed(self._exit, process, [fault], 0)
@@ -131,57 +157,54 @@ class Journal:
         elif phase == "early" or all(other.message != message for other in process.faults):
             process.faults.append(fault)
 
-    def _on_objection(self, event: Event) -> None:
-        self._processes[event["slot"]].objection = event["status"], event["reason"]
-
-    def _on_finish(self, event: Event) -> None:
-        process = self._processes[event["slot"]]
+    def _on_finish(self, event: protocol.Finished) -> None:
+        process = self._processes[event.slot]
         process.finished, process.closing_output = True, Excerpt()
-        if event["outcome"] == "failed":
-            self.runs.add_failed(event["test"], process, process.faults, event["duration"])
+        if event.outcome == "failed":
+            self.runs.add_failed(event.test, process, process.faults, event.duration)
         else:
             process.faults = []
-            outcome, reason, seconds = event["outcome"], event["reason"], event["duration"]
+            outcome, reason, seconds = event.outcome, event.reason, event.duration
             self.runs.add_clean(
-                event["test"], process, outcome, reason, seconds, event["skipped_subtests"]
+                event.test, process, outcome, reason, seconds, event.skipped_subtests, event.xfailed
             )
 
-    def _on_exit(self, event: Event) -> None:
-        process = self._processes[event["slot"]]
-        if not event["clean"]:
-            facts = event["status"], event["by_launcher"], event["out_of_memory"], event["started"]
+    def _on_exit(self, event: protocol.Exited) -> None:
+        process = self._processes[event.slot]
+        if not event.clean:
+            facts = event.status, event.by_launcher, event.out_of_memory, event.started
             process.death = Death(*facts, next(self._order))
         elif self._spec.script:
             process.finished, process.faults, process.left = True, [], next(self._order)
             seconds = self._now - process.since
             self.runs.add_clean(process.subject, process, "passed", "", seconds)
 
-    def _on_halt(self, event: Event) -> None:
-        self.halted_by = self.halted_by or event["cause"]
-        if event["cause"] == "mismatch":
+    def _on_halt(self, event: protocol.Halted) -> None:
+        self.halted_by = self.halted_by or event.cause
+        if event.cause == "mismatch":
             self._explain_mismatch()
             return
-        slots = event["slots"] or [{"slot": 0, "phase": "starting", "stack": ""}]
+        slots = event.slots or [protocol.SlotState(0, "starting", [])]
         halt = Halt(
-            event["cause"],
-            [self._processes[one["slot"]] for one in slots],
-            {one["slot"]: one["phase"] for one in slots},
-            {one["slot"]: one["stack"] for one in slots},
-            event["seconds"],
-            event["detail"],
+            event.cause,
+            [self._processes[one.slot] for one in slots],
+            {one.slot: one.phase for one in slots},
+            {one.slot: one.threads for one in slots},
+            event.seconds,
+            event.detail,
             str(self._launcher_output),
         )
         for slot, fault in faults_of(halt).items():
             self._charge(self._processes[slot], fault)
 
-    def _on_end(self, _event: Event) -> None:
+    def _on_end(self) -> None:
         self.ended = True
         self._record_objections()
         for process in self._processes:
             self.runs.settle(process.subject)
 
     def _record_objections(self) -> None:
-        """Quote pytest's reason only now, since a plugin prints it after the last test."""
+        """Record why pytest failed the run. It is done last, since a plugin prints that last."""
         for process in self._processes:
             if process.objection:
                 fault = process.fault_of_objection(*process.objection, next(self._order))
@@ -194,7 +217,7 @@ class Journal:
             self.runs.add_failed(process.subject, process, [*process.faults, fault], seconds)
 
     def _explain_mismatch(self) -> None:
-        """A file that one rank could not import explains it. Otherwise, show the difference."""
+        """Show how the collections differ, unless a failed import already explains it."""
         if any(run.is_failure for runs in self.runs.by_test().values() for run in runs):
             return
         first = self.collected[0]

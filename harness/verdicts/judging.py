@@ -13,7 +13,7 @@ _PINS_ADVICE = "Mend the pin, declare the rule with [[expect]], or pass --no-che
 
 
 def judge(test: str, runs: Sequence[Run], ranks: int | None, relaunched: bool = False) -> Test:
-    """Within each attempt, `runs` has the leading failure first."""
+    """Give a test its verdict. Within each attempt, `runs` has the leading failure first."""
     attempts = [
         [run for run in runs if run.attempt == n] for n in sorted({r.attempt for r in runs})
     ]
@@ -35,14 +35,14 @@ def judge(test: str, runs: Sequence[Run], ranks: int | None, relaunched: bool = 
         cause = replace(cause_of("launcher", message), rank=min(missing))
         return replace(judged, verdict="error", message=message, cause=cause)
     # An expected failure on one rank is the test's, though the other ranks pass.
-    xfail = next((run for run in last if run.message.startswith("xfail:")), None)
+    xfail = next((run for run in last if run.xfailed), None)
     if has_passed and not xfail:
         return judged
     return replace(judged, verdict="skipped", message=(xfail or last[0]).message)
 
 
 def error_test(test: str, message: str, advice: str, category: str = "harness") -> Test:
-    """A red result that the harness itself finds, with no run behind it."""
+    """Make a red result for a fault that the harness itself finds, with no run behind it."""
     return Test(test, "error", message=message, cause=cause_of(category, message, advice))
 
 
@@ -80,9 +80,8 @@ def _message(runs: Sequence[Run]) -> str:
     if lead.rank is None:
         return lead.message
     alike = [run.rank or 0 for run in runs if run is lead or _same(run.cause, lead.cause)]
-    own_title = f"Rank {lead.rank} "
-    if lead.message.startswith(own_title):
-        return f"{name_ranks(alike)} {lead.message.removeprefix(own_title)}"
+    if lead.names_its_rank:
+        return name_ranks(alike) + lead.message.removeprefix(f"Rank {lead.rank}")
     return f"{name_ranks(alike)}: {lead.message}"
 
 

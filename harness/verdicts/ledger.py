@@ -6,13 +6,13 @@ from dataclasses import replace
 from harness.pins.pinned import holds
 from harness.plan.jobs import Job
 from harness.results.model import Attempt, Expected, Part, Rules, Run, SkipRule, Test
-from harness.verdicts.environment import LoadedRecord
+from harness.verdicts.environment import Environment
 from harness.verdicts.judging import error_test, judge
 from harness.verdicts.rules import apply_to_test, refuse_other_skips
 
 
 def rules_of(job: Job) -> Rules:
-    """Keep what judges a job beside its results, so that a merge needs no harness.toml."""
+    """Return the job's skip rules and expectations, stored so a merge needs no harness.toml."""
     skips = job.suite.skips
     allowed = (SkipRule(one.reason, one.max) for one in skips or () if holds(one.when, job.cell))
     expected = (
@@ -24,8 +24,8 @@ def rules_of(job: Job) -> Rules:
 
 
 class Ledger:
-    def __init__(self, rules: Rules, ranks: int | None, loaded: LoadedRecord) -> None:
-        self.loaded = loaded
+    def __init__(self, rules: Rules, ranks: int | None, environment: Environment) -> None:
+        self.environment = environment
         self.attempts: list[Attempt] = []
         self.deselected = 0
         self.left_out: dict[str, None] = {}
@@ -60,7 +60,7 @@ class Ledger:
                 self.add_error(error_test(test, f"Never ran: {why}", advice))
 
     def worth_retrying(self, tests: Iterable[str]) -> list[str]:
-        if self.loaded.differences:
+        if self.environment.differences:
             return []
         judged = (self._judge(test) for test in tests if self._runs.get(test))
         return [
@@ -79,7 +79,9 @@ class Ledger:
         if is_finished and not tests and (part.keyword or part.selected) and self.deselected:
             part = replace(part, ending="deselected")
         else:
-            tests = self.loaded.judge([refuse_other_skips(self._rules, test) for test in tests])
+            tests = self.environment.judge(
+                [refuse_other_skips(self._rules, test) for test in tests]
+            )
         return replace(
             part,
             collected=tuple(self._collected),

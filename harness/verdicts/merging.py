@@ -32,12 +32,13 @@ def merge(runs: Sequence[Results]) -> Results:
         refused=next((run.refused for run in in_order if run.refused), None),
         cells=tuple(cells.values()),
         jobs=tuple(map(_merged, versions.values())),
+        request=next((run.request.setup() for run in reversed(in_order) if run.request), None),
         sweep=next((run.sweep for run in reversed(in_order) if run.sweep), None),
     )
 
 
 def _merged(versions: Sequence[tuple[JobResult, list[Part]]]) -> JobResult:
-    """The log, the times and the rules are those of the last version that was started."""
+    """Conclude one job from all its results. Its times and rules are those of the last."""
     jobs = [job for job, _ in versions]
     last = max(reversed(jobs), key=lambda job: (bool(job.tests or job.log), job.started or 0))
     every = [part for _, parts in versions for part in parts]

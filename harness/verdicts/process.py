@@ -2,13 +2,14 @@
 
 import re
 import signal
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from harness.diagnosis import cause_of, diagnose_exception, diagnose_exit, diagnose_signal
-from harness.results.model import Cause, Outcome
+from harness.results.model import Cause, Outcome, without_incidentals
 from harness.util.excerpt import Excerpt
-from harness.util.text import printable
-from harness.verdicts.stacks import dying_stack
+from harness.util.masking import mask
+from harness.util.text import first_line, printable
+from harness.verdicts.stacks import dying_stack, format_stack
 
 _EXIT_ADVICE = "It ended itself without raising an error. Read its last output."
 _WRAPPER_ADVICE = 'End the suite\'s `wrapper` with `exec "$@"`.'
@@ -33,6 +34,10 @@ class Fault:
     outcome: Outcome = "failed"
     # Reported ahead of pytest, which has the last word.
     provisional: bool = False
+    # `details` is a stack, with its innermost call first, and not a traceback.
+    is_stack: bool = False
+    # `message` starts with the title of its process, such as "Rank 1".
+    has_title: bool = False
 
 
 @dataclass(frozen=True)
@@ -97,10 +102,22 @@ class Process:
         else:
             message = f"{self.title} exited with code {status}"
             cause = diagnose_exit(message, output, "crash", _EXIT_ADVICE)
-        return Fault(message, cause, death.order, dying_stack(output) or _last_lines(output))
+            said = first_line(
+                without_incidentals(mask(printable(output.strip().rpartition("\n")[2])))
+            )
+            cause = replace(cause, origin=f"code {status}, after: {said}")
+        stack = format_stack(dying_stack(output))
+        return Fault(
+            message,
+            cause,
+            death.order,
+            stack or _last_lines(output),
+            is_stack=bool(stack),
+            has_title=death.started or status != 0,
+        )
 
     def fault_of_objection(self, status: int, reason: str, order: int) -> Fault:
-        """pytest does not keep why a plugin failed the run, so quote what was printed."""
+        """Quote what was printed after the tests, since pytest keeps no reason for its status."""
         output = printable(str(self.closing_output))
         lines = [line.strip("=-!_ ") for line in output.splitlines()]
         said = [line for line in lines if line and not _PYTEST_TOTALS.fullmatch(line)]

@@ -2,24 +2,43 @@
 
 from dataclasses import replace
 
+from harness.plan.request import RunRequest
 from harness.results.model import JobResult, Part, Results, Test
 from harness.results.names import START_UP, selector_of
-from harness.results.parts import is_whole, parts_of
+from harness.results.parts import is_whole, parts_of, same_setup
+from harness.util.masking import masked
 from harness.verdicts.conclusion import conclude
+from harness.verdicts.judging import turned_red
+
+# Each job's failed tests. It has none when the whole job has to run again.
+Failures = dict[str, tuple[str, ...]]
+
+_SKIP_ADVICE = "A skip does not show that it is fixed. If the skip is meant, run without --failed."
 
 
-def failures_in(results: Results) -> dict[str, tuple[str, ...]]:
-    """Map each job to its failed tests, or to none when the whole job has to run again."""
+def failures_in(results: Results) -> Failures:
+    """Return a run's failures, and those of the runs before it that it has not cleared."""
     failures = dict(results.earlier_failures)
+    is_alike = _has_the_earlier_setup(results)
     for job in results.jobs:
         if job.name in failures:
-            job = _with_earlier_failures(job, failures.pop(job.name))
+            job = _with_earlier_failures(job, failures.pop(job.name), is_alike)
         selectors = [selector_of(test.id) for test in job.tests if test.is_red]
         if job.status in ("infrastructure", "unfinished") or None in selectors:
             failures[job.name] = ()
         elif selectors:
             failures[job.name] = tuple(dict.fromkeys(filter(None, selectors)))
     return failures
+
+
+def as_rerun(now: Results, failures: Failures, original: RunRequest) -> Results:
+    """Mark a run as one of `--failed`, which set out to clear the failures of `original`."""
+    jobs = (_refusing_skips(job, failures.get(job.name, ())) for job in now.jobs)
+    now = replace(now, jobs=tuple(jobs))
+    rerun = replace(now, earlier_failures=failures, earlier_request=masked(original))
+    own, standing = failures_in(now), failures_in(rerun)
+    left = (job for job in standing if job not in own or {*standing[job]} != {*own[job]})
+    return replace(rerun, not_repeated=tuple(left))
 
 
 def kept_result(earlier: JobResult, inputs: str) -> JobResult | None:
@@ -33,7 +52,11 @@ def kept_result(earlier: JobResult, inputs: str) -> JobResult | None:
 def resumed(earlier: JobResult, now: JobResult) -> JobResult:
     """Add a job's new part to its earlier ones, so that a narrower run clears no other failure."""
     parts = parts_of(now)
-    is_replaced = all(part.ending == "finished" and is_whole(part) for part in parts)
+    is_replaced = all(
+        part.ending == "finished" and is_whole(part) and same_setup(part, old)
+        for part in parts
+        for old in parts_of(earlier) or [part]
+    )
     if is_replaced or (earlier.status in ("passed", "known") and now.status != "unfinished"):
         return now
     # Until the new part has anything to show, the earlier result may yet be kept.
@@ -46,7 +69,33 @@ def _with_content(job: JobResult) -> list[Part]:
     ]
 
 
-def _with_earlier_failures(job: JobResult, selectors: tuple[str, ...]) -> JobResult:
+def _refusing_skips(job: JobResult, selectors: tuple[str, ...]) -> JobResult:
+    skipped = {test.id for test in job.tests if test.verdict == "skipped"} & {*selectors}
+    if not skipped or job.status not in ("passed", "known"):
+        return job
+    tests = (
+        turned_red(
+            test, f"Failed in the last run, and was skipped now: {test.message}", _SKIP_ADVICE
+        )
+        if test.id in skipped
+        else test
+        for test in job.tests
+    )
+    return conclude(job, [replace(job.parts[0], tests=tuple(tests))])
+
+
+def _has_the_earlier_setup(results: Results) -> bool:
+    now, then = results.request, results.earlier_request
+    if not (now and then):
+        return True
+    setups = [
+        (one.selection.ranks, sorted(dict(one.sources)), sorted(one.replaced))
+        for one in (now, then)
+    ]
+    return setups[0] == setups[1] and then.runtime in (now.runtime, "auto")
+
+
+def _with_earlier_failures(job: JobResult, selectors: tuple[str, ...], is_alike: bool) -> JobResult:
     """Conclude a rerun together with what it set out to clear."""
     parts = parts_of(job)
     tests = tuple(Test(name, "error") for name in selectors or [START_UP])
@@ -55,5 +104,6 @@ def _with_earlier_failures(job: JobResult, selectors: tuple[str, ...]) -> JobRes
     collected = tuple(name for name in selectors if name in ran or "::" in name)
     like = parts[-1] if parts else Part(0, "finished")
     earlier = Part(-1, "finished", selected=selectors, collected=collected, tests=tests)
-    earlier = replace(earlier, ranks=like.ranks, packages=like.packages)
+    # No part has 0 ranks, so after a change of setup none clears these failures.
+    earlier = replace(earlier, ranks=like.ranks if is_alike else 0, packages=like.packages)
     return conclude(job, [earlier, *parts])

@@ -65,8 +65,9 @@ def _excuse(test: Test, expectations: Sequence[Expected]) -> Test:
 def _noting_the_difference(test: Test, expectations: Sequence[Expected]) -> Test:
     if not expectations:
         return test
-    expected = " or ".join(repr(message) for one in expectations for message in one.messages)
-    return replace(test, message=f"{test.message}\nIt is expected to fail, but with {expected}.")
+    messages = tuple(message for one in expectations for message in one.messages)
+    test = replace(test, expected_messages=messages)
+    return replace(test, message=f"{test.message}\n{test.unmet_expectation}")
 
 
 def refuse_other_skips(rules: Rules, test: Test) -> Test:

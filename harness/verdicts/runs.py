@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from harness.results.model import LaterFault, Outcome, Run
-from harness.util.excerpt import abridged
+from harness.util.excerpt import abridged, excerpt_of
 from harness.util.text import printable
 from harness.verdicts.process import Fault, Process
 
@@ -32,6 +32,7 @@ class AttemptRuns:
         reason: str,
         seconds: float = 0,
         skipped_subtests: Sequence[str] = (),
+        xfailed: bool = False,
     ) -> None:
         if self.has_failed(test, process.slot):
             return
@@ -43,13 +44,14 @@ class AttemptRuns:
             abridged(reason, _REASON_LIMIT),
             output=abridged(str(process.output), self._limit),
             skipped_subtests=tuple(abridged(why, _REASON_LIMIT) for why in skipped_subtests),
+            xfailed=xfailed,
         )
         self._runs.setdefault(test, {})[process.slot] = math.inf, run
 
     def add_failed(
         self, test: str, process: Process, faults: Sequence[Fault], seconds: float
     ) -> None:
-        """The first fault leads. Those after it, as in teardown, are kept beside it."""
+        """Record a failed run. The first fault leads, and later ones are kept beside it."""
         earlier = self._faults.get((test, process.slot), [])
         faults = [*earlier, *(fault for fault in faults if fault not in earlier)]
         self._faults[test, process.slot] = faults
@@ -70,6 +72,9 @@ class AttemptRuns:
                 for message, cause in own.items()
                 if cause
             ),
+            excerpt=abridged(excerpt_of(lead.details, lead.is_stack), self._limit),
+            is_stack=lead.is_stack,
+            names_its_rank=lead.has_title,
         )
         self._text_kept += len(run.message) + len(run.details) + len(run.output)
         self._text_kept += sum(len(fault.message) for fault in run.later_faults)
@@ -79,7 +84,7 @@ class AttemptRuns:
         return slot in self._runs.get(test, {}) and self._runs[test][slot][1].is_failure
 
     def settle(self, test: str) -> None:
-        """Every rank is through with this test. Output is worth keeping only beside a failure."""
+        """Drop the output of a test that every rank has finished, unless it failed on one."""
         runs = self._runs.get(test, {})
         if not any(run.is_failure for _, run in runs.values()):
             runs.update({slot: (at, replace(run, output="")) for slot, (at, run) in runs.items()})

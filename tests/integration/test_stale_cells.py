@@ -8,8 +8,10 @@ from pathlib import Path
 import pytest
 from support.project import BASE_IMAGE
 
-from harness.app.runtimes import choose_runtime
+from harness.builders.docker.builder import DockerBuilder
+from harness.builders.docker.engine import connect
 from harness.builders.protocol import BuildRequest
+from harness.builders.venv.builder import VenvBuilder
 from harness.config.project import load_project
 from harness.util.concurrency import Cancel
 
@@ -32,9 +34,13 @@ def make_image(in_docker):
 def prepare(project):
     project.save()
     loaded = load_project(project.root / "harness.toml", project.environment)
-    runtime, _ = choose_runtime(project.runtime, loaded, project.environment, Cancel())
+    environ = project.environment
+    if project.runtime == "docker":
+        builder = DockerBuilder(connect(environ), environ, Cancel(), None)
+    else:
+        builder = VenvBuilder(loaded, environ, Cancel())
     log = project.root.parent / "build.log"
-    return runtime.prepare(BuildRequest(loaded.cells[0], (), lambda: logging_to(log)))
+    return builder.prepare(BuildRequest(loaded.cells[0], (), lambda: logging_to(log)))
 
 
 @contextmanager

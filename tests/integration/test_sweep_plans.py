@@ -91,4 +91,4 @@ def test_a_plain_list_does_not_load_the_checker():
     command = [sys.executable, "-v", "-m", "harness", "list", *SHIPPED]
     imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     assert "import 'harness.plan'" in imports
-    assert "import 'harness.compat" not in imports
+    assert "import 'harness.pins.check" not in imports

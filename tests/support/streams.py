@@ -8,7 +8,8 @@ import tempfile
 from dataclasses import asdict
 from pathlib import Path
 
-from harness.agent.coordinator.watchdog import Watchdog
+from harness.agent import protocol
+from harness.agent.coordinator.coordinator import Coordinator
 from harness.agent.spec import AttemptSpec
 from harness.verdicts.journal import Journal
 from support.project import DATA, Project
@@ -57,7 +58,7 @@ SCENARIOS = {
 
 
 def load(name):
-    """Return the spec of a scenario's first attempt, and its events."""
+    """Return the spec of a scenario's first attempt, and its events as dictionaries."""
     spec, *events = map(json.loads, (STREAMS / f"{name}.jsonl").read_text().splitlines())
     return AttemptSpec(**spec), events
 
@@ -66,21 +67,20 @@ def journal_of(name, edit=list):
     spec, events = load(name)
     journal = Journal(1, spec)
     for event in edit(events):
-        journal.feed(event)
+        journal.feed(protocol.Stamped(protocol.from_dict(event), 0, event["time"]))
     return journal
 
 
 def decisions(spec, events):
-    """Give a watchdog what the processes said, on a fake clock, and list what it decides when."""
-    watchdog, now, decided = Watchdog(spec, 0), 0, []
+    """Give a coordinator what the node said, on a fake clock, and list what it orders when."""
+    coordinator, now, decided = Coordinator(spec, 0, lambda _stamped: None), 0, []
 
     def decide():
-        decided.extend(
-            ("start", slot.number, slot.next_test, now) for slot in watchdog.release(now)
-        )
-        if not watchdog.gave_up and (halt := watchdog.check(now)):
-            decided.append(("halt", halt.cause, [slot.number for slot in halt.slots], now))
-            watchdog.abandon(halt, now)
+        for order in coordinator.orders(now):
+            if isinstance(order, protocol.Release):
+                decided.extend(("start", slot, test, now) for slot, test in order.tests)
+            elif isinstance(order, protocol.Halt):
+                decided.append(("halt", order.cause, [slot for slot, _ in order.phases], now))
 
     for event in events:
         while now + TICK < event["time"]:
@@ -88,7 +88,7 @@ def decisions(spec, events):
             decide()
         now = event["time"]
         if event["kind"] not in ("start", "halt", "output", "end"):
-            watchdog.observe(event, now)
+            coordinator.observe(protocol.from_dict(event), 0, now)
         decide()
     return decided
 
@@ -108,16 +108,21 @@ def _record(name, code, keys, conftest=None, *, folder):
 
 def _run_and_save(file):
     from harness.cli.main import cli
-    from harness.execution import attempts
+    from harness.execution.agent import Agent
 
-    run_agent, lines = attempts.run_agent, []
+    run, lines = Agent.run, []
 
-    def recording(site, role, spec, on_event):
+    def recording(agent, program, spec, on_event):
         own = [] if lines else lines
         own.append(asdict(spec))
-        return run_agent(site, role, spec, lambda event: (own.append(event), on_event(event)))
 
-    attempts.run_agent = recording
+        def record(stamped):
+            own.append({**protocol.to_dict(stamped.event), "time": stamped.time})
+            on_event(stamped)
+
+        return run(agent, program, spec, record)
+
+    Agent.run = recording
     cli.main(["run", "--runtime", "venv"], standalone_mode=False)
     text = "".join(f"{json.dumps(line)}\n" for line in lines if line.get("kind") != "probe")
     text = re.sub(r"/[\w./-]*/(harness-)[\w-]+/(work|agent)/", r"/\1job/\2/", text)

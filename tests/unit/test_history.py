@@ -13,7 +13,7 @@ import pytest
 from support.project import DATA
 
 from harness.history.database import opened
-from harness.history.regressions import with_news
+from harness.history.regressions import with_regressions
 from harness.results import model
 from harness.results.store import load_results, to_json
 from harness.util.errors import ConfigError
@@ -31,7 +31,7 @@ def nights_of(path, cell="cell"):
 
 def news(path, *nights):
     for number, verdicts in enumerate(nights, 1):
-        results = with_news(night(number, **verdicts), path)
+        results = with_regressions(night(number, **verdicts), path)
     return {(c.kind, c.test): c.since or (c.flaky_runs, c.runs) for c in results.news.changes}
 
 
@@ -66,7 +66,7 @@ def test_a_night_is_told_against_the_last_on_which_each_test_ran(tmp_path):
 WRITER = """
 import os, sys
 from pathlib import Path
-from harness.results.history import opened
+from harness.history.database import opened
 from harness.results.model import JobResult, Results, Test
 
 def jobs(number):
@@ -113,7 +113,7 @@ def test_a_database_that_is_not_ours_to_write_is_left_alone(tmp_path, statement,
         database.execute(statement)
     before = path.read_bytes()
     with pytest.raises(ConfigError, match=words):
-        with_news(night(1, test="passed"), path)
+        with_regressions(night(1, test="passed"), path)
     assert path.read_bytes() == before
 
 
@@ -123,7 +123,7 @@ def test_what_schema_1_stored_opens_whole(tmp_path):
     assert_holds(json.loads(to_json(results)), json.loads((stored / "results.json").read_text()))
     shutil.copy(stored / "history.db", tmp_path)
     tonight = replace(results, jobs=tuple(replace(job, started=2e9) for job in results.jobs))
-    changes = with_news(tonight, tmp_path / "history.db").news.changes
+    changes = with_regressions(tonight, tmp_path / "history.db").news.changes
     assert {(change.kind, change.test) for change in changes} == {
         ("still", "test_it.py::test_fails"),
         ("flaky", "test_it.py::test_flaky"),

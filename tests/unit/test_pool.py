@@ -16,7 +16,7 @@ from support.project import wait_until
 from harness.backends.local.gpus import Gpu, GpuInventory, GpuLocks, visible_gpus
 from harness.backends.local.machine import Machine
 from harness.backends.local.pool import Pool
-from harness.backends.resources import Demand
+from harness.backends.protocol import Resources
 from harness.util.concurrency import Cancel, Cancelled
 
 GPUS = [Gpu(f"GPU-{name}", "Stand-in", (8, 0)) for name in ("aa", "ab", "c", "d")]
@@ -34,10 +34,10 @@ def test_two_harnesses_never_share_a_gpu_or_overdraw(jobs):
     in_use, mutex = Counter(), threading.Lock()
 
     def work(job):
-        harness, slots, memory, count = job
-        with pools[harness].lease(Demand(slots, memory, count), (0,), Cancel()) as gpus:
+        harness, half_cores, memory, count = job
+        with pools[harness].lease(Resources(half_cores, memory, count), Cancel()) as gpus:
             taken = Counter(
-                {(harness, "slots"): slots, (harness, "memory"): memory, **Counter(gpus)}
+                {(harness, "half_cores"): half_cores, (harness, "memory"): memory, **Counter(gpus)}
             )
             with mutex:
                 in_use.update(taken)
@@ -47,7 +47,7 @@ def test_two_harnesses_never_share_a_gpu_or_overdraw(jobs):
                 in_use.subtract(taken)
         assert len(gpus) == count
         assert all(seen[gpu] <= 1 for gpu in MACHINE.gpus)
-        assert seen[harness, "slots"] <= 4
+        assert seen[harness, "half_cores"] <= 4
         assert seen[harness, "memory"] <= 100
 
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(12) as threads:
@@ -58,25 +58,40 @@ def test_two_harnesses_never_share_a_gpu_or_overdraw(jobs):
 def test_small_jobs_do_not_starve_a_large_one(tmp_path):
     pool, order = new_pool(tmp_path), []
 
-    def work(name, gpus, priority):
-        with pool.lease(Demand(1, 0, gpus), (priority,), Cancel()):
+    def work(name, gpus):
+        with pool.lease(Resources(1, 0, gpus), Cancel()):
             order.append(name)
 
     with ThreadPoolExecutor() as threads, ExitStack() as running:
-        running.enter_context(pool.lease(Demand(1, 0, 1), (0,), Cancel()))
-        for waiting, job in enumerate([("large", 4, 1), ("small", 1, 2)], 1):
+        running.enter_context(pool.lease(Resources(1, 0, 1), Cancel()))
+        for waiting, job in enumerate([("large", 4), ("small", 1)], 1):
             threads.submit(work, *job)
             wait_until(lambda count=waiting: len(pool._waiting) == count, "the job to wait")
-        work("needs no GPU", 0, 3)
+        work("needs no GPU", 0)
     assert order == ["needs no GPU", "large", "small"]
+
+
+def test_a_batch_is_served_widest_first_and_then_longest_first(tmp_path):
+    pool = Pool(MACHINE, GpuLocks(MACHINE.gpus, tmp_path), max_jobs=1)
+    asked = {
+        "short": Resources(1, seconds=1),
+        "long": Resources(1, seconds=9),
+        "never timed": Resources(1),
+        "wide": Resources(1, gpus=2, seconds=1),
+    }
+    with pool.paused():
+        tickets = {name: pool.request(resources) for name, resources in asked.items()}
+    for name in ("wide", "never timed", "long", "short"):
+        assert [own for own, ticket in tickets.items() if ticket.granted.is_set()] == [name]
+        pool.release(tickets.pop(name))
 
 
 def test_a_cancelled_wait_takes_nothing(tmp_path):
     pool, cancel = new_pool(tmp_path), Cancel()
     cancel.request()
-    with pool.lease(Demand(4, 0, 4), (0,), Cancel()), pytest.raises(Cancelled):
-        pool.lease(Demand(1, 0, 1), (0,), cancel).__enter__()
-    with pool.lease(Demand(4, 100, 4), (0,), Cancel()) as gpus:
+    with pool.lease(Resources(4, 0, 4), Cancel()), pytest.raises(Cancelled):
+        pool.lease(Resources(1, 0, 1), cancel).__enter__()
+    with pool.lease(Resources(4, 100, 4), Cancel()) as gpus:
         assert gpus == MACHINE.gpus
 
 

@@ -14,6 +14,10 @@ def time_of(kind, events):
     return next(event["time"] for event in events if event["kind"] == kind)
 
 
+def launcher_start(events):
+    return next(event for event in events if event["kind"] == "launcher_started")
+
+
 def until(seconds, events):
     """Leave out the recorded ending, and let the clock run on."""
     kept = [event for event in events if event["kind"] not in ("halt", "end")]
@@ -25,7 +29,9 @@ def test_it_decides_as_the_real_one_did(name):
     spec, events = load(name)
     decided = decisions(spec, events)
     started = [(e["slot"], e["test"]) for e in events if e["kind"] == "start" and not spec.script]
-    halted = [(e["cause"], [s["slot"] for s in e["slots"]]) for e in events if e["kind"] == "halt"]
+    halted = [
+        (e["cause"], [slot for slot, *_ in e["slots"]]) for e in events if e["kind"] == "halt"
+    ]
     assert started or halted
     assert sorted((d[1:3] for d in decided if d[0] == "start"), key=str) == sorted(started, key=str)
     assert [d[1:3] for d in decided if d[0] == "halt"] == halted
@@ -71,7 +77,7 @@ def test_the_timeout_counts_from_the_start_of_the_test(timeout):
 def test_no_rank_starts_before_the_slowest_is_ready():
     spec, events = load("passes")
     late = [{**e, "time": e["time"] + 2} if e.get("slot") == 1 else e for e in events]
-    first = [e for e in late if e["kind"] not in ("start", "end", "output")]
+    first = [e for e in late if "slot" in e and e["kind"] not in ("start", "output")]
     ready = max(
         next(e["time"] for e in first if (e["kind"], e["slot"]) == ("ready", n)) for n in (0, 1)
     )
@@ -79,11 +85,16 @@ def test_no_rank_starts_before_the_slowest_is_ready():
         (e for e in first if e["kind"] in ("launched", "collected")), key=lambda e: e["time"]
     )
     asks = [next(e for e in first if (e["kind"], e["slot"]) == ("ready", n)) for n in (0, 1)]
-    starts = decisions(spec, sorted([*upto, *asks], key=lambda e: e["time"]))
+    starts = decisions(
+        spec, sorted([launcher_start(events), *upto, *asks], key=lambda e: e["time"])
+    )
     assert [(slot, at) for _, slot, _, at in starts] == [(0, ready), (1, ready)]
 
 
 def test_a_rank_that_never_starts_runs_into_the_startup_timeout():
     spec, events = load("passes")
+    began = launcher_start(events)["time"]
     alone = [e for e in events if e.get("slot") == 0 and e["time"] <= time_of("start", events)]
-    assert halts(spec, until(100, alone)) == [("timeout", pytest.approx(60, abs=2 * TICK))]
+    assert halts(spec, until(100, [launcher_start(events), *alone])) == [
+        ("timeout", pytest.approx(60 + began, abs=2 * TICK))
+    ]

@@ -1,23 +1,27 @@
-"""Decides when processes may start a test, and when an attempt must end. Does no I/O."""
+"""Decide when processes may start a test, and when the attempt must give up on them."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
 
+from .. import protocol
+from ..protocol import Event, Halt, HaltCause, Phase
 from ..spec import AttemptSpec
 
-STARTING, TESTING, IDLE, WAITING, EXITING, EXITED = (
-    "starting",
-    "testing",
-    "idle",
-    "waiting",
-    "exiting",
-    "exited",
-)
 _MAX_EXIT_SECONDS = 60
 # After one rank dies, the others get this long to show whether they die of the same cause.
 _SETTLE_SECONDS = 0.5
+# The events that show a slot to be getting on.
+_PROGRESS = (
+    protocol.Launched,
+    protocol.Collecting,
+    protocol.Collected,
+    protocol.Ready,
+    protocol.Failed,
+    protocol.Rerun,
+    protocol.Finished,
+    protocol.Exited,
+)
 
 
 @dataclass
@@ -26,7 +30,7 @@ class Slot:
 
     number: int
     since: float
-    phase: str = STARTING
+    phase: Phase = "starting"
     next_test: str | None = None
     collected: list[str] | None = None
     outcome: list[str] = field(default_factory=list)
@@ -36,67 +40,40 @@ class Slot:
     died_at: float | None = None
 
 
-@dataclass(frozen=True)
-class Halt:
-    cause: str
-    slots: list[Slot]
-    seconds: float = 0
-
-
 class Watchdog:
     def __init__(self, spec: AttemptSpec, now: float) -> None:
         self._spec = spec
         self._testers = [Slot(number, now) for number in range(spec.test_processes)]
-        controller = [Slot(spec.workers, now, IDLE)] if spec.workers else []
+        controller = [Slot(spec.workers, now, "idle")] if spec.workers else []
         self.slots = self._testers + controller
         self._last_event = now
         self._tests_began = False
         # Set when an xdist worker is lost: the others finish their current test, and no more.
         self._draining = False
 
-    def observe(self, event: dict[str, Any], now: float) -> None:
-        slot, kind = self.slots[event["slot"]], event["kind"]
-        self._last_event = now
-        if kind == "launched" and self._spec.script:
-            self._enter(slot, TESTING, now)
-        elif kind == "collecting":
-            slot.since = now
-        elif kind == "collected":
-            slot.collected = event["tests"]
-            self._enter(slot, IDLE, now)
-        elif kind == "ready":
-            slot.next_test = event["test"]
-            self._enter(slot, WAITING, now)
-        elif kind == "failure":
-            slot.outcome.append(event["place"])
-            slot.failed_at = slot.failed_at or now
-            self._note_course(slot, goes_on=event["phase"] == "subtest")
-        elif kind == "rerun":
-            slot.outcome.append(kind)
-            self._note_course(slot, goes_on=True)
-        elif kind == "finish":
-            # A skip on some ranks is how a test runs on one only, so it puts none out of step.
-            slot.outcome.append("failed" if event["outcome"] == "failed" else "passed")
-            self._enter(slot, IDLE, now)
-        elif kind == "exit":
-            if not self.is_clean_exit(event):
-                slot.died_at = now
-            self._enter(slot, EXITED, now)
+    def observe(self, event: Event, now: float) -> None:
+        if isinstance(event, protocol.LauncherStarted):
+            # The time that services took to start is not the ranks'.
+            self._last_event = now
+            for slot in self.slots:
+                slot.since = now
+        elif isinstance(event, protocol.Disconnected):
+            if self._spec.script:
+                # The Python process that failed has ended, and its wrapper may yet carry on.
+                self.slots[event.slot].failed_at = None
+        elif isinstance(event, _PROGRESS):
+            self._last_event = now
+            self._advance(self.slots[event.slot], event, now)
 
-    def is_clean_exit(self, event: dict[str, Any]) -> bool:
-        slot = self.slots[event["slot"]]
+    def is_clean_exit(self, event: protocol.Exited) -> bool:
+        slot = self.slots[event.slot]
         is_controller = slot.number == self._spec.workers
-        may_exit = slot.phase == EXITING or bool(self._spec.script) or is_controller
-        return bool(event["status"] == 0 and may_exit and event["started"])
-
-    def forgive(self, number: int) -> None:
-        """A script's failed Python process has ended. Its wrapper may yet carry on."""
-        if self._spec.script:
-            self.slots[number].failed_at = None
+        may_exit = slot.phase == "exiting" or bool(self._spec.script) or is_controller
+        return event.status == 0 and may_exit and event.started
 
     def release(self, now: float) -> list[Slot]:
         """Return the waiting slots that may go on, which are then counted as having done so."""
-        waiting = [slot for slot in self._testers if slot.phase == WAITING]
+        waiting = [slot for slot in self._testers if slot.phase == "waiting"]
         is_ending = self._draining or any(slot.died_at is not None for slot in self.slots)
         if is_ending or self._collections_differ():
             return []
@@ -105,7 +82,7 @@ class Watchdog:
         for slot in waiting:
             self._tests_began = True
             slot.outcome, slot.failed_at, slot.goes_on = [], None, False
-            self._enter(slot, EXITING if slot.next_test is None else TESTING, now)
+            self._enter(slot, "exiting" if slot.next_test is None else "testing", now)
         return waiting
 
     def check(self, now: float) -> Halt | None:
@@ -119,13 +96,39 @@ class Watchdog:
 
     def abandon(self, halt: Halt, now: float) -> None:
         self._draining = True
-        for slot in halt.slots:
-            slot.died_at = None
-            self._enter(slot, EXITED, now)
+        for number, _ in halt.phases:
+            self.slots[number].died_at = None
+            self._enter(self.slots[number], "exited", now)
 
     @property
     def gave_up(self) -> bool:
-        return self._draining and not any(slot.phase == TESTING for slot in self._testers)
+        return self._draining and not any(slot.phase == "testing" for slot in self._testers)
+
+    def _advance(self, slot: Slot, event: Event, now: float) -> None:
+        if isinstance(event, protocol.Launched) and self._spec.script:
+            self._enter(slot, "testing", now)
+        elif isinstance(event, protocol.Collecting):
+            slot.since = now
+        elif isinstance(event, protocol.Collected):
+            slot.collected = event.tests
+            self._enter(slot, "idle", now)
+        elif isinstance(event, protocol.Ready):
+            slot.next_test = event.test
+            self._enter(slot, "waiting", now)
+        elif isinstance(event, protocol.Failed):
+            slot.outcome.append(event.place)
+            slot.failed_at = slot.failed_at or now
+            self._note_course(slot, goes_on=event.phase == "subtest")
+        elif isinstance(event, protocol.Rerun):
+            slot.outcome.append("rerun")
+            self._note_course(slot, goes_on=True)
+        elif isinstance(event, protocol.Finished):
+            # A skip on some ranks is how a test runs on one only, so it puts none out of step.
+            slot.outcome.append("failed" if event.outcome == "failed" else "passed")
+            self._enter(slot, "idle", now)
+        elif isinstance(event, protocol.Exited):
+            slot.died_at = None if event.clean else now
+            self._enter(slot, "exited", now)
 
     def _note_course(self, slot: Slot, goes_on: bool) -> None:
         """Ranks that all go on from the same failure are still in step, so none is blocked."""
@@ -139,45 +142,45 @@ class Watchdog:
         if not deaths:
             return None
         if self._spec.workers and self._spec.workers not in deaths:
-            return Halt("crash", [self.slots[number] for number in deaths])
-        busy = any(slot.phase not in (WAITING, EXITED) for slot in self.slots)
+            return _halt("crash", [self.slots[number] for number in deaths])
+        busy = any(slot.phase not in ("waiting", "exited") for slot in self.slots)
         # A script's exception reaches us before its exit, which may come after a peer's.
         patience = self._spec.grace / 5 if self._spec.script else _SETTLE_SECONDS
         if busy and now < min(deaths.values()) + patience:
             return None
-        return Halt("crash", self.slots)
+        return _halt("crash", self.slots)
 
     def _check_agreement(self) -> Halt | None:
         if self._draining:
             return None
         if self._collections_differ():
-            return Halt("mismatch", self.slots)
-        all_wait = all(slot.phase == WAITING for slot in self._testers)
+            return _halt("mismatch", self.slots)
+        all_wait = all(slot.phase == "waiting" for slot in self._testers)
         if self._spec.ranks and all_wait and self._diverged():
             # A collective that one rank skipped would pair with the next test's.
-            return Halt("diverged", self.slots)
+            return _halt("diverged", self.slots)
         return None
 
     def _check_grace(self, now: float) -> Halt | None:
         failures = [slot.failed_at for slot in self.slots if slot.failed_at is not None]
         if (self._spec.ranks or 0) > 1 and failures and now > min(failures) + self._spec.grace:
-            return Halt("blocked", self.slots, self._spec.grace)
+            return _halt("blocked", self.slots, self._spec.grace)
         return None
 
     def _check_deadlines(self, now: float) -> Halt | None:
-        limits = {
-            STARTING: self._spec.startup_timeout,
-            TESTING: self._spec.timeout,
-            EXITING: min(self._spec.startup_timeout, _MAX_EXIT_SECONDS),
+        limits: dict[Phase, float] = {
+            "starting": self._spec.startup_timeout,
+            "testing": self._spec.timeout,
+            "exiting": min(self._spec.startup_timeout, _MAX_EXIT_SECONDS),
         }
         watched = [slot for slot in self.slots if slot.phase in limits]
         for slot in watched:
             if now > slot.since + limits[slot.phase]:
-                alone = self._spec.workers and slot.phase == TESTING
-                return Halt("timeout", [slot] if alone else self.slots, limits[slot.phase])
+                alone = self._spec.workers and slot.phase == "testing"
+                return _halt("timeout", [slot] if alone else self.slots, limits[slot.phase])
         # Nobody is at work, so the launcher, the xdist controller or a plugin is stuck.
-        if not watched and now > self._last_event + limits[EXITING]:
-            return Halt("timeout", self.slots, limits[EXITING])
+        if not watched and now > self._last_event + limits["exiting"]:
+            return _halt("timeout", self.slots, limits["exiting"])
         return None
 
     def _collections_differ(self) -> bool:
@@ -195,5 +198,9 @@ class Watchdog:
         )
 
     @staticmethod
-    def _enter(slot: Slot, phase: str, now: float) -> None:
+    def _enter(slot: Slot, phase: Phase, now: float) -> None:
         slot.phase, slot.since = phase, now
+
+
+def _halt(cause: HaltCause, slots: list[Slot], seconds: float = 0) -> Halt:
+    return Halt(cause, [(slot.number, slot.phase) for slot in slots], seconds)

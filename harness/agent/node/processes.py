@@ -9,7 +9,6 @@ import signal
 import socket
 import subprocess
 import time
-from time import monotonic
 from typing import Callable, Iterator
 
 _PR_SET_CHILD_SUBREAPER = 36
@@ -85,7 +84,7 @@ def start_process(
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
-            # A test that signals its whole process group must not reach the supervisor.
+            # A test that signals its whole process group must not reach the node agent.
             start_new_session=True,
         )
     except OSError as error:
@@ -103,12 +102,12 @@ def start_service(
 ) -> None:
     """Start a server and wait until it listens on loopback."""
     process = start_process(command, environment, output)
-    deadline = monotonic() + _SERVICE_PATIENCE_SECONDS
+    deadline = time.monotonic() + _SERVICE_PATIENCE_SECONDS
     while not _is_listening(port):
         # Status 0 may be a server that went into the background.
         if process.poll():
             raise StartError(f"The service {command[0]} exited with code {process.returncode}")
-        if monotonic() > deadline:
+        if time.monotonic() > deadline:
             raise StartError(
                 f"The service {command[0]} did not listen on port {port} "
                 f"within {_SERVICE_PATIENCE_SECONDS} s"

@@ -1,4 +1,4 @@
-"""The supervisor's end of every channel and output pipe."""
+"""The node agent's end of every channel and output pipe."""
 
 from __future__ import annotations
 
@@ -9,8 +9,9 @@ import selectors
 import socket
 import struct
 from dataclasses import dataclass, field
-from typing import Any, Callable
+from typing import Callable
 
+from ..protocol import Event, Launched, from_dict
 from .output import BoundedOutput
 
 
@@ -29,8 +30,8 @@ class Caller:
 class Switchboard:
     def __init__(
         self,
-        on_event: Callable[[Caller, dict[str, Any]], None],
-        on_hang_up: Callable[[Caller], None],
+        on_event: Callable[[Caller, int, Event], None],
+        on_hang_up: Callable[[Caller, int], None],
     ) -> None:
         self._on_event, self._on_hang_up = on_event, on_hang_up
         self._selector = selectors.DefaultSelector()
@@ -72,11 +73,13 @@ class Switchboard:
         if not data:
             self._selector.unregister(caller.connection)
             caller.connection.close()
-            self._on_hang_up(caller)
+            if caller.slot is not None:
+                self._on_hang_up(caller, caller.slot)
             return
         *lines, caller.unread = (caller.unread + data).split(b"\n")
         for line in lines:
-            event = json.loads(line)
-            caller.slot = event["slot"]
-            caller.is_keeper |= event["kind"] == "launched"
-            self._on_event(caller, event)
+            fields = json.loads(line)
+            event, slot = from_dict(fields), fields["slot"]
+            caller.slot = slot
+            caller.is_keeper |= isinstance(event, Launched)
+            self._on_event(caller, slot, event)

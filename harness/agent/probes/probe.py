@@ -1,53 +1,77 @@
-"""Records what a test process really has. It imports none of the libraries that it describes."""
+"""Report what a test process really has. This imports none of the libraries that it describes."""
 
 from __future__ import annotations
 
 import contextlib
-import json
-import os
+import functools
 import sys
 from typing import Any, Callable
 
 from ..clock import monotonic
-from ..layout import EVENT_PREFIX, TESTS_FOLDER, in_root
+from ..layout import TESTS_FOLDER, in_root
+from ..protocol import Event, Probed, Stamped, World, to_line
 from ..spec import AttemptSpec
+from . import native
+from .framework import Facts, ReportWorld, after_import
+from .horovod import HOROVOD
+from .mpi4py import MPI4PY
+from .tensorflow import TENSORFLOW
 
-_SECONDS_BETWEEN_GLANCES = 1
-_HOROVOD_FEATURES = ("mpi", "gloo", "nccl", "cuda", "rocm", "ccl", "ddl")
+FRAMEWORKS = (HOROVOD, MPI4PY, TENSORFLOW)
+
+_SECONDS_BETWEEN_UPDATES = 1
 
 
 class Probe:
-    def __init__(self, spec: AttemptSpec, send: Callable[..., None]) -> None:
-        self._gpu_libraries, self._send = spec.gpu_libraries, send
-        self._next_glance = 0.0
-        self._sent: dict[str, dict[str, str]] = {}
+    def __init__(self, spec: AttemptSpec, slot: int, send: Callable[[Event], None]) -> None:
+        self._gpu_libraries, self._slot, self._send = spec.gpu_libraries, slot, send
+        self._next_update = 0.0
+        self._sent: list[dict[str, str]] | None = None
 
-    def glance(self, urgent: bool) -> None:
+    def update(self, urgent: bool) -> None:
         """Report what is new, in case the process does not live to conclude."""
-        if urgent or monotonic() > self._next_glance:
+        if urgent or monotonic() > self._next_update:
             self._report({}, final=False)
-            self._next_glance = monotonic() + _SECONDS_BETWEEN_GLANCES
+            self._next_update = monotonic() + _SECONDS_BETWEEN_UPDATES
 
     def conclude(self) -> None:
-        """Also do what could have disturbed a test: load libraries, and start CUDA."""
-        facts: dict[str, str] = {}
+        """Report for the last time. Only now is it safe to load libraries and to start CUDA."""
+        facts: Facts = {}
         if self._gpu_libraries is not None:
             _try(_add_gpus, facts)
-            _try(_add_unused_libraries, facts, self._gpu_libraries)
+            _try(native.add_unused_libraries, facts, self._gpu_libraries)
         self._report(facts, final=True)
 
-    def _report(self, facts: dict[str, str], final: bool) -> None:
+    def _report(self, facts: Facts, final: bool) -> None:
         facts["python"] = ".".join(map(str, sys.version_info[:3]))
-        for add in (_add_libraries, _add_horovod, _add_keras):
+        for add in (native.add_libraries, *(one.add_facts for one in FRAMEWORKS if one.add_facts)):
             _try(add, facts)
-        found = {"facts": facts, "modules": _imported_modules(), "local": _local_modules()}
-        if not self._sent:
-            found["packages"] = {}
-            _try(_add_packages, found["packages"])
-        news = {key: value for key, value in found.items() if value != self._sent.get(key)}
-        self._sent.update(found)
-        if news or final:
-            self._send("probe", final=final, **news)
+        packages: dict[str, str] = {}
+        if self._sent is None:
+            _try(_add_packages, packages)
+        found = [facts, _imported_modules(), _local_modules()]
+        new = [{} if now == old else now for now, old in zip(found, self._sent or [{}, {}, {}])]
+        self._sent = found
+        if any(new) or final:
+            self._send(Probed(self._slot, final, new[0], new[1], packages, new[2]))
+
+
+def watch_worlds(slot: int, send: Callable[[Event], None]) -> None:
+    """Report each library's world as it starts. A script may shut it down before it ends."""
+    reported = set()
+
+    def report(library: str, size: int) -> None:
+        if library not in reported:
+            reported.add(library)
+            send(World(slot, library, size))
+
+    for framework in FRAMEWORKS:
+        for module, watch in framework.world_hooks.items():
+            after_import(module, functools.partial(_hook, watch, report))
+
+
+def _hook(watch: Callable[[Any, ReportWorld], None], report: ReportWorld, module: object) -> None:
+    watch(module, report)
 
 
 def _try(add: Callable[..., None], *arguments: object) -> None:
@@ -87,72 +111,20 @@ def _local_modules() -> dict[str, str]:
     return {name: file[len(home) :] for name, file in files.items() if file.startswith(home)}
 
 
-def _add_libraries(facts: dict[str, str]) -> None:
-    from .libraries import loaded_libraries, version_of
-
-    for name, path in loaded_libraries().items():
-        facts[name] = version_of(name, path)
-        facts.setdefault(f"{name}.from", path)
-
-
-def _add_unused_libraries(facts: dict[str, str], file_names: dict[str, str]) -> None:
-    from .libraries import loaded_libraries, try_to_load
-
-    used = loaded_libraries()
-    for name, file_name in file_names.items():
-        if name not in used:
-            try_to_load(file_name)
-            if path := loaded_libraries().get(name):
-                facts[f"{name}.from"] = f"{path} (on the library path; no test loaded it)"
-            else:
-                facts[name] = "missing"
-
-
-def _add_horovod(facts: dict[str, str]) -> None:
-    from .libraries import nccl_version
-
-    horovod = sys.modules.get("horovod.tensorflow") or sys.modules["horovod.torch"]
-    built = {name: getattr(horovod, f"{name}_built")() for name in _HOROVOD_FEATURES}
-    facts["horovod.built"] = " ".join(name for name in built if built[name])
-    # TensorFlow may load a libnccl of its own, but a static Horovod does not use that one.
-    if built["nccl"] > 1 and not _links_shared_nccl(horovod):
-        facts["nccl"], facts["nccl.from"] = nccl_version(built["nccl"]), "linked into Horovod"
-
-
-def _links_shared_nccl(horovod: Any) -> bool:
-    folder = os.path.dirname(horovod.__file__)
-    name = next(name for name in os.listdir(folder) if name.startswith("mpi_lib"))
-    with open(os.path.join(folder, name), "rb") as file:
-        # The names of the libraries that it needs are near its start.
-        return b"\0libnccl.so." in file.read(8 << 20)
-
-
-def _add_keras(facts: dict[str, str]) -> None:
-    if "keras" in sys.modules or "tf_keras" in sys.modules:
-        from importlib.metadata import version
-
-        package = sys.modules["tensorflow"].keras.layers.Layer.__module__.partition(".")[0]
-        number = getattr(sys.modules[package], "__version__", None) or version(package)
-        facts["tf.keras"] = f"{package} {number}"
-
-
-def _add_gpus(facts: dict[str, str]) -> None:
-    from .libraries import cuda_gpus
-
-    names = cuda_gpus()
+def _add_gpus(facts: Facts) -> None:
+    names = native.cuda_gpus()
     facts["gpus"] = ", ".join(names) or "none"
-    # With a CUDA library missing, TensorFlow goes on without the GPUs that the driver shows.
-    tensorflow = sys.modules.get("tensorflow")
-    if names and tensorflow and not tensorflow.config.list_physical_devices("GPU"):
-        facts["gpus"] = "none"
-        facts["gpus.unused"] = ", ".join(names)
+    for framework in FRAMEWORKS if names else ():
+        with contextlib.suppress(Exception):
+            if framework.sees_a_gpu and not framework.sees_a_gpu():
+                facts["gpus"], facts["gpus.unused"] = "none", ", ".join(names)
 
 
 def main(_arguments: list[str]) -> int:
     """Probe a cell with a process of our own, where no test process can tell."""
 
-    def send(kind: str, **fields: object) -> None:
-        print(EVENT_PREFIX + json.dumps({"kind": kind, "slot": 0, **fields}))
+    def send(event: Event) -> None:
+        print(to_line(Stamped(event, 0, 0)), end="")
 
-    Probe(AttemptSpec.load(), send).conclude()
+    Probe(AttemptSpec.load(), 0, send).conclude()
     return 0

@@ -1,4 +1,4 @@
-"""A test process's line to the supervisor.
+"""A test process's line to its node agent.
 
 Tests patch `os` and `socket`, so this holds their C originals from before any test is imported.
 """
@@ -13,6 +13,8 @@ from json import dumps
 from os import _exit, getpid
 
 from ..layout import SLOT_VARIABLE, SOCKET_VARIABLE, TESTS_FOLDER, in_root
+from ..protocol import Event, Failed, Ready, Stage, to_dict
+from .failures import origin_of, place_of
 
 MESSAGE_LIMIT = 8_000
 DETAILS_LIMIT = 48_000
@@ -35,40 +37,41 @@ class Channel:
         # A hang-up has to mean that the process ended, not that Python is shutting down.
         os.dup(self._socket.fileno())
 
-    def send(self, kind: str, **fields: object) -> None:
-        """Report an event, and wait until the supervisor has passed it on.
+    def send(self, event: Event) -> None:
+        """Report an event, and wait until the node agent has passed it on.
 
         So nothing that follows from an event, on any rank, can be recorded before it.
         """
         # A test's forked child inherits the socket, but does not speak for the rank.
         if getpid() == self._owner:
-            line = dumps({"kind": kind, "slot": self.slot, **fields}) + "\n"
+            line = dumps(to_dict(event)) + "\n"
             with self._turn:
                 self._socket.sendall(line.encode())
                 if not self._socket.recv(1):
                     _exit(1)
 
     def wait_at_barrier(self, next_test: str | None) -> None:
-        """A forked child that has found its way back into pytest ends here."""
+        """Wait until the coordinator lets this process start the test, or with None exit."""
+        # A forked child that has found its way back into pytest ends here.
         if getpid() != self._owner:
             _exit(1)
-        self.send("ready", test=next_test)
+        self.send(Ready(self.slot, next_test))
 
     def send_failure(
-        self, test: str | None, phase: str, message: str, details: str, place: str
+        self,
+        test: str | None,
+        phase: Stage,
+        message: str,
+        details: str,
+        error: BaseException | None = None,
     ) -> None:
         # The folder is gone by the time anyone reads this.
         message, details = (
             text.replace(in_root(TESTS_FOLDER, ""), "") for text in (message, details)
         )
-        self.send(
-            "failure",
-            test=test,
-            phase=phase,
-            message=shorten(message, MESSAGE_LIMIT),
-            details=shorten(details, DETAILS_LIMIT),
-            place=place,
-        )
+        message, details = shorten(message, MESSAGE_LIMIT), shorten(details, DETAILS_LIMIT)
+        place, origin = (place_of(error), origin_of(error)[:MESSAGE_LIMIT]) if error else ("", "")
+        self.send(Failed(self.slot, test, phase, message, details, place, origin))
 
 
 @lru_cache(maxsize=None)

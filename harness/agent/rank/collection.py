@@ -10,6 +10,7 @@ from typing import Any, Generator
 import pytest
 from _pytest.reports import CollectReport
 
+from ..protocol import Collected, Collecting, SkippedFile
 from ..spec import AttemptSpec, enclosing_ids, is_selected
 from .channel import Channel
 from .failures import describe, marked_lines, skip_reason
@@ -41,17 +42,17 @@ class Collection:
             return CollectReport(collector.nodeid, "passed", None, [])
         # From pytest 8, collecting a folder imports its conftest.py.
         if is_file or isinstance(collector, getattr(pytest, "Directory", pytest.Package)):
-            self._channel.send("collecting", test=collector.nodeid, file=self._file)
+            self._channel.send(Collecting(self._channel.slot, collector.nodeid, self._file))
         return None
 
     def pytest_collectreport(self, report: CollectReport) -> None:
         if report.passed or not self._holds_selected_tests(report.nodeid):
             return
         if report.skipped:
-            self._channel.send("skipped_file", test=report.nodeid, reason=skip_reason(report))
+            self._channel.send(SkippedFile(self._channel.slot, report.nodeid, skip_reason(report)))
         else:
             text = report.longreprtext
-            self._channel.send_failure(report.nodeid, "collect", marked_lines(text), text, "")
+            self._channel.send_failure(report.nodeid, "collect", marked_lines(text), text)
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         self._order[id(item)] = len(self._order)
@@ -87,14 +88,15 @@ class Collection:
         if sys.exc_info()[0] is not None:
             return
         names = {key: iter(own) for key, own in self._names.items()}
-        self._channel.send(
-            "collected",
+        event = Collected(
+            self._channel.slot,
             tests=[next(names.get(id(item), iter(())), item.nodeid) for item in session.items],
             deselected=self._deselected,
             left_out=list(self._left_out),
             deferred=list(self._deferred),
             all_files=not self._one_file,
         )
+        self._channel.send(event)
 
     def _takes(self, file: str) -> bool:
         if self._spec.files is not None and file not in self._spec.files:

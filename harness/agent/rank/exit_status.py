@@ -7,6 +7,7 @@ from typing import Any, Generator
 
 import pytest
 
+from ..protocol import Objection
 from .channel import Channel, own_channel
 
 _OK, _TESTS_FAILED, _INTERRUPTED, _NO_TESTS = 0, 1, 2, 5
@@ -73,9 +74,8 @@ class ExitStatus:
 
     def _object(self, status: int) -> None:
         reason = self._session.shouldfail or self._session.shouldstop
-        self._channel.send(
-            "objection", status=status, reason=reason if isinstance(reason, str) else ""
-        )
+        text = reason if isinstance(reason, str) else ""
+        self._channel.send(Objection(self._channel.slot, status, text))
 
 
 @functools.lru_cache(maxsize=None)

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import traceback
 from typing import Any
+
+from ..layout import TESTS_FOLDER, in_root
 
 _MAX_CAUSES = 5
 
@@ -24,6 +27,14 @@ def place_of(error: BaseException) -> str:
     """Identify what was raised and along which path. Ranks in step give the same answer."""
     lines = tuple(line for _, line in traceback.walk_tb(error.__traceback__))
     return f"{type(error).__name__} {hash(lines)}"
+
+
+def origin_of(error: BaseException) -> str:
+    """Return the innermost line of the tests' own code that an exception passed through."""
+    frames = traceback.extract_tb(error.__traceback__)
+    home = in_root(TESTS_FOLDER, "")
+    own = [frame for frame in frames if os.path.join(home, frame.filename).startswith(home)]
+    return next((frame.line for frame in reversed(own) if frame.line), "")
 
 
 def skip_reason(report: Any) -> str:

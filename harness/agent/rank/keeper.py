@@ -9,11 +9,12 @@ import contextlib
 import os
 import signal
 import subprocess
+import sys
 
 from ..layout import SLOT_PLACEHOLDER, SLOT_VARIABLE, output_pipe
+from ..protocol import Exited, Launched
 from .channel import Channel
 
-_RANK_VARIABLES = ("HOROVOD_RANK", "OMPI_COMM_WORLD_RANK")
 _XDIST_WORKER = "--xdist-worker"
 _COMMAND_NOT_FOUND = 127
 
@@ -24,7 +25,9 @@ def worker_command(python: str) -> list[str]:
 
 def main(arguments: list[str]) -> int:
     name, *command = arguments
-    slot = _launcher_rank() if name == "rank" else int(name)
+    if not (name.isdigit() or name in os.environ):
+        sys.exit(f"The launcher did not set {name}, so this process cannot tell its rank.")
+    slot = int(name if name.isdigit() else os.environ[name])
     command = [word.replace(SLOT_PLACEHOLDER, str(slot)) for word in command]
     environment = {**os.environ, SLOT_VARIABLE: str(slot)}
     output = os.open(output_pipe(slot), os.O_WRONLY)
@@ -39,7 +42,7 @@ def main(arguments: list[str]) -> int:
     stop_requests = []
     signal.signal(signal.SIGTERM, lambda number, _: stop_requests.append(number))
     channel = Channel(slot)
-    channel.send("launched")
+    channel.send(Launched(slot))
     try:
         child = subprocess.Popen(
             command, env=environment, stdout=stdout, stderr=output, close_fds=False
@@ -51,15 +54,11 @@ def main(arguments: list[str]) -> int:
         _offer_to_oom_killer(child.pid)
         status = child.wait()
     # While a keeper waits here, the launcher leaves the other ranks alone.
-    channel.send("exit", status=status, by_launcher=bool(stop_requests) and status < 0)
+    channel.send(Exited(slot, status, by_launcher=bool(stop_requests) and status < 0))
     return 0
 
 
-def _launcher_rank() -> int:
-    return next(int(os.environ[name]) for name in _RANK_VARIABLES if name in os.environ)
-
-
 def _offer_to_oom_killer(pid: int) -> None:
-    """When memory runs out, a test should die and the agent live to tell of it."""
+    """Make the kernel kill the test process, and not the agent, when memory runs out."""
     with contextlib.suppress(OSError), open(f"/proc/{pid}/oom_score_adj", "w") as file:
         file.write("500")

@@ -1,4 +1,4 @@
-"""Tells the supervisor of each test as it starts, fails and ends, and waits at the barrier."""
+"""Tell the node agent of each test as it starts, fails and ends, and wait at the barrier."""
 
 from __future__ import annotations
 
@@ -8,16 +8,17 @@ import re
 import threading
 import traceback
 import unittest
-from typing import Any, Generator
+from typing import Any, Generator, Literal
 
 import pytest
 
 from ..clock import monotonic
 from ..probes.probe import Probe
+from ..protocol import Finished, Rerun, Stage
 from ..spec import AttemptSpec
 from .channel import Channel
 from .collection import Collection
-from .failures import describe, marked_lines, place_of, skip_reason
+from .failures import describe, marked_lines, skip_reason
 
 # pytest 9 fails a test once more, with these words, for its failed subtests.
 _SUBTESTS_SUMMARY = re.compile(r"contains \d+ failed subtests?")
@@ -26,45 +27,48 @@ _SUBTESTS_SUMMARY = re.compile(r"contains \d+ failed subtests?")
 class Reporter:
     def __init__(self, channel: Channel, spec: AttemptSpec, collection: Collection) -> None:
         self._channel, self._collection = channel, collection
-        self._probe = Probe(spec, channel.send)
+        self._probe = Probe(spec, channel.slot, channel.send)
         self._has_ranks = bool(spec.ranks)
         # The name of the running test.
         self._test: str | None = None
-        self._outcome, self._reason = "", ""
+        self._outcome: Literal["passed", "skipped", "failed"] | None = None
+        self._reason, self._has_xfailed = "", False
         self._skipped_subtests: dict[str, None] = {}
         self._has_failed_subtest = False
         self._error: BaseException | None = None
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_collection_finish(self) -> Generator[None, Any, None]:
-        self._probe.glance(urgent=True)
+        self._probe.update(urgent=True)
         yield
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, None]:
         # The barrier comes before setup, or a rank whose setup fails would run ahead.
-        self._test = self._collection.take_name(item)
+        self._test = name = self._collection.take_name(item)
         self._channel.wait_at_barrier(self._test)
-        self._outcome, self._reason, self._error = "", "", None
-        self._skipped_subtests, self._has_failed_subtest = {}, False
+        self._outcome, self._reason, self._error = None, "", None
+        self._skipped_subtests, self._has_failed_subtest, self._has_xfailed = {}, False, False
         began = monotonic()
         result = yield
         if result.excinfo:
             if _is_lost_controller(result.excinfo[1]):
-                # It is not the test's fault. The supervisor names the controller, and ends us.
+                # It is not the test's fault. The coordinator names the controller, and ends us.
                 threading.Event().wait()
             self._send_exception(result.excinfo[1])
             self._outcome = "failed"
         duration = monotonic() - began
-        self._probe.glance(urgent=self._outcome == "failed")
-        self._channel.send(
-            "finish",
-            test=self._test,
+        self._probe.update(urgent=self._outcome == "failed")
+        finished = Finished(
+            self._channel.slot,
+            name,
             outcome=self._outcome or "skipped",
             reason=self._reason if self._outcome else "pytest never called the test",
             duration=duration,
             skipped_subtests=list(self._skipped_subtests),
+            xfailed=self._has_xfailed,
         )
+        self._channel.send(finished)
         self._test = None
 
     @pytest.hookimpl(hookwrapper=True)
@@ -84,7 +88,7 @@ class Reporter:
             self._send_failed_report(report, error, is_subtest)
         elif str(report.outcome) == "rerun":
             # pytest-rerunfailures is about to start the test again.
-            self._channel.send("rerun", test=self._test)
+            self._channel.send(Rerun(self._channel.slot, self._test))
         elif is_subtest:
             self._skipped_subtests.update({skip_reason(report): None} if report.skipped else {})
         elif self._outcome == "failed":
@@ -92,6 +96,7 @@ class Reporter:
             return
         elif report.skipped:
             self._outcome, self._reason = "skipped", skip_reason(report)
+            self._has_xfailed = hasattr(report, "wasxfail")
         elif report.when == "call":
             self._outcome = "passed"
 
@@ -99,7 +104,7 @@ class Reporter:
         # A rank that leaves before the others is stopped, so its exit status would never tell.
         if self._has_ranks:
             error = excinfo.value
-            self._channel.send_failure(None, "internal", describe(error), str(excrepr), "")
+            self._channel.send_failure(None, "internal", describe(error), str(excrepr))
 
     def finish_session(self) -> None:
         """Wait at the last barrier: a rank that left first would get the others killed mid-test."""
@@ -114,14 +119,13 @@ class Reporter:
             return
         self._has_failed_subtest |= is_subtest
         message = describe(error) if error else marked_lines(report.longreprtext)
-        place = place_of(error) if error else ""
-        phase = "subtest" if is_subtest else str(report.when)
+        phase: Stage = "subtest" if is_subtest else report.when
         if self._test is None:
             message, phase = f"{report.nodeid}: {message}", "internal"
-        self._channel.send_failure(self._test, phase, message, report.longreprtext, place)
+        self._channel.send_failure(self._test, phase, message, report.longreprtext, error)
 
     def _report_before_teardown(self, item: Any) -> None:
-        """unittest runs tearDown before pytest hears of a failure, and tearDown may block."""
+        """Report a unittest method's failure at once. Its tearDown comes first, and may block."""
         case = getattr(item, "cls", None)
         if not (inspect.isclass(case) and issubclass(case, unittest.TestCase)):
             return
@@ -145,13 +149,13 @@ class Reporter:
 
         item.obj = reporting
 
-    def _send_exception(self, error: BaseException, phase: str = "call") -> None:
+    def _send_exception(self, error: BaseException, phase: Stage = "call") -> None:
         frames = error.__traceback__ and error.__traceback__.tb_next
         details = "".join(traceback.format_exception(type(error), error, frames))
-        self._channel.send_failure(self._test, phase, describe(error), details, place_of(error))
+        self._channel.send_failure(self._test, phase, describe(error), details, error)
 
 
 def _is_lost_controller(error: BaseException) -> bool:
-    """An xdist worker finds out when it next reports to its controller."""
+    """Say whether an xdist worker got this error by reporting to a controller that is gone."""
     callers = (frame.f_code.co_name for frame, _ in traceback.walk_tb(error.__traceback__))
     return isinstance(error, OSError) and "sendevent" in callers

@@ -6,7 +6,7 @@ import importlib.util
 import os
 import sys
 
-from ..probes.world import watch_worlds
+from ..probes.probe import watch_worlds
 from ..spec import AttemptSpec
 from ..stacks import offer_stack
 from .channel import own_channel
@@ -17,7 +17,7 @@ def main(_arguments: list[str]) -> int:
     spec, channel = AttemptSpec.load(), own_channel()
     offer_stack(channel.slot)
     if spec.ranks:
-        watch_worlds(channel.send)
+        watch_worlds(channel.slot, channel.send)
         # pytest-cov would have each rank combine, and delete, the data that the others are writing.
         data_file = os.environ.get("COVERAGE_FILE", ".coverage")
         os.environ["COVERAGE_FILE"] = f"{data_file}-rank{channel.slot}"

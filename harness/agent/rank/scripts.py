@@ -12,13 +12,12 @@ from types import FrameType, TracebackType
 from typing import Any, NoReturn
 
 from ..layout import SLOT_VARIABLE
-from ..probes.probe import Probe
-from ..probes.world import watch_worlds
+from ..probes.probe import Probe, watch_worlds
 from ..spec import AttemptSpec
 from ..stacks import offer_stack
 from ..wrappers import note_python_start
 from .channel import Channel
-from .failures import describe, place_of
+from .failures import describe
 
 
 def install_hooks() -> None:
@@ -32,7 +31,7 @@ def install_hooks() -> None:
     spec, channel = AttemptSpec.load(), Channel(int(slot))
     note_python_start(spec, channel.slot)
     if spec.ranks:
-        watch_worlds(channel.send)
+        watch_worlds(channel.slot, channel.send)
     print_exception, leave = sys.excepthook, sys.exit
     last_exit: list[tuple[object, list[tuple[FrameType, int]]]] = []
 
@@ -40,7 +39,7 @@ def install_hooks() -> None:
         kind: type[BaseException], error: BaseException, frames: TracebackType | None
     ) -> None:
         details = "".join(traceback.format_exception(kind, error, frames))
-        channel.send_failure(None, "script", describe(error), details, place_of(error))
+        channel.send_failure(None, "script", describe(error), details, error)
         print_exception(kind, error, frames)
 
     def on_exit_call(code: Any = None) -> NoReturn:
@@ -51,8 +50,8 @@ def install_hooks() -> None:
     def on_exit() -> None:
         code, callers = last_exit.pop() if last_exit else (None, [])
         if code and all(_was_unwound(*caller) for caller in callers):
-            channel.send_failure(None, "script", f"SystemExit: {code}", "", "")
-        Probe(spec, channel.send).conclude()
+            channel.send_failure(None, "script", f"SystemExit: {code}", "")
+        Probe(spec, channel.slot, channel.send).conclude()
 
     sys.excepthook = on_exception
     sys.exit = on_exit_call

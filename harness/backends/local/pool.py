@@ -1,6 +1,7 @@
-"""Hands out the machine's resources to the jobs that wait for them."""
+"""Hand out the machine's resources to the jobs that wait for them."""
 
 import bisect
+import math
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,56 +9,65 @@ from dataclasses import dataclass, field
 
 from harness.backends.local.gpus import GpuLocks
 from harness.backends.local.machine import Machine
-from harness.backends.resources import SLOTS_PER_CORE, Demand
+from harness.backends.protocol import Resources
 from harness.util.concurrency import Cancel
 
 # Nothing tells us when another harness frees a GPU.
 _RECHECK_SECONDS = 0.2
 
-Priority = tuple[float, ...]
-
 
 @dataclass(eq=False)
 class Ticket:
-    demand: Demand
-    priority: Priority
+    resources: Resources
     gpus: list[str] = field(default_factory=list)
     granted: threading.Event = field(default_factory=threading.Event)
 
     @property
     def amounts(self) -> dict[str, int]:
-        return {"jobs": 1, "slots": self.demand.slots, "memory": self.demand.memory}
+        wanted = self.resources
+        return {"jobs": 1, "half_cores": wanted.half_cores, "memory": wanted.memory}
+
+    @property
+    def priority(self) -> tuple[float, float]:
+        """Put the widest first, while the GPUs are all free; then the longest or never timed."""
+        seconds = self.resources.seconds
+        return -self.resources.gpus, -(math.inf if seconds is None else seconds)
 
 
 class Pool:
     def __init__(self, machine: Machine, locks: GpuLocks, max_jobs: int | None) -> None:
-        slots = machine.cores * SLOTS_PER_CORE
-        self._free = {"jobs": max_jobs or slots, "slots": slots, "memory": machine.memory}
+        halves = 2 * machine.cores
+        self._free = {"jobs": max_jobs or halves, "half_cores": halves, "memory": machine.memory}
         self._locks = locks
-        self._is_held = False
+        self._is_paused = False
         self._waiting: list[Ticket] = []
         self._mutex = threading.Lock()
 
-    def hold(self) -> None:
-        """Grant nothing until `resume`, so that priority counts and not who asked first."""
-        self._is_held = True
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Grant nothing during the block, so that priority counts and not who asked first."""
+        self._is_paused = True
+        try:
+            yield
+        finally:
+            with self._mutex:
+                self._is_paused = False
+                self._grant()
 
-    def resume(self) -> None:
-        with self._mutex:
-            self._is_held = False
-            self._grant()
-
-    def request(self, demand: Demand, priority: Priority) -> Ticket:
-        ticket = Ticket(demand, priority)
+    def request(self, resources: Resources) -> Ticket:
+        ticket = Ticket(resources)
         with self._mutex:
             bisect.insort(self._waiting, ticket, key=lambda waiting: waiting.priority)
             self._grant()
         return ticket
 
     @contextmanager
-    def lease(self, demand: Demand, priority: Priority, cancel: Cancel) -> Iterator[list[str]]:
-        """Wait for a turn, lowest priority first, and give the leased GPUs."""
-        ticket = self.request(demand, priority)
+    def lease(self, resources: Resources, cancel: Cancel) -> Iterator[list[str]]:
+        """Wait for a turn, and yield the leased GPUs. To ask for nothing takes no turn."""
+        if resources == Resources():
+            yield []
+            return
+        ticket = self.request(resources)
         try:
             while not ticket.granted.wait(_RECHECK_SECONDS):
                 cancel.check()
@@ -82,12 +92,12 @@ class Pool:
     def _grant(self) -> None:
         """A job may overtake another, but never for a resource that the other is short of."""
         contested: set[str] = set()
-        for ticket in [] if self._is_held else list(self._waiting):
-            wanted = {*ticket.amounts, *(["gpus"] if ticket.demand.gpus else [])}
+        for ticket in [] if self._is_paused else list(self._waiting):
+            wanted = {*ticket.amounts, *(["gpus"] if ticket.resources.gpus else [])}
             short = {kind for kind, amount in ticket.amounts.items() if amount > self._free[kind]}
             if short or wanted & contested:
                 contested |= short
-            elif (gpus := self._locks.take(ticket.demand.gpus)) is None:
+            elif (gpus := self._locks.take(ticket.resources.gpus)) is None:
                 contested.add("gpus")
             else:
                 for kind, amount in ticket.amounts.items():

@@ -1,104 +1,183 @@
-"""The Docker runtime."""
+"""Build a cell's image, unless the engine has one made from the same content."""
 
-import subprocess
-import sys
+import contextlib
+import json
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 
 from docker.errors import APIError
+from docker.models.images import Image
 
-from harness.backends.local.docker import OWNER_LABEL, attached, created, relay, remove
-from harness.builders.docker.engine import LOST_ENGINE, connect, engine_errors
-from harness.builders.docker.images import Images
-from harness.builders.docker.recipe import image_key
-from harness.builders.packages import Package
-from harness.builders.protocol import BuildRequest, Command, Exit, Prepared, Stored
-from harness.config.cell import Cell
+from docker import DockerClient
+from harness.builders.docker.command import BASES_LABEL, DockerCommand
+from harness.builders.docker.dockerfile import reads_of
+from harness.builders.docker.engine import engine_errors
+from harness.builders.docker.recipe import base_images, content_of, image_key
+from harness.builders.packages import INSTALL_SCRIPT, Package
+from harness.builders.protocol import BuildError, BuildRequest, Prepared, Stored
+from harness.config.cell import Build, Cell
+from harness.util.cache import cache_root, locked, mark_used
 from harness.util.concurrency import Cancel
-from harness.util.errors import InfrastructureError, Unavailable
-from harness.util.leftovers import clear_host_leftovers, is_abandoned
-from harness.util.processes import OnOutput
+from harness.util.errors import InfrastructureError
+from harness.util.files import write_tree
+from harness.util.leftovers import scratch_folder
 
-_REFUSALS = {
-    "could not select device driver": "the Docker engine lacks the NVIDIA Container Toolkit",
-    "unsatisfied condition: cuda>=": "the NVIDIA driver is too old for the cell's CUDA",
-}
+REPOSITORY = "harness-cell"
+_PACKAGE_MOUNTS = (
+    "--mount=type=bind,target=/harness-package,rw "
+    "--mount=type=cache,target=/var/cache/harness "
+    "--mount=type=secret,id=ca-bundle,mode=0444 --mount=type=secret,id=package-indexes"
+)
 
 
-class DockerRuntime:
-    name = "docker"
+class DockerBuilder:
+    runtime = "docker"
 
     def __init__(
-        self, environ: Mapping[str, str], cancel: Cancel, registry: str | None = None
+        self, client: DockerClient, environ: Mapping[str, str], cancel: Cancel, registry: str | None
     ) -> None:
-        self._client = connect(environ)
-        self._environ, self._cancel = environ, cancel
-        self._images = Images(self._client, environ, cancel, registry)
+        self._client, self._cancel, self._registry = client, cancel, registry
+        self._docker = DockerCommand(client, environ, cancel)
+        self._home = cache_root(environ) / "images"
 
-    def obstacle(self, cell: Cell, isolated: bool) -> str | None:
+    def obstacle(self, cell: Cell) -> str | None:
         return None if cell.build or cell.image else "the service has no `build` and no `image`"
 
-    def clear_leftovers(self) -> int:
-        with engine_errors():
-            ours = self._client.api.containers(all=True, filters={"label": OWNER_LABEL})
-        abandoned = [one["Id"] for one in ours if is_abandoned(one["Labels"][OWNER_LABEL])]
-        for container in abandoned:
-            remove(self._client, container)
-        return len(abandoned) + clear_host_leftovers()
+    def key(self, cell: Cell, packages: Sequence[Package]) -> str:
+        return image_key(cell, packages)
 
-    def look_up(self, cell: Cell, packages: Sequence[Package]) -> tuple[str, bool]:
-        key = image_key(cell, packages)
-        with engine_errors():
-            return key, self._images.has(key)
+    @engine_errors()
+    def is_built(self, cell: Cell, packages: Sequence[Package]) -> bool:
+        return self._has(image_key(cell, packages))
+
+    @engine_errors()
+    def prepare(self, request: BuildRequest) -> Prepared:
+        cell = request.cell
+        if published := self._from_registry(request):
+            return published
+        if not request.packages:
+            return self._built(request, cell.build) if cell.build else self._pulled(request)
+        return self._with_packages(request, self.prepare(replace(request, packages=())))
+
+    @engine_errors()
+    def is_published(self, cell: Cell, packages: Sequence[Package]) -> bool:
+        name = f"{self._registry}:{image_key(cell, packages)}"
+        try:
+            self._client.api.inspect_distribution(name)  # type: ignore[no-untyped-call]
+        except APIError:
+            return False
+        return True
+
+    @engine_errors()
+    def publish(self, prepared: Prepared) -> None:
+        said, name = bytearray(), f"{self._registry}:{prepared.key}"
+        try:
+            self._docker.run(["tag", prepared.location, name], said.extend)
+            self._docker.run(["push", name], said.extend)
+        except BuildError as error:
+            why = said.decode(errors="replace").strip().rpartition("\n")[2]
+            raise InfrastructureError(f"Cannot push {name}: {why}. Check the login.") from error
+        finally:
+            self._untag(name)
 
     def stored(self) -> Iterator[Stored]:
-        with engine_errors():
-            yield from self._images.stored()
+        """List the images that this cache knows of. Other users may share the engine."""
+        for stamp in self._home.glob("*.used"):
+            tag = f"{REPOSITORY}:{stamp.stem}"
+            with engine_errors():
+                image = self._find(tag)
+            if image:
+                yield Stored(stamp.with_suffix(""), image.attrs["Size"], partial(self._untag, tag))
 
-    def is_published(self, cell: Cell, packages: Sequence[Package]) -> bool:
-        with engine_errors():
-            return self._images.is_published(image_key(cell, packages))
+    def _has(self, key: str) -> bool:
+        return self._find(f"{REPOSITORY}:{key}") is not None
 
-    def publish(self, prepared: Prepared) -> None:
-        with engine_errors():
-            self._images.publish(prepared)
+    def _untag(self, name: str) -> None:
+        with contextlib.suppress(APIError):
+            self._client.api.remove_image(name)
 
-    def prepare(self, request: BuildRequest) -> Prepared:
-        with engine_errors():
-            return self._images.prepare(request)
+    def _from_registry(self, request: BuildRequest) -> Prepared | None:
+        """Pull the registry's image if it has one, so that every CI agent tests the same."""
+        if not (self._registry and (request.cell.build or request.packages)):
+            return None
+        key = image_key(request.cell, request.packages)
+        tag, name = f"{REPOSITORY}:{key}", f"{self._registry}:{key}"
+        with locked(self._home / key, self._cancel):
+            mark_used(self._home / key)
+            if not self._has(key) and self.is_published(request.cell, request.packages):
+                with request.turn() as log:
+                    self._docker.run(["pull", name], log)
+                    self._docker.run(["tag", name, tag], log)
+                self._untag(name)
+            return self._prepared(request.cell, key, tag, cached=True) if self._has(key) else None
 
-    def run(self, prepared: Prepared, command: Command, on_output: OnOutput) -> Exit:
-        self._cancel.check()
-        with (
-            engine_errors(),
-            created(self._client, prepared, command) as container,
-            attached(self._client, container) as connection,
-        ):
-            self._start(container)
-            relay(connection, on_output, self._cancel, command.max_silence)
-            status = self._client.api.wait(container, timeout=30)["StatusCode"]
-            state = self._client.api.inspect_container(container)["State"]
-            if status:
-                self._require_engine()
-        return Exit(status, state["OOMKilled"])
+    def _pulled(self, request: BuildRequest) -> Prepared:
+        cell = request.cell
+        assert cell.image
+        cached = self._find(cell.image) is not None
+        if not cached:
+            with request.turn() as log:
+                self._docker.run(["pull", "--", cell.image], log)
+        return self._prepared(cell, image_key(cell), cell.image, cached)
 
-    def interact(self, prepared: Prepared, command: Command) -> int:
-        tty = sys.stdin.isatty() and sys.stdout.isatty()
-        with engine_errors(), created(self._client, prepared, command, tty) as container:
-            argv = ["docker", "start", "--attach", "--interactive", container]
-            return subprocess.call(argv, env=self._environ)
+    def _built(self, request: BuildRequest, build: Build) -> Prepared:
+        return self._ensure(request, image_key(request.cell), build, base_images(request.cell))
 
-    def _start(self, container: str) -> None:
-        try:
-            self._client.api.start(container)
-        except APIError as error:
-            for words, reason in _REFUSALS.items():
-                if words in str(error):
-                    raise Unavailable(reason) from error
-            raise
+    def _with_packages(self, request: BuildRequest, base: Prepared) -> Prepared:
+        with scratch_folder() as context:
+            image = self._find(base.location)
+            user = image.attrs["Config"].get("User") if image else None
+            (context / "Dockerfile").write_text(_overlay(request, base.location, user))
+            for index, package in enumerate(request.packages):
+                write_tree(package.files, context / str(index))
+            network = request.cell.build.network if request.cell.build else None
+            build = Build(context, context / "Dockerfile", network=network)
+            key = image_key(request.cell, request.packages)
+            return self._ensure(request, key, build, [base.location])
 
-    def _require_engine(self) -> None:
-        """An engine that shuts down stops its containers first, and takes no new connection."""
-        try:
-            connect(self._environ).close()
-        except Unavailable as error:
-            raise InfrastructureError(LOST_ENGINE) from error
+    def _ensure(
+        self, request: BuildRequest, key: str, build: Build, bases: Sequence[str]
+    ) -> Prepared:
+        tag = f"{REPOSITORY}:{key}"
+        with locked(self._home / key, self._cancel):
+            mark_used(self._home / key)
+            given = self._given_by(bases, request.cell, build)
+            image = self._find(tag)
+            built_on = image.labels.get(BASES_LABEL, "").split() if image else []
+            # A base that has left the engine since is no reason to build again.
+            cached = image is not None and set(given) <= set(built_on)
+            if not cached:
+                with request.turn() as log:
+                    self._docker.build(request.cell, build, tag, given, log)
+            return self._prepared(request.cell, key, tag, cached)
+
+    def _given_by(self, bases: Sequence[str], cell: Cell, build: Build) -> list[str]:
+        """Describe what only the engine knows: each base's id, and what its ONBUILD steps read.
+
+        A base keeps its name when it is replaced, so the key does not cover these.
+        """
+        images = {name: image for name in bases if (image := self._find(name))}
+        configs = (image.attrs.get("Config") or {} for image in images.values())
+        steps = [step for config in configs for step in config.get("OnBuild") or ()]
+        reads = reads_of("\n".join(steps), cell.args)
+        images.update({name: image for name in reads.images if (image := self._find(name))})
+        given = [f"{name}={image.id}" for name, image in images.items()]
+        return [*given, content_of(build, tuple(reads.sources))] if reads.sources else given
+
+    def _prepared(self, cell: Cell, key: str, name: str, cached: bool) -> Prepared:
+        return Prepared(cell, key, name, cached, str(self._client.images.get(name).id))
+
+    def _find(self, name: str) -> Image | None:
+        with contextlib.suppress(APIError):
+            return self._client.images.get(name) if name else None
+        return None
+
+
+def _overlay(request: BuildRequest, base: str, user: str | None) -> str:
+    lines = [f"FROM {base}", "USER root", *(f"ARG {name}" for name in request.cell.args)]
+    for index, package in enumerate(request.packages):
+        argv = ["env", f"HARNESS_PACKAGE_DIGEST={package.digest}", "sh", "-c", INSTALL_SCRIPT]
+        argv += ["sh", package.name, f"/harness-package/{index}/{package.entry}"]
+        lines.append(f"RUN {_PACKAGE_MOUNTS} {json.dumps(argv)}")
+    return "\n".join([*lines, f"USER {user or 'root'}", ""])

@@ -1,4 +1,4 @@
-"""Cells as virtualenvs on the host: no engine needed, and no GPU libraries pinned."""
+"""Build a cell as a virtualenv, with the project's install script. It needs no Docker engine."""
 
 import os
 import re
@@ -31,8 +31,6 @@ from harness.builders.packages import Package
 from harness.util.processes import stream_process
 from harness.builders.protocol import BuildError
 from harness.builders.protocol import BuildRequest
-from harness.builders.protocol import Command
-from harness.builders.protocol import Exit
 from harness.util.processes import OnOutput
 from harness.builders.protocol import Prepared
 from harness.builders.protocol import Stored
@@ -54,7 +52,6 @@ from harness.builders.venv.sources import digests_as_built
 from harness.builders.venv.sources import find_sources
 from harness.util.files import write_tree
 
-_TMPDIR_VARIABLE = "HARNESS_AGENT_TMPDIR"
 # A container would not inherit these, and each can change what a cell builds or does.
 _NOT_INHERITED = re.compile(
     r"(PYTHON|PYTEST_|TF_|TFRA_|KERAS_|HOROVOD_|OMPI_|OPAL_|PMIX_|NCCL_|CONDA_).*"
@@ -62,32 +59,29 @@ _NOT_INHERITED = re.compile(
 )
 
 
-class VenvRuntime:
-    name = "venv"
+class VenvBuilder:
+    runtime = "venv"
 
     def __init__(self, project: Project, environ: Mapping[str, str], cancel: Cancel) -> None:
         self._project, self._cancel = project, cancel
         self._cache = cache_root(environ)
-        self._environ = {k: v for k, v in environ.items() if not _NOT_INHERITED.fullmatch(k)}
+        self._environ = environ
         self._freshened: set[tuple[Path, str]] = set()
         self._freshening = threading.Lock()
 
-    def obstacle(self, cell: Cell, isolated: bool) -> str | None:
+    def obstacle(self, cell: Cell) -> str | None:
         if cell.gpu:
             return "a GPU cell needs Docker"
-        if isolated:
-            return "the suite must run without a network, which needs Docker"
         if self._project.settings.venv is None:
             return "harness.toml has no [venv] install script, so the cell needs Docker"
         return None
 
-    def clear_leftovers(self) -> int:
-        return clear_host_leftovers()
-
-    def look_up(self, cell: Cell, packages: Sequence[Package]) -> tuple[str, bool]:
+    def key(self, cell: Cell, packages: Sequence[Package]) -> str:
         shelf = self._shelf(cell, packages)
-        _, digests = shelf.choose()
-        return shelf.key(digests), digests is not None
+        return shelf.key(shelf.choose()[1])
+
+    def is_built(self, cell: Cell, packages: Sequence[Package]) -> bool:
+        return self._shelf(cell, packages).choose()[1] is not None
 
     def stored(self) -> Iterator[Stored]:
         for stamp in (self._cache / "venvs").glob("*.used"):
@@ -110,29 +104,6 @@ class VenvRuntime:
         key = shelf.key(digests)
         identity = digest(key, [info.name for info in distributions(home)])
         return Prepared(request.cell, key, str(home), cached, identity)
-
-    def run(self, prepared: Prepared, command: Command, on_output: OnOutput) -> Exit:
-        with scratch_folder() as folder, short_folder() as temporary:
-            variables = {**command.environment, _TMPDIR_VARIABLE: str(temporary)}
-            write_tree(command.files, folder)
-            status = stream_process(
-                command.argv,
-                self._inside(Path(prepared.location), variables),
-                on_output,
-                self._cancel,
-                cwd=folder,
-                max_silence=command.max_silence,
-                lifeline=True,
-            )
-        return Exit(status)
-
-    def interact(self, prepared: Prepared, command: Command) -> int:
-        environment = self._inside(Path(prepared.location), command.environment)
-        with scratch_folder() as folder:
-            write_tree(command.files, folder)
-            status = subprocess.call(command.argv, env=environment, cwd=folder)
-        # A death by signal, as a shell or Docker would give it.
-        return 128 - status if status < 0 else status
 
     def _shelf(self, cell: Cell, packages: Sequence[Package]) -> Shelf:
         replaced = [(package.name, package.digest) for package in packages]
@@ -237,9 +208,14 @@ class VenvRuntime:
         settings = {**index_settings(self._environ), **cell.args, "HARNESS_CACHE": str(lasting)}
         if bundle := ca_bundle(self._environ):
             settings["SSL_CERT_FILE"] = str(bundle)
-        return self._inside(home, settings)
+        return environment_in(home, self._environ, settings)
 
-    def _inside(self, home: Path, variables: Mapping[str, str]) -> dict[str, str]:
-        environment = {**self._environ, **variables, "VIRTUAL_ENV": str(home)}
-        environment["PATH"] = f"{home / 'bin'}:{environment.get('PATH', os.defpath)}"
-        return environment
+
+def environment_in(
+    home: Path, host: Mapping[str, str], variables: Mapping[str, str]
+) -> dict[str, str]:
+    """Return the environment of a process in the virtualenv at `home`, with these variables set."""
+    inherited = {name: value for name, value in host.items() if not _NOT_INHERITED.fullmatch(name)}
+    environment = {**inherited, **variables, "VIRTUAL_ENV": str(home)}
+    environment["PATH"] = f"{home / 'bin'}:{environment.get('PATH', os.defpath)}"
+    return environment

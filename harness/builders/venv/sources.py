@@ -7,7 +7,7 @@ from pathlib import Path
 
 from harness.util.cache import digest
 from harness.util.cache import digest_files
-from harness.config.project import DEFAULT_CONFIG, Project
+from harness.config.project import Project
 from harness.builders.venv.installs import LocalInstall
 from harness.builders.venv.installs import local_installs
 from harness.builders.venv.package_tree import PACKAGING
@@ -41,7 +41,7 @@ class Source:
         return digest(digest_files(files), str(root) if is_bound else None)
 
     def _files(self, project: Project, root: Path, folder: Path) -> dict[str, Path]:
-        settings = {root / DEFAULT_CONFIG, root / project.settings.compose}
+        settings = project.config_files
         named = {path for pattern in self.tests for path in expand(root, pattern)}
 
         def is_only_a_test(name: str, path: Path) -> bool:

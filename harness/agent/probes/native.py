@@ -1,18 +1,41 @@
-"""Ask the native libraries in this process for their own versions."""
+"""CUDA, cuDNN, NCCL and MPI: ask the native libraries in this process for their own versions."""
 
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import os
 import re
 from typing import Callable
+
+from .framework import Facts
+
+# A Python that was built without it can still run tests.
+with contextlib.suppress(ImportError):
+    import ctypes
 
 _LIBRARY_PATH = re.compile(r"/.*/lib(cudart|cudnn|nccl|mpi)(?:-\w+)?\.so[.\d]*$", re.MULTILINE)
 _MAX_MPI_VERSION_BYTES = 8192
 
 
-def loaded_libraries() -> dict[str, str]:
+def add_libraries(facts: Facts) -> None:
+    for name, path in _loaded_libraries().items():
+        facts[name] = _version_of(name, path)
+        facts.setdefault(f"{name}.from", path)
+
+
+def add_unused_libraries(facts: Facts, file_names: dict[str, str]) -> None:
+    """Load each pinned library that no test has loaded, to see whether it is there."""
+    used = _loaded_libraries()
+    for name in [name for name in file_names if name not in used]:
+        with contextlib.suppress(OSError):
+            ctypes.CDLL(file_names[name])
+        if path := _loaded_libraries().get(name):
+            facts[f"{name}.from"] = f"{path} (on the library path; no test loaded it)"
+        else:
+            facts[name] = "missing"
+
+
+def _loaded_libraries() -> dict[str, str]:
     """Map cuda, cudnn, nccl and mpi to the file that this process has loaded."""
     with open("/proc/self/maps", errors="replace") as file:
         lines = [
@@ -22,12 +45,7 @@ def loaded_libraries() -> dict[str, str]:
     return {one[1].replace("cudart", "cuda"): one[0] for one in found}
 
 
-def try_to_load(file_name: str) -> None:
-    with contextlib.suppress(OSError):
-        ctypes.CDLL(file_name)
-
-
-def version_of(name: str, path: str) -> str:
+def _version_of(name: str, path: str) -> str:
     with contextlib.suppress(OSError, AttributeError):
         if version := _READERS[name](ctypes.CDLL(path, mode=os.RTLD_NOLOAD)):
             return version

@@ -1,0 +1,80 @@
+"""Turn the node agents' events into orders for them, and pass the events on to the harness."""
+
+from __future__ import annotations
+
+from typing import Callable
+
+from ..protocol import (
+    Dismiss,
+    End,
+    Ended,
+    Event,
+    Exited,
+    Halt,
+    LauncherEnded,
+    LauncherStarted,
+    Order,
+    Release,
+    Stamped,
+)
+from ..spec import AttemptSpec
+from .watchdog import Watchdog
+
+# Keepers that the launcher stopped on its way out may still have something to say.
+_LAUNCHER_AFTERMATH_SECONDS = 0.3
+
+
+class Coordinator:
+    def __init__(self, spec: AttemptSpec, now: float, publish: Callable[[Stamped], object]) -> None:
+        self.has_ended = False
+        self._watchdog, self._publish = Watchdog(spec, now), publish
+        self._dismissals: list[Order] = []
+        self._launcher_end: tuple[LauncherEnded, float] | None = None
+        self._is_watching = self._is_ending = False
+
+    def observe(self, event: Event, node: int, now: float) -> None:
+        if isinstance(event, Exited) and self._watchdog.is_clean_exit(event):
+            event = event._replace(clean=True)
+            self._dismissals.append(Dismiss(event.slot))
+        elif isinstance(event, LauncherStarted):
+            self._is_watching = True
+        elif isinstance(event, LauncherEnded):
+            self._launcher_end = event, now
+        elif isinstance(event, Ended):
+            self.has_ended = True
+        self._watchdog.observe(event, now)
+        self._publish(Stamped(event, node, round(now, 4)))
+
+    def orders(self, now: float) -> list[Order]:
+        """Return what the node agents are to do now. Call it often, since timeouts need it."""
+        orders, self._dismissals = self._dismissals, []
+        if self._is_ending:
+            return []
+        if self._launcher_end:
+            orders += self._after_launcher(*self._launcher_end, now)
+        elif self._is_watching:
+            orders += self._watch(now)
+        self._is_ending = any(isinstance(order, End) for order in orders)
+        return orders
+
+    def _watch(self, now: float) -> list[Order]:
+        released = [(slot.number, slot.next_test) for slot in self._watchdog.release(now)]
+        orders: list[Order] = [Release(released)] if released else []
+        if not self._watchdog.gave_up and (halt := self._watchdog.check(now)):
+            orders.append(halt)
+            self._watchdog.abandon(halt, now)
+        return [*orders, End()] if self._watchdog.gave_up else orders
+
+    def _after_launcher(self, end: LauncherEnded, since: float, now: float) -> list[Order]:
+        if end.status is None:
+            return [Halt("launcher", [], detail=end.detail), End()]
+        slots = self._watchdog.slots
+        have_exited = all(slot.phase == "exited" for slot in slots)
+        if not have_exited and now < since + _LAUNCHER_AFTERMATH_SECONDS:
+            return []
+        phases = [(slot.number, slot.phase) for slot in slots]
+        if any(slot.died_at is not None for slot in slots):
+            return [Halt("crash", phases), End()]
+        if end.status or not have_exited:
+            return [Halt("launcher", phases, detail=end.detail), End()]
+        return [End()]

@@ -1,0 +1,321 @@
+"""The events that tell what happens in an attempt, and the orders that the coordinator gives.
+
+    rank --event--> node agent --event--> coordinator --event, node and time--> harness
+                    node agent <--order-- coordinator
+
+A slot numbers one watched process: a rank, an xdist worker, or the xdist controller.
+These are named tuples because every keeper imports them, and dataclasses are slow to define.
+"""
+
+from __future__ import annotations
+
+from json import dumps, loads
+from typing import Any, Literal, NamedTuple, NoReturn, Union
+
+# Marks our events among whatever an image's entrypoint prints.
+EVENT_PREFIX = "@harness "
+
+# What a slot is doing. It is idle between tests, and waiting when it is at the barrier.
+Phase = Literal["starting", "testing", "idle", "waiting", "exiting", "exited"]
+# Where a failure happened. An early one is a unittest method's, reported before its tearDown.
+Stage = Literal["collect", "setup", "early", "call", "subtest", "teardown", "script", "internal"]
+HaltCause = Literal["crash", "blocked", "timeout", "launcher", "diverged", "mismatch"]
+
+
+# Events from a keeper.
+
+
+class Launched(NamedTuple):
+    slot: int
+
+
+class Exited(NamedTuple):
+    slot: int
+    # Negative for a signal. None when the keeper was killed too.
+    status: int | None
+    by_launcher: bool
+    # The node agent fills in these two. `started` is False if a wrapper never ran its script.
+    started: bool = True
+    out_of_memory: bool = False
+    # The coordinator fills in this one: the process was due to end, and ended well.
+    clean: bool = False
+
+
+# Events from a test process.
+
+
+class Collecting(NamedTuple):
+    slot: int
+    # The file or folder that pytest is about to import.
+    test: str
+    # Under ranks, the one file of this attempt, once it is known.
+    file: str | None
+
+
+class SkippedFile(NamedTuple):
+    slot: int
+    test: str
+    reason: str
+
+
+class Collected(NamedTuple):
+    slot: int
+    tests: list[str]
+    deselected: int
+    # What -k or --test left out.
+    left_out: list[str]
+    # Under ranks, the other files that pytest found. Each gets its own attempt.
+    deferred: list[str]
+    all_files: bool
+
+
+class Ready(NamedTuple):
+    """The process waits at the barrier, before a test or, with None, before it exits."""
+
+    slot: int
+    test: str | None
+
+
+class Failed(NamedTuple):
+    slot: int
+    test: str | None
+    phase: Stage
+    message: str
+    details: str
+    # Equal on ranks that raised the same exception along the same path.
+    place: str
+    # The line of the tests' own code that it came from.
+    origin: str = ""
+
+
+class Rerun(NamedTuple):
+    """A plugin is about to start the test again."""
+
+    slot: int
+    test: str | None
+
+
+class Finished(NamedTuple):
+    slot: int
+    test: str
+    outcome: Literal["passed", "skipped", "failed"]
+    reason: str
+    duration: float
+    skipped_subtests: list[str]
+    xfailed: bool
+
+
+class Objection(NamedTuple):
+    """pytest fails the run, and no failed test explains why."""
+
+    slot: int
+    status: int
+    reason: str
+
+
+class World(NamedTuple):
+    """A library has started, and sees this many ranks."""
+
+    slot: int
+    library: str
+    size: int
+
+
+class Probed(NamedTuple):
+    """What the process has loaded. A field that has not changed since the last time is empty."""
+
+    slot: int
+    final: bool
+    facts: dict[str, str]
+    # The version of each imported module, and of each installed package.
+    modules: dict[str, str]
+    packages: dict[str, str]
+    # The file of each module that was imported from the copy of the project.
+    local: dict[str, str]
+
+
+# Events from the node agent.
+
+
+class Stale(NamedTuple):
+    """Maps each of the project's packages to a file in which the cell's installed copy differs."""
+
+    packages: dict[str, str]
+
+
+class LauncherStarted(NamedTuple):
+    pass
+
+
+class LauncherEnded(NamedTuple):
+    # None if the launcher, or a service before it, could not be started.
+    status: int | None
+    detail: str
+
+
+class Started(NamedTuple):
+    """The process has left the barrier, for a test or, with None, for its exit."""
+
+    slot: int
+    test: str | None
+
+
+class Output(NamedTuple):
+    # None for the output of the launcher, the services and the image's entrypoint.
+    slot: int | None
+    text: str
+
+
+class Disconnected(NamedTuple):
+    """A Python process of this slot has ended. Its keeper is still there."""
+
+    slot: int
+
+
+class Frame(NamedTuple):
+    file: str
+    line: int
+    function: str
+    source: str = ""
+
+
+class SlotState(NamedTuple):
+    slot: int
+    phase: Phase
+    # The main thread comes first, and in each thread the innermost frame.
+    threads: list[list[Frame]]
+
+
+class Halted(NamedTuple):
+    cause: HaltCause
+    slots: list[SlotState]
+    # The timeout or the grace that ran out.
+    seconds: float
+    detail: str
+
+
+class Ended(NamedTuple):
+    """The attempt is over, and all its events have been sent."""
+
+
+Event = Union[
+    Launched,
+    Exited,
+    Collecting,
+    SkippedFile,
+    Collected,
+    Ready,
+    Failed,
+    Rerun,
+    Finished,
+    Objection,
+    World,
+    Probed,
+    Stale,
+    LauncherStarted,
+    LauncherEnded,
+    Started,
+    Output,
+    Disconnected,
+    Halted,
+    Ended,
+]
+
+
+class Stamped(NamedTuple):
+    """An event with the node that it came from, and its time on the coordinator's clock."""
+
+    event: Event
+    node: int
+    time: float
+
+
+# Orders from the coordinator.
+
+
+class Release(NamedTuple):
+    """Let these slots leave the barrier, each for its test."""
+
+    tests: list[tuple[int, str | None]]
+
+
+class Dismiss(NamedTuple):
+    """Let a keeper end. Until then, the launcher does not know that its rank has exited."""
+
+    slot: int
+
+
+class Halt(NamedTuple):
+    """Give up on these slots, and answer with `Halted`."""
+
+    cause: HaltCause
+    phases: list[tuple[int, Phase]]
+    seconds: float = 0
+    detail: str = ""
+
+
+class End(NamedTuple):
+    """End the attempt, and answer with `Ended`."""
+
+
+Order = Union[Release, Dismiss, Halt, End]
+
+# A job's rank-N.jsonl files keep these names.
+_KINDS: dict[str, Any] = {
+    "launched": Launched,
+    "exit": Exited,
+    "collecting": Collecting,
+    "skipped_file": SkippedFile,
+    "collected": Collected,
+    "ready": Ready,
+    "failure": Failed,
+    "rerun": Rerun,
+    "finish": Finished,
+    "objection": Objection,
+    "world": World,
+    "probe": Probed,
+    "stale": Stale,
+    "launcher_started": LauncherStarted,
+    "launcher_ended": LauncherEnded,
+    "start": Started,
+    "output": Output,
+    "disconnected": Disconnected,
+    "halt": Halted,
+    "end": Ended,
+}
+_NAMES = {kind: name for name, kind in _KINDS.items()}
+
+
+def to_dict(event: Event) -> dict[str, Any]:
+    return {"kind": _NAMES[type(event)], **event._asdict()}
+
+
+def from_dict(fields: dict[str, Any]) -> Event:
+    kind = _KINDS[fields["kind"]]
+    event: Event = kind(*[fields[name] for name in kind._fields])
+    if not isinstance(event, Halted):
+        return event
+    slots = [
+        SlotState(slot, phase, [[Frame(*frame) for frame in thread] for thread in threads])
+        for slot, phase, threads in event.slots
+    ]
+    return event._replace(slots=slots)
+
+
+def to_line(stamped: Stamped) -> str:
+    fields = {**to_dict(stamped.event), "node": stamped.node, "time": stamped.time}
+    return f"{EVENT_PREFIX}{dumps(fields)}\n"
+
+
+def from_line(line: str) -> Stamped | None:
+    """Return None for a line that holds no event."""
+    try:
+        fields = loads(line.partition(EVENT_PREFIX)[2])
+        return Stamped(from_dict(fields), fields["node"], fields["time"])
+    except (ValueError, KeyError, TypeError):
+        return None
+
+
+def unhandled(message: NoReturn) -> NoReturn:
+    """End a dispatch with this, and mypy names each event or order that it has missed."""
+    raise AssertionError(f"Unhandled: {message!r}")

@@ -1,0 +1,109 @@
+"""Check a request's inputs, and choose the builder and the backend that will carry it out."""
+
+import contextlib
+import os
+import signal
+from collections.abc import Iterator
+from dataclasses import replace
+
+from harness.app.planning import refuse_unhonoured
+from harness.backends.local.backend import LocalBackend, Runner
+from harness.backends.local.gpus import GpuLocks, lease_folder
+from harness.backends.local.machine import Machine, inspect_machine
+from harness.backends.local.process import ProcessRunner
+from harness.builders.indexes import index_settings
+from harness.builders.packages import load_package
+from harness.builders.protocol import Builder
+from harness.builders.venv.builder import VenvBuilder
+from harness.config.project import Project
+from harness.execution.context import Context
+from harness.history.durations import Durations
+from harness.pins.check import Checker
+from harness.plan.jobs import Plan
+from harness.plan.request import RunRequest
+from harness.reports.console import Console
+from harness.sources.checkouts import Sources, check_checkouts
+from harness.sources.git import GitCache
+from harness.util.concurrency import Cancel, Cancelled
+from harness.util.errors import InfrastructureError, Interruption, Unavailable
+from harness.util.masking import learn_secrets
+from harness.util.text import count_of
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+@contextlib.contextmanager
+def open_context(plan: Plan, request: RunRequest, console: Console) -> Iterator[Context]:
+    """Get ready to start processes. Within the block, a signal cancels the work."""
+    project, checkouts, cancel = plan.project, dict(request.sources), Cancel()
+    refuse_unhonoured(plan)
+    check_checkouts(project, checkouts)
+    packages = [load_package(name, path, project.cells) for name, path in request.packages]
+    learn_secrets(index_settings(os.environ))
+    with _cancelling_on_signals(cancel):
+        machine = inspect_machine(os.environ)
+        builder, backend, why = choose_runtime(request, project, machine, cancel)
+        console.line((f"runtime: {builder.runtime}, {why}", "dim"))
+        if cleared := backend.clear_leftovers():
+            console.line((f"cleared {count_of(cleared, 'leftover')} of a killed run", "dim"))
+        try:
+            yield Context(
+                replace(request, runtime=builder.runtime),
+                project,
+                builder,
+                backend,
+                Sources(project, checkouts, GitCache(os.environ, cancel)),
+                packages,
+                Durations(os.environ),
+                machine.builds_at_once(request.max_jobs),
+                cancel,
+            )
+        except Cancelled:
+            raise Interruption(cancel.signal_name) from None
+
+
+def choose_runtime(
+    request: RunRequest, project: Project, machine: Machine, cancel: Cancel
+) -> tuple[Builder, LocalBackend, str]:
+    """Return the builder of the requested runtime, a backend for it, and why it was chosen."""
+    builder: Builder = VenvBuilder(project, os.environ, cancel)
+    runner: Runner = ProcessRunner(os.environ)
+    why = "since an engine answers" if request.runtime == "auto" else "as asked"
+    try:
+        if request.runtime != "venv":
+            builder, runner = _in_docker(request, cancel)
+    except Unavailable as reason:
+        if request.runtime == "docker":
+            raise InfrastructureError(
+                f"Cannot use Docker: {reason}. Start an engine, set DOCKER_HOST, "
+                "or pass --runtime venv."
+            ) from reason
+        why = f"since {reason}"
+    locks = GpuLocks(machine.gpus, lease_folder(os.environ))
+    return builder, LocalBackend(runner, machine, locks, Checker(project), request, cancel), why
+
+
+def _in_docker(request: RunRequest, cancel: Cancel) -> tuple[Builder, Runner]:
+    # Imported late: Docker's SDK is slow to load.
+    from harness.backends.local.docker import DockerRunner
+    from harness.builders.docker.builder import DockerBuilder
+    from harness.builders.docker.engine import connect
+
+    client = connect(os.environ)
+    builder = DockerBuilder(client, os.environ, cancel, request.registry)
+    return builder, DockerRunner(client, os.environ)
+
+
+@contextlib.contextmanager
+def _cancelling_on_signals(cancel: Cancel) -> Iterator[None]:
+    def handle(number: int, _frame: object) -> None:
+        cancel.request(signal.Signals(number).name)
+
+    # Under nohup a hang-up is ignored, and stays so.
+    wanted = [n for n in _SIGNALS if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN]
+    earlier = {number: signal.signal(number, handle) for number in wanted}
+    try:
+        yield
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)

@@ -1,0 +1,32 @@
+"""`harness pipeline`: the selected jobs as the steps of a CI build."""
+
+from dataclasses import replace
+
+from harness.app.planning import plan_for, plan_sweep, refuse_unhonoured
+from harness.ci.provider import CiProvider
+from harness.ci.steps import pipeline_of
+from harness.config.settings import Buildkite
+from harness.plan.request import RunRequest
+from harness.plan.sweeps import refresh_token
+from harness.sources.checkouts import check_source_names
+from harness.util.errors import ConfigError, InfrastructureError
+
+
+def pipeline(request: RunRequest, provider: CiProvider, part: int) -> str:
+    """Return the text of one upload. A provider may need a large pipeline in several parts."""
+    if request.selection.sweep:
+        # Every step has to build the same floating pins.
+        request = request.selecting(refresh=request.selection.refresh or refresh_token())
+    plan = plan_sweep(plan_for(request), request)
+    refuse_unhonoured(plan)
+    check_source_names(plan.project, [name for name, _ in request.sources])
+    if not plan.jobs:
+        raise InfrastructureError(
+            "No selected suite applies to a selected cell, so nothing would run."
+        )
+    registry = request.registry or (plan.project.settings.buildkite or Buildkite()).registry
+    if registry and request.runtime == "venv":
+        raise ConfigError("A registry holds images. Leave out either it or --runtime venv.")
+    runtime = "docker" if request.runtime == "auto" else request.runtime
+    request = replace(request, runtime=runtime, registry=registry)
+    return provider.render(pipeline_of(plan, request, provider.max_steps), part)

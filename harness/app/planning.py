@@ -1,0 +1,59 @@
+"""Open the project and make the plan. Every command plans here, so that they cannot disagree."""
+
+import os
+from pathlib import Path
+
+from harness.config.project import Project, load_bare_compose, load_project
+from harness.plan.jobs import Plan, make_plan
+from harness.plan.request import RunRequest
+from harness.plan.typos import likely_typos
+from harness.reports.console import warn
+from harness.results.model import Sweep, SweepCell
+from harness.util.errors import ConfigError
+from harness.util.masking import masked
+
+
+def open_project(request: RunRequest, compose: Path | None = None) -> Project:
+    """Read harness.toml, or else a bare Compose file, and print any warnings."""
+    if compose:
+        project = load_bare_compose(compose, os.environ)
+    else:
+        project = load_project(request.config, os.environ)
+    warn([*project.warnings, *likely_typos(project.config, project.settings, project.cells)])
+    return project
+
+
+def plan_for(request: RunRequest, compose: Path | None = None) -> Plan:
+    """Plan the selected jobs. For a sweep, `plan_sweep` then leaves out what `check` rules out."""
+    return make_plan(open_project(request, compose), request.selection)
+
+
+def plan_sweep(plan: Plan, request: RunRequest) -> Plan:
+    """In a sweep, note the cells that `check` rules out, and leave them out unless --no-prune."""
+    if not request.selection.sweep:
+        return plan
+    # Imported late: a plain `list` has no use for the checker, which is slow to load.
+    from harness.pins.check import Checker
+
+    checker = Checker(plan.project)
+    reasons = {
+        cell.name: " ".join(f"{error.message} [{error.rule}]" for error in errors)
+        for cell in plan.cells
+        if (errors := checker.errors(cell, request.replaced))
+    }
+    return plan.ruling_out(reasons, prune=not request.no_prune)
+
+
+def sweep_of(plan: Plan) -> Sweep:
+    """Describe a sweep's plan for its results."""
+    labels, selection = plan.project.labels, plan.selection
+    cells = (SweepCell(c.name, labels[c.name], plan.ruled_out.get(c.name)) for c in plan.cells)
+    return masked(Sweep(selection.sweep or "", tuple(cells), selection.refresh))
+
+
+def refuse_unhonoured(plan: Plan) -> None:
+    """Refuse a plan with a Compose key or a sweep's axis that would have no effect."""
+    remedy = "To run without such a key, add it to `ignore_compose_keys` in harness.toml."
+    keys = plan.unhonoured()
+    if problems := [*plan.unused_axes(), *keys, *([remedy] if keys else [])]:
+        raise ConfigError("\n".join(problems))

@@ -1,0 +1,66 @@
+"""`harness sweep`: run every combination of a sweep's axes, or only say what that would take."""
+
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from harness.app.build import prune_cache
+from harness.app.context import open_context
+from harness.app.planning import plan_for, plan_sweep, sweep_of
+from harness.app.run import execute
+from harness.history.database import DEFAULT_HISTORY
+from harness.plan.jobs import Plan
+from harness.plan.request import RunRequest
+from harness.plan.sweeps import refresh_token
+from harness.reports.console import Console, warn
+from harness.results.model import RESULTS_FILE, Results
+from harness.results.store import load_results
+from harness.sweep.preview import Cost, compose_block, cost_of
+from harness.util.errors import ConfigError
+from harness.verdicts.environment import with_versions
+
+
+def sweep(request: RunRequest, console: Console, budget: float | None, resume: bool) -> Results:
+    name = request.selection.sweep or ""
+    earlier = _earlier_sweep(request.out, name) if resume else None
+    refresh = earlier.sweep.refresh if earlier and earlier.sweep else refresh_token()
+    request = request.selecting(refresh=refresh)
+    plan = plan_sweep(plan_for(request), request)
+    history, record = request.history or plan.project.root / DEFAULT_HISTORY, sweep_of(plan)
+    # The plan has already left out what `check` rules out.
+    with open_context(plan, replace(request, no_check=True, history=history), console) as context:
+        if budget is not None:
+            context = replace(context, last_start=time.monotonic() + budget)
+        results = execute(
+            plan, context, console, lambda now: replace(now, sweep=record), resuming=earlier
+        )
+        if (limit := plan.project.settings.sweeps[name].max_cache) and not results.interrupted:
+            prune_cache(context, limit, console)
+    return results
+
+
+def dry_run(request: RunRequest, console: Console) -> tuple[Plan, Cost]:
+    request = request.selecting(refresh=refresh_token())
+    plan = plan_sweep(plan_for(request), request)
+    with open_context(plan, request, console) as context:
+        return plan, cost_of(plan, context)
+
+
+def as_compose(request: RunRequest) -> str:
+    """Return the sweep's selected cells as services to paste into the Compose file."""
+    plan = plan_for(request)
+    warn(plan.unused_axes())
+    matrix = plan.project.matrix
+    assert matrix
+    base_name = matrix.settings.sweeps[request.selection.sweep or ""].base
+    base = next(cell for cell in matrix.cells if cell.name == base_name)
+    return "\n".join(compose_block(cell, base) for cell in plan.cells)
+
+
+def _earlier_sweep(out: Path, name: str) -> Results | None:
+    if not (out / RESULTS_FILE).exists():
+        return None
+    earlier = load_results(out)
+    if not earlier.sweep or earlier.sweep.name != name:
+        raise ConfigError(f"{out}: holds no sweep named {name}. Drop --resume, or change --out.")
+    return with_versions(earlier)

@@ -1,0 +1,113 @@
+"""Create the container for one command, with the cell's settings and the command's files."""
+
+import contextlib
+import io
+import os
+import tarfile
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+from docker.errors import DockerException
+from docker.types import DeviceRequest, LogConfig, Ulimit
+from requests import RequestException
+
+from docker import DockerClient
+from harness.backends.protocol import Command
+from harness.builders.protocol import Prepared
+from harness.util.leftovers import own_mark
+
+OWNER_LABEL = "harness.owner"
+_ROOT = PurePosixPath("/harness-job")
+
+
+@contextlib.contextmanager
+def created(
+    client: DockerClient,
+    prepared: Prepared,
+    command: Command,
+    gpus: Sequence[str],
+    tty: bool = False,
+) -> Iterator[str]:
+    """Yield the id of a container that is ready to start, and remove it afterwards."""
+    container = _create(client, prepared, command, gpus, tty)
+    try:
+        with tempfile.TemporaryFile() as archive:
+            _write_archive(command.files, archive)
+            client.api.put_archive(container, "/", archive)
+        yield container
+    finally:
+        remove(client, container)
+
+
+def remove(client: DockerClient, container: str) -> None:
+    # If the engine is gone, the next run clears the container.
+    with contextlib.suppress(DockerException, RequestException):
+        client.api.remove_container(container, force=True, v=True)
+
+
+def _create(
+    client: DockerClient, prepared: Prepared, command: Command, gpus: Sequence[str], tty: bool
+) -> str:
+    cell, wanted = prepared.cell, prepared.cell.container
+    # A count would give every container the first GPUs, so the leased ones are named.
+    request = DeviceRequest(device_ids=list(gpus), capabilities=[["gpu"]])
+    host_config = client.api.create_host_config(
+        init=True,
+        # Output comes over the attached stream, and must not also fill the engine's disk.
+        log_config=LogConfig(type="none"),
+        device_requests=[request] if gpus else None,
+        network_mode="none" if command.isolated else wanted.network_mode,
+        privileged=wanted.privileged,
+        ipc_mode=wanted.ipc,
+        runtime=wanted.runtime,
+        shm_size=wanted.shm_size,
+        mem_limit=wanted.mem_limit,
+        ulimits=[Ulimit(name=one.name, soft=one.soft, hard=one.hard) for one in wanted.ulimits],
+        cap_add=list(wanted.cap_add),
+        cap_drop=list(wanted.cap_drop),
+        security_opt=list(wanted.security_opt),
+    )
+    # NVIDIA's images ask for all GPUs, and get them where `nvidia` is the default runtime.
+    visible = {"NVIDIA_VISIBLE_DEVICES": ",".join(gpus) or "void"}
+    reply = client.api.create_container(
+        prepared.location,
+        list(command.argv),
+        entrypoint=None if wanted.entrypoint is None else list(wanted.entrypoint) or [""],
+        environment={**command.environment, **visible},
+        labels={**cell.labels, OWNER_LABEL: own_mark(), "harness.cell": cell.name},
+        user=wanted.user,
+        working_dir=str(_ROOT),
+        stdin_open=True,
+        tty=tty,
+        host_config=host_config,
+        use_config_proxy=False,
+    )
+    return str(reply["Id"])
+
+
+def _write_archive(files: Mapping[str, Path | bytes], archive: IO[bytes]) -> None:
+    """Pack the files so that anyone may write them, since the image may run as any user."""
+    root = PurePosixPath(_ROOT.name)
+    folders = {root, *(root / parent for name in files for parent in PurePosixPath(name).parents)}
+    with tarfile.open(fileobj=archive, mode="w") as tar:
+        for folder in sorted(folders):
+            entry = _entry(folder, 0o777, 0)
+            entry.type = tarfile.DIRTYPE
+            tar.addfile(entry)
+        for name, content in files.items():
+            if isinstance(content, bytes):
+                tar.addfile(_entry(root / name, 0o666, len(content)), io.BytesIO(content))
+                continue
+            mode = 0o777 if os.access(content, os.X_OK) else 0o666
+            with content.open("rb") as file:
+                tar.addfile(_entry(root / name, mode, content.stat().st_size), file)
+    archive.seek(0)
+
+
+def _entry(path: PurePosixPath, mode: int, size: int) -> tarfile.TarInfo:
+    entry = tarfile.TarInfo(str(path))
+    entry.mode, entry.size, entry.mtime = mode, size, int(time.time())
+    return entry

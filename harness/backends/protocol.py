@@ -1,0 +1,101 @@
+"""What every backend offers: an allocation for each job, and commands that run in it."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from harness.builders.protocol import Prepared
+from harness.plan.jobs import Job
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What one job asks for."""
+
+    # Counted in halves, because ranks spend much of their time waiting and so can share a core.
+    half_cores: int = 0
+    memory: int = 0
+    gpus: int = 0
+    # The number of xdist workers that these resources are for.
+    workers: int | None = None
+    # How long the job took last time, so that long jobs can start first.
+    seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class Node:
+    """A host or container that holds ranks."""
+
+    # The UUIDs of the GPUs that the job has here.
+    gpus: tuple[str, ...] = ()
+    driver: str | None = None
+
+
+@dataclass(frozen=True)
+class Command:
+    """It runs in a new folder that holds `files`. Its stdin closes if the harness dies."""
+
+    argv: Sequence[str]
+    files: Mapping[str, Path | bytes] = field(default_factory=dict)
+    environment: Mapping[str, str] = field(default_factory=dict)
+    # It must have no network.
+    isolated: bool = False
+
+
+@dataclass(frozen=True)
+class Exit:
+    status: int
+    out_of_memory: bool = False
+
+
+class Handle(Protocol):
+    """A command that has been started."""
+
+    def read(self, seconds: float) -> bytes | None:
+        """Return more of its stdout and stderr: None if none came in time, or b"" at the end."""
+
+    def write(self, data: bytes) -> None:
+        """Write to its stdin."""
+
+    def wait(self) -> Exit:
+        """Return how it ended. Call this once its output has ended."""
+
+    def stop(self) -> None:
+        """End it if it still runs, and remove all that it left. Always call this."""
+
+
+class Allocation(Protocol):
+    """The nodes that one job holds, for all its attempts."""
+
+    @property
+    def nodes(self) -> Sequence[Node]: ...
+
+    def start(self, node: Node, command: Command) -> Handle: ...
+
+
+class Backend(Protocol):
+    @property
+    def gpu_models(self) -> Sequence[str]:
+        """Name the kinds of GPU that a job may get."""
+
+    def obstacle(self, job: Job) -> str | None:
+        """Say why the job cannot run here, if that is known without trying."""
+
+    def resources_for(self, jobs: Sequence[Job]) -> list[Resources]:
+        """Size each of a run's jobs. Those with `workers = "auto"` share what there is."""
+
+    def batch(self) -> AbstractContextManager[None]:
+        """Collect the requests that are made in this block, to serve them in the best order."""
+
+    def allocate(
+        self, prepared: Prepared, resources: Resources
+    ) -> AbstractContextManager[Allocation]:
+        """Wait until the resources are free, and hold them until the block ends."""
+
+    def interact(self, prepared: Prepared, command: Command) -> int:
+        """Run a command on the user's own terminal, and return its exit status."""
+
+    def clear_leftovers(self) -> int:
+        """Remove what killed harnesses left, and count it."""
