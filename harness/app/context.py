@@ -14,7 +14,7 @@ from harness.backends.local.process import ProcessRunner
 from harness.builders.indexes import index_settings
 from harness.builders.packages import load_package
 from harness.builders.protocol import Builder
-from harness.builders.venv.builder import VenvBuilder
+from harness.builders.virtualenv.builder import VenvBuilder
 from harness.config.project import Project
 from harness.execution.context import Context
 from harness.history.durations import Durations

@@ -11,7 +11,7 @@ from support.project import BASE_IMAGE
 from harness.builders.docker.builder import DockerBuilder
 from harness.builders.docker.engine import connect
 from harness.builders.protocol import BuildRequest
-from harness.builders.venv.builder import VenvBuilder
+from harness.builders.virtualenv.builder import VenvBuilder
 from harness.config.project import load_project
 from harness.util.concurrency import Cancel
 

@@ -8,10 +8,10 @@ import subprocess
 import pytest
 from support.project import REPOSITORY
 
-from harness.builders.venv.package_tree import remove_stale_copies
-from harness.builders.venv.recipe import recipe_files
-from harness.builders.venv.shelf import Shelf, mark_complete
-from harness.builders.venv.sources import digests_as_built, find_sources
+from harness.builders.virtualenv.package_tree import remove_stale_copies
+from harness.builders.virtualenv.recipe import recipe_files
+from harness.builders.virtualenv.shelf import Shelf, mark_complete
+from harness.builders.virtualenv.sources import digests_as_built, find_sources
 from harness.config.project import Project, load_project
 from harness.config.settings import Settings
 from harness.util.errors import ConfigError

@@ -8,7 +8,7 @@ from pathlib import Path
 from harness.agent.layout import TMPDIR_VARIABLE
 from harness.backends.protocol import Command, Exit
 from harness.builders.protocol import Prepared
-from harness.builders.venv.builder import environment_in
+from harness.builders.virtualenv.builder import environment_in
 from harness.util.files import write_tree
 from harness.util.leftovers import clear_host_leftovers, scratch_folder, short_folder
 from harness.util.processes import HostProcess

@@ -5,17 +5,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.util.cache import digest
-from harness.util.cache import digest_files
+from harness.builders.virtualenv.installs import LocalInstall, local_installs
+from harness.builders.virtualenv.package_tree import (
+    PACKAGING,
+    could_build,
+    counterpart,
+    is_same,
+    package_folders,
+    source_files,
+)
 from harness.config.project import Project
-from harness.builders.venv.installs import LocalInstall
-from harness.builders.venv.installs import local_installs
-from harness.builders.venv.package_tree import PACKAGING
-from harness.builders.venv.package_tree import could_build
-from harness.builders.venv.package_tree import counterpart
-from harness.builders.venv.package_tree import is_same
-from harness.builders.venv.package_tree import package_folders
-from harness.builders.venv.package_tree import source_files
+from harness.util.cache import digest, digest_files
 from harness.util.files import expand
 
 _TEST = re.compile(r"(^|/)(tests?/|(test_[^/]*|[^/]*_test|conftest)\.py$)")

@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-import subprocess
 import sys
 import threading
 from codecs import BOM_UTF8
@@ -11,46 +10,27 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from harness.util.cache import cache_root
-from harness.util.cache import digest
-from harness.util.cache import digest_files
-from harness.util.cache import locked
-from harness.util.cache import mark_used
-from harness.util.concurrency import Cancel
+from harness.builders.indexes import ca_bundle, index_settings
+from harness.builders.packages import INSTALL_SCRIPT, Package
+from harness.builders.protocol import BuildError, BuildRequest, Prepared, Stored
+from harness.builders.virtualenv.installs import distributions
+from harness.builders.virtualenv.package_tree import (
+    outdate_cached_wheels,
+    package_folders,
+    remove_stale_copies,
+)
+from harness.builders.virtualenv.recipe import install_script, recipe_files
+from harness.builders.virtualenv.shelf import Digests, Shelf, is_complete, mark_complete, remove
+from harness.builders.virtualenv.sources import Found, Source, digests_as_built, find_sources
 from harness.config.cell import Cell
-from harness.pins.pinned import arg_value
 from harness.config.project import Project
-from harness.util.errors import ConfigError
-from harness.builders.indexes import ca_bundle
-from harness.builders.indexes import index_settings
-from harness.util.leftovers import clear_host_leftovers
-from harness.util.leftovers import scratch_folder
-from harness.util.leftovers import short_folder
-from harness.builders.packages import INSTALL_SCRIPT
-from harness.builders.packages import Package
-from harness.util.processes import stream_process
-from harness.builders.protocol import BuildError
-from harness.builders.protocol import BuildRequest
-from harness.util.processes import OnOutput
-from harness.builders.protocol import Prepared
-from harness.builders.protocol import Stored
-from harness.util.errors import Unavailable
-from harness.builders.venv.package_tree import outdate_cached_wheels
-from harness.builders.venv.package_tree import remove_stale_copies
-from harness.builders.venv.installs import distributions
-from harness.builders.venv.package_tree import package_folders
-from harness.builders.venv.recipe import install_script
-from harness.builders.venv.recipe import recipe_files
-from harness.builders.venv.shelf import Digests
-from harness.builders.venv.shelf import Shelf
-from harness.builders.venv.shelf import is_complete
-from harness.builders.venv.shelf import mark_complete
-from harness.builders.venv.shelf import remove
-from harness.builders.venv.sources import Found
-from harness.builders.venv.sources import Source
-from harness.builders.venv.sources import digests_as_built
-from harness.builders.venv.sources import find_sources
+from harness.pins.pinned import arg_value
+from harness.util.cache import cache_root, digest, digest_files, locked, mark_used
+from harness.util.concurrency import Cancel
+from harness.util.errors import ConfigError, Unavailable
 from harness.util.files import write_tree
+from harness.util.leftovers import scratch_folder
+from harness.util.processes import OnOutput, stream_process
 
 # A container would not inherit these, and each can change what a cell builds or does.
 _NOT_INHERITED = re.compile(

@@ -6,12 +6,10 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from harness.config.project import Project
-from harness.util.errors import ConfigError
-from harness.util.errors import suggest
 from harness.builders.cache import is_byproduct
-from harness.util.files import expand
-from harness.util.files import files_under
+from harness.config.project import Project
+from harness.util.errors import ConfigError, suggest
+from harness.util.files import expand, files_under
 
 _COMMENT = re.compile(r"""("[^"\n]*"|'[^'\n]*')|(?<!\S)#.*""")
 # What a script writes would give it a new key with each build.

@@ -8,10 +8,9 @@ from dataclasses import asdict
 from functools import cache
 from pathlib import Path
 
-from harness.util.cache import digest
+from harness.builders.virtualenv.sources import Source, find_sources
 from harness.config.project import Project
-from harness.builders.venv.sources import Source
-from harness.builders.venv.sources import find_sources
+from harness.util.cache import digest
 from harness.util.files import write_whole
 
 # Written last, so that an interrupted build never looks complete. It lists the local sources.

@@ -1,8 +1,9 @@
 """The files that a package in a folder is built from, and its outdated build output."""
 
-
+import contextlib
 import os
 import re
+import stat
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,19 +11,12 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from harness.builders.cache import is_byproduct
-from harness.builders.venv.installs import LocalInstall
+from harness.builders.virtualenv.installs import LocalInstall
 from harness.util.files import files_under
-
-import contextlib
-import stat
-from pathlib import Path
-
 
 PACKAGING = ("pyproject.toml", "setup.py", "setup.cfg")
 
 _NAME = re.compile(r"""\bname\s*[=:]\s*["']?([\w.-]+)""", re.IGNORECASE)
-
-
 
 
 def source_files(folder: Path) -> dict[str, Path]:
@@ -84,8 +78,6 @@ def _ignored_by_git(folder: Path) -> Iterator[Path]:
     yield from (folder / os.fsdecode(name) for name in answer.stdout.split(b"\0") if name)
 
 
-
-
 def outdate_cached_wheels(folder: Path) -> None:
     """uv keeps a folder's wheel until the ctime of a packaging file moves, so move only that."""
     for file in (folder / name for name in PACKAGING):
@@ -106,4 +98,3 @@ def remove_stale_copies(folder: Path) -> None:
             is_copied = copy.suffix == ".py" or (is_in_package and copy.suffix != ".so")
             if is_copied and not (original and is_same(original, copy)):
                 copy.unlink(missing_ok=True)
-
