@@ -86,7 +86,7 @@ def test_completion(project, typed, offered):
 
 
 def test_the_guide_works_as_written(project):
-    guide = (REPOSITORY / "docs/your-project.md").read_text().partition("\n## ")[0]
+    guide = (REPOSITORY / "docs/guides/your-project.md").read_text().partition("\n## ")[0]
     *files, command = map(textwrap.dedent, re.findall(r"(?s)```\w+\n(.*?) *```", guide))
     project.root = project.root.parent / "empty"
     for text in files:
