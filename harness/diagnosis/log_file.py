@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from harness.util.errors import ConfigError
+from harness.util.files import encoding_error, encoding_of
 
 _STANDARD_INPUT = 0
 _HEAD_BYTES = 512
@@ -22,6 +23,9 @@ _ARCHIVES = {
     "7z": rb"7z\xbc\xaf",
     "tar": rb"(?s).{257}ustar(\x00|  \x00)",
 }
+
+# A program may print a stray NUL, but only UTF-16 and UTF-32 have them between all letters.
+_NULS_BETWEEN_LETTERS = re.compile(r"(?:[^\0]\0{1,3}){8}")
 
 
 class _Rewound(RawIOBase):
@@ -53,6 +57,9 @@ def opened_log(log: Path) -> Iterator[BufferedIOBase]:
             # Read as text, these could hold no error, and pass for a healthy log.
             if name := content.format_among({**_ARCHIVES, **_PACKED}):
                 raise ConfigError(f"{log}: holds a {name} file. Unpack it first.")
+            start = content.head.decode(encoding_of(content.head), "replace")
+            if _NULS_BETWEEN_LETTERS.search(start):
+                raise encoding_error(log)
             yield BufferedReader(content)
     except (OSError, EOFError, zlib.error, getattr(unpacker, "LZMAError", OSError)) as error:
         if isinstance(error, OSError) and error.strerror:

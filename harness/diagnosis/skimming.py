@@ -13,7 +13,7 @@ from typing import IO
 from harness.diagnosis.lines import LEADS
 from harness.diagnosis.scanner import VERDICT_LEADS, Scanner
 from harness.diagnosis.signatures import known_texts
-from harness.util.files import detect_encoding
+from harness.util.files import encoding_of
 
 _BLOCK_BYTES = 1 << 20
 _MAX_LINE_BYTES = 1 << 14
@@ -30,7 +30,7 @@ def read_blocks(file: BufferedIOBase | IO[bytes]) -> Iterator[bytes]:
     """Yield whole lines of UTF-8, with a carriage return taken as a line's end."""
     chunks: Iterator[bytes] = iter(partial(file.read, _BLOCK_BYTES), b"")
     head = next(chunks, b"")
-    decoder = codecs.getincrementaldecoder(detect_encoding(head))("replace")
+    decoder = codecs.getincrementaldecoder(encoding_of(head))("replace")
     rest = b""
     while head:
         # A log copied from a web page has no-break spaces.

@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from harness.util.errors import ConfigError
+from harness.util.text import line_at
 
 RUN_FOLDER_MARKER = ".harness-run"
 
@@ -96,15 +97,16 @@ def _is_junk(path: Path) -> bool:
     return path.name in _JUNK or any(os.path.exists(path / name) for name in _MARKERS_OF_JUNK)
 
 
-def detect_encoding(head: bytes) -> str:
-    """Name the codec of a file that starts with these bytes."""
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if head.startswith(mark):
-            return encoding
-    # All our formats start with an ASCII character, which in UTF-16 has a zero beside it.
-    if len(head) > 1 and head.count(0, 0, 2) == 1:
-        return "utf-16-le" if head[0] else "utf-16-be"
-    return "utf-8-sig"
+def encoding_of(head: bytes) -> str:
+    """Name the codec of a text that starts with these bytes: its byte order mark's, or UTF-8."""
+    return next((name for mark, name in _BYTE_ORDER_MARKS if head.startswith(mark)), "utf-8-sig")
+
+
+def encoding_error(place: Path | str) -> ConfigError:
+    """Return the error for a file that is not text in the encoding that `encoding_of` names."""
+    return ConfigError(
+        f"{place}: not UTF-8 text, nor UTF-16 or UTF-32 with a byte order mark. Save it as UTF-8."
+    )
 
 
 def read_config_text(path: Path) -> str:
@@ -117,10 +119,13 @@ def read_config_text(path: Path) -> str:
     if len(content) > MAX_CONFIG_BYTES:
         raise ConfigError(f"{path}: larger than {MAX_CONFIG_BYTES >> 20} MiB. Split the file.")
     try:
-        text = content.decode(detect_encoding(content))
+        text = content.decode(encoding_of(content))
     except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise ConfigError(f"{path}:{line}: not UTF-8 or UTF-16 text. Save it as UTF-8.") from error
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise encoding_error(f"{path}:{line}") from error
+    # UTF-16 without its mark can be valid UTF-8, with a NUL beside each letter.
+    if "\0" in text:
+        raise encoding_error(f"{path}:{line_at(text, text.index(chr(0)))}")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

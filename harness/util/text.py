@@ -31,6 +31,11 @@ def first_line(text: str, limit: int = 300) -> str:
     return line if len(line) <= limit else f"{line[: limit - 3]}..."
 
 
+def line_at(text: str, position: int) -> int:
+    """Return the number, from 1, of the line that holds this position."""
+    return text.count("\n", 0, position) + 1
+
+
 def count_of(number: int, noun: str) -> str:
     plural = "es" if noun.endswith(("ch", "s")) else "s"
     return f"{number} {noun}{'' if number == 1 else plural}"

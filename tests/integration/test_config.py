@@ -51,10 +51,21 @@ def test_an_error_is_exit_two(project, text, words):
     assert words in result.stderr
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le"])
-def test_the_file_may_be_saved_any_way(project, encoding):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+def test_the_file_may_have_a_byte_order_mark(project, encoding):
     text = "\r\n# café\r\n" + SUITE.replace("\n", "\r\n")
     assert [job["suite"] for job in listing(project, text, encoding).json["jobs"]] == ["unit"]
+
+
+@pytest.mark.parametrize("name", ["harness.toml", "compose.yml", ".env"])
+def test_utf16_without_a_byte_order_mark_is_refused(project, name):
+    project.write(".env", "A=1")
+    project.save()
+    path = project.root / name
+    path.write_bytes(path.read_text().encode("utf-16-le"))
+    result = project.harness("list", save=False)
+    assert result.status == 2
+    assert result.stderr.startswith(f"error: {name}:1: not UTF-8 text")
 
 
 def test_names_that_match_nothing_are_warned_of(project):

@@ -35,6 +35,23 @@ def test_a_packed_log_that_trickles_in_is_unpacked(project):
     assert project.finish(process).json["category"] == "cudnn"
 
 
+@pytest.mark.parametrize(
+    "content",
+    [b"caf\xe9 \xff \0\n" + LOG.read_bytes(), LOG.read_text().encode("utf-16")],
+    ids=["stray bytes", "byte order mark"],
+)
+def test_a_log_need_not_be_clean_utf8(project, content):
+    (project.root / "a.log").write_bytes(content)
+    assert project.harness("diagnose", "--json", "a.log").json["category"] == "cudnn"
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le"])
+def test_a_wide_encoding_without_a_byte_order_mark_is_refused(project, encoding):
+    (project.root / "a.log").write_bytes(LOG.read_text().encode(encoding))
+    result = project.harness("diagnose", "a.log")
+    assert (result.status, result.stderr.startswith("error: a.log: not UTF-8 text")) == (2, True)
+
+
 def test_what_is_no_log_is_exit_two(project):
     (project.root / "cut.gz").write_bytes(gzip.compress(LOG.read_bytes())[:99])
     (project.root / "twice.gz").write_bytes(gzip.compress(gzip.compress(LOG.read_bytes())))

@@ -104,18 +104,36 @@ def test_green_means_that_something_ran_and_nothing_failed(project, as_json, onl
     assert project.harness("report", "a.xml", *as_json).status == status
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
-def test_a_file_as_a_shell_saves_it(project, encoding):
-    text = f'\r\n<?xml version="1.0" encoding="utf-8"?>\r\n{junit(case("café"))}'
-    (project.root / "a b.xml").write_bytes(text.encode(encoding))
-    assert project.harness("report", "a b.xml", "--out", "harness-results").verdicts == {
-        "café": "passed"
-    }
+def declaring(encoding, document):
+    return f'<?xml version="1.0" encoding="{encoding}"?>\r\n{document}'
 
 
-def test_a_file_in_another_encoding_is_named_as_such(project):
-    (project.root / "a.xml").write_bytes(junit(case("café")).encode("latin-1"))
-    assert "a.xml is not UTF-8 or UTF-16 text" in project.harness("report", "a.xml").stdout
+@pytest.mark.parametrize(
+    ("declared", "saved"), [("utf-8", "utf-8-sig"), ("utf-16", "utf-16"), ("iso-8859-1", "latin-1")]
+)
+def test_a_file_is_read_in_the_encoding_that_it_declares(project, declared, saved):
+    (project.root / "a b.xml").write_bytes(declaring(declared, junit(case("café"))).encode(saved))
+    report = project.harness("report", "a b.xml", "--out", "harness-results")
+    assert report.verdicts == {"café": "passed"}
+
+
+@pytest.mark.parametrize("saved", ["latin-1", "utf-16", "utf-32"])
+def test_a_file_in_another_encoding_than_it_declares_is_red(project, saved):
+    (project.root / "a.xml").write_bytes(declaring("utf-8", junit(case("café"))).encode(saved))
+    report = project.harness("report", "a.xml")
+    assert report.status == 1
+    assert "a.xml is not XML, or not in the encoding that it declares" in report.stdout
+
+
+def test_entities_are_refused_in_utf16_too(project):
+    document = '<!DOCTYPE a [<!ENTITY e "x">]>' + junit(case("&e;"))
+    (project.root / "a.xml").write_bytes(document.encode("utf-16"))
+    assert "a.xml declares XML entities" in project.harness("report", "a.xml").stdout
+
+
+def test_a_blank_line_may_come_before_the_declaration(project):
+    project.write("a.xml", "\n" + declaring("utf-8", junit(case("a"))))
+    assert counts(project, "a.xml")["tests_passed"] == 1
 
 
 def test_linked_folders_count_once(project):

@@ -94,7 +94,7 @@ def test_keys_that_are_not_honoured_are_located_through_extends(tmp_path):
     assert [(found.key, found.location.line) for found in cell.unhonoured] == [("volumes", 4)]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_files_as_windows_saves_them(tmp_path, encoding):
     (tmp_path / ".env").write_bytes("\r\nNAME=café\r\n".encode(encoding))
     text = "services:\r\n  a:\r\n    build: {args: [WHO=$NAME]}\r\n"

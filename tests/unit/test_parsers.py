@@ -23,7 +23,9 @@ from harness.util.patterns import keyword_matches, matches
 from harness.util.processes import LineSplitter
 
 TEXT = st.text(st.characters(codec="utf-8", exclude_characters="\0\r\ufeff"))
-ENCODINGS = st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+# Python writes a byte order mark for all but the first.
+ENCODINGS = st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+XML_ENCODINGS = st.sampled_from(["utf-8", "utf-8-sig", "utf-16"])
 LINE_ENDS = st.sampled_from(["\n", "\r\n"])
 
 
@@ -37,6 +39,35 @@ def test_a_file_reads_the_same_however_it_was_saved(fresh, text, encoding, line_
     path, text = fresh("any"), f"# {text}"
     path.write_bytes(text.replace("\n", line_end).encode(encoding))
     assert read_config_text(path) == text
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_a_byte_order_mark_gives_the_byte_order(tmp_path, encoding):
+    (tmp_path / "any").write_bytes("\ufeffcafé".encode(encoding))
+    assert read_config_text(tmp_path / "any") == "café"
+
+
+@pytest.mark.parametrize(
+    ("content", "line"),
+    [
+        ("a\ncafé".encode("cp1252"), 2),
+        (b"\xef\xbb\xbfa\n\xe9", 2),
+        ("a\nb".encode("utf-16-le"), 1),
+        ("a\nb".encode("utf-16-be"), 1),
+        ("a\nb".encode("utf-32-le"), 1),
+        ("a".encode("utf-16")[:-1], 1),
+        (b"a\nb\n\0", 3),
+    ],
+)
+def test_any_other_encoding_gets_the_same_error(tmp_path, content, line):
+    path = tmp_path / "any"
+    path.write_bytes(content)
+    with pytest.raises(ConfigError) as raised:
+        read_config_text(path)
+    assert str(raised.value) == (
+        f"{path}:{line}: not UTF-8 text, nor UTF-16 or UTF-32 with a byte order mark. "
+        "Save it as UTF-8."
+    )
 
 
 @given(TEXT, ENCODINGS, LINE_ENDS, st.sampled_from(["V=", "export V = ", "\n\n# c\n  V: "]))
@@ -140,7 +171,7 @@ RESULTS = {"skipped": "skipped", "passed": "system-out", "failed": "failure", "e
 CASES = st.lists(st.tuples(st.sampled_from("aé<"), st.sampled_from(list(RESULTS))), min_size=1)
 
 
-@given(st.lists(CASES, min_size=1, max_size=3), st.integers(0, 3), ENCODINGS)
+@given(st.lists(CASES, min_size=1, max_size=3), st.integers(0, 3), XML_ENCODINGS)
 def test_junit_counts_are_those_of_the_cases(fresh, files, depth, encoding):
     counter = JunitCounter()
     for cases in files:
@@ -160,7 +191,7 @@ def test_junit_counts_are_those_of_the_cases(fresh, files, depth, encoding):
         assert counts[f"tests_{state}"] == [*dict(runs).values()].count(state)
 
 
-@given(st.integers(0, 60), ENCODINGS)
+@given(st.integers(0, 60), XML_ENCODINGS)
 def test_junit_cut_anywhere_is_red(fresh, length, encoding):
     path, counter = fresh("a.xml"), JunitCounter()
     whole = '<testsuite><testcase classname="é" name="a"/><testcase name="b"/></testsuite>'
