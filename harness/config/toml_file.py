@@ -29,6 +29,9 @@ _PLAIN_WORDS = {
     "dict_type": "this should be a table",
     "list_type": "this should be a list",
     "string_type": "this should be text, in quotes",
+    "int_type": "this should be a whole number, without quotes",
+    "float_type": "this should be a number, without quotes or a unit",
+    "bool_type": "this should be true or false, without quotes",
     "string_pattern_mismatch": "this holds a character that is not allowed here",
 }
 
