@@ -8,14 +8,14 @@ from typing import Annotated, TypeVar
 from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
-from harness.util.text import unquoted
+from harness.util.text import SIZE_NUMBER, SIZE_UNIT, parse_size, unquoted
 
 # What a condition can ask of a cell, besides its pins.
 TRAITS = ("gpu", "cpu", "mpi")
 
 _Item = TypeVar("_Item")
 _SHELL_SYNTAX = re.compile(r"[;&|<>`]|\$[({A-Za-z_]|\n(?!\s*-)")
-_SIZE = re.compile(r"(\d+(?:\.\d+)?) ?([kmgt])i?b?", re.IGNORECASE)
+_SIZE_WITH_UNIT = f"{SIZE_NUMBER} ?{SIZE_UNIT}"
 
 
 class Table(BaseModel):
@@ -40,9 +40,11 @@ def _as_words(value: object) -> object:
 
 
 def as_bytes(value: object) -> int:
-    if not (isinstance(value, str) and (size := _SIZE.fullmatch(value))):
+    """Parse a size, which must have a unit: a bare 2 is more likely gigabytes than bytes."""
+    text = str(value)
+    if (size := parse_size(text)) is None or not re.fullmatch(_SIZE_WITH_UNIT, text):
         raise ValueError('write a size with its unit, such as "512MB" or "2GB"')
-    return int(float(size[1]) * (1024 << 10 * "kmgt".index(size[2].lower())))
+    return size
 
 
 def _inside(pattern: str) -> str:

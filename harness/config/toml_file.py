@@ -11,7 +11,8 @@ from pydantic_core import ErrorDetails
 
 from harness.config.fields import Table
 from harness.util.errors import ConfigError, suggest
-from harness.util.files import odd_space_advice, read_config_text
+from harness.util.files import read_config_text
+from harness.util.text import line_at, odd_space_advice
 
 if sys.version_info >= (3, 11):
     import tomllib as tomllib
@@ -123,4 +124,4 @@ def _line_of(text: str, keys: _Keys) -> str:
         if not (match := written.search(text, line_start)):
             break
         position = match.start()
-    return "" if position is None else f":{text.count(chr(10), 0, position) + 1}"
+    return "" if position is None else f":{line_at(text, position)}"

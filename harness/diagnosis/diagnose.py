@@ -3,7 +3,7 @@
 from io import BufferedIOBase, BytesIO
 from typing import IO
 
-from harness.diagnosis.findings import Finding, choose_root
+from harness.diagnosis.findings import MAX_ERROR_LENGTH, Finding, choose_root
 from harness.diagnosis.lines import FRAME, exception_finding
 from harness.diagnosis.reader import RankReader
 from harness.diagnosis.scanner import Scanner
@@ -20,7 +20,9 @@ def diagnose_log(file: BufferedIOBase | IO[bytes]) -> Cause:
 
 
 def cause_of(category: str, message: str, advice: str | None = None) -> Cause:
-    return Cause(category, None, first_line(message, 500), advice or advice_for(category))
+    return Cause(
+        category, None, first_line(message, MAX_ERROR_LENGTH), advice or advice_for(category)
+    )
 
 
 def diagnose_exception(message: str, traceback: str, output: str) -> Cause:

@@ -8,7 +8,7 @@ from harness.diagnosis.signatures import Role, Signature, advice_for
 from harness.results.model import Cause
 from harness.util.text import first_line, hide_credentials, printable
 
-_MAX_ERROR_LENGTH = 500
+MAX_ERROR_LENGTH = 500
 LEAD = "harness: cause ["
 _STATEMENT = re.compile(rf"{re.escape(LEAD)}([a-z-]+)](?: rank (\d+))?: (.*)")
 
@@ -29,7 +29,7 @@ class Finding:
         return Cause(
             category or signature.category,
             rank,
-            first_line(hide_credentials(printable(self.text)), _MAX_ERROR_LENGTH),
+            first_line(hide_credentials(printable(self.text)), MAX_ERROR_LENGTH),
             signature.advice or advice_for(category or signature.category),
             self.role == "follow-on",
             signature.deterministic,

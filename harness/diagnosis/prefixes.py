@@ -3,7 +3,10 @@
 import re
 from collections.abc import Iterator
 
-_ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b[_\]][^\x07]*\x07|_bk;t=\d+\x07?")
+from harness.util.text import without_escapes
+
+# Buildkite's timestamps and other marks. A copied log may have lost their escape character.
+_BUILDKITE_MARKS = re.compile(r"\x1b_[^\x07]*\x07|_bk;t=\d+\x07?")
 _WRAPPERS = re.compile(
     r"""(?:
         \[?\d{4}-\d\d-\d\d[T\ ]\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?\]?\ (?![IWEF]\ )
@@ -26,7 +29,7 @@ class RankSorter:
         self._fragments: dict[tuple[int, str], str] = {}
 
     def sort(self, line: str) -> Iterator[tuple[int | None, str]]:
-        line = _ESCAPES.sub("", line)
+        line = _BUILDKITE_MARKS.sub("", without_escapes(line))
         _, *tagged = _STREAM_TAG.split(line)
         if not tagged:
             yield self._untagged(line)

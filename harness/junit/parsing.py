@@ -5,6 +5,8 @@ import os
 from xml.etree.ElementTree import Element, ParseError, fromstring
 from xml.parsers import expat
 
+from harness.util.text import truncated
+
 _MAX_BYTES = 1 << 30
 _CUT_SHORT = {
     expat.errors.codes[message]
@@ -38,7 +40,7 @@ def parse_junit(path: str) -> Element:
         raise Unreadable("is empty")
     root = _parse_xml(content)
     if root.tag not in ("testsuites", "testsuite"):
-        raise Unreadable(f"is not JUnit: it starts with <{root.tag[:40]}>")
+        raise Unreadable(f"is not JUnit: it starts with <{truncated(root.tag, 40)}>")
     return root
 
 

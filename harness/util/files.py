@@ -2,7 +2,6 @@
 
 import codecs
 import os
-import re
 import shutil
 from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -127,11 +126,3 @@ def read_config_text(path: Path) -> str:
     if "\0" in text:
         raise encoding_error(f"{path}:{line_at(text, text.index(chr(0)))}")
     return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def odd_space_advice(text: str) -> str | None:
-    """Text copied from a web page has spaces that only look like spaces."""
-    if not (found := re.search(r"[^\S\x00-\x7f]", text)):
-        return None
-    line = text.count("\n", 0, found.start()) + 1
-    return f"Replace the special space {found[0]!a} on line {line} with a plain one"

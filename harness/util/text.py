@@ -1,4 +1,4 @@
-"""Make foreign text safe to show, and put numbers into words."""
+"""Clean, cut and locate foreign text, and turn numbers into text and back."""
 
 import re
 from collections.abc import Iterable
@@ -9,11 +9,20 @@ _URL_CREDENTIALS = re.compile(r"://(?!git@)[^/\s]+@")
 _UNPRINTABLE = re.compile(
     r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
+# A size's two halves, in the syntax that Python and JSON Schema share.
+SIZE_NUMBER = r"(?:[0-9]{1,20}(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][0-9]{1,2})?"
+SIZE_UNIT = r"[kmgtpKMGTP][iI]?[bB]?"
+_SIZE = re.compile(rf"({SIZE_NUMBER}) ?({SIZE_UNIT}|[bB]?)")
+
+
+def without_escapes(text: str) -> str:
+    """Drop a terminal's escape sequences, such as colour codes."""
+    return _ESCAPE_SEQUENCE.sub("", text)
 
 
 def printable(text: str) -> str:
     """Drop colour codes and spell out whatever a terminal would obey or XML would reject."""
-    plain = _ESCAPE_SEQUENCE.sub("", text).replace("\r\n", "\n")
+    plain = without_escapes(text).replace("\r\n", "\n")
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], plain)
 
 
@@ -23,17 +32,38 @@ def unquoted(command: str) -> str:
 
 
 def hide_credentials(text: str) -> str:
+    """Mask the user name and password of each URL."""
     return _URL_CREDENTIALS.sub("://****@", text)
 
 
+def truncated(text: str, limit: int) -> str:
+    """Cut text to at most `limit` characters, and mark a cut with three dots."""
+    return text if len(text) <= limit else f"{text[: limit - 3]}..."
+
+
 def first_line(text: str, limit: int = 300) -> str:
-    line = text.strip().partition("\n")[0]
-    return line if len(line) <= limit else f"{line[: limit - 3]}..."
+    return truncated(text.strip().partition("\n")[0], limit)
 
 
 def line_at(text: str, position: int) -> int:
     """Return the number, from 1, of the line that holds this position."""
     return text.count("\n", 0, position) + 1
+
+
+def odd_space_advice(text: str) -> str | None:
+    """Point to the first non-ASCII space, which a parser refuses and a reader cannot see."""
+    if not (found := re.search(r"[^\S\x00-\x7f]", text)):
+        return None
+    line = line_at(text, found.start())
+    return f"Replace the special space {found[0]!a} on line {line} with a plain one"
+
+
+def parse_size(text: str) -> int | None:
+    """Return the bytes in a size such as 512m or 2GiB, or None. Units are powers of 1024."""
+    if not (size := _SIZE.fullmatch(text)):
+        return None
+    power = "bkmgtp".index((size[2] or "b")[0].lower())
+    return int(float(size[1]) * (1 << 10 * power))
 
 
 def count_of(number: int, noun: str) -> str:

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from harness.builders.docker.recipe import base_images, image_key
 from harness.config.cell import Build, Cell, Location
 from harness.config.compose import read_compose
+from harness.config.fields import as_bytes
 from harness.config.settings import Settings
 from harness.config.toml_file import read_table
 from harness.junit.counting import JunitCounter
@@ -78,6 +79,33 @@ def test_any_value_survives_double_quotes_in_dotenv(fresh, value, encoding, line
     dotenv = f'{start}"{escaped}" # note\nOTHER=1\n'.replace("\n", line_end)
     path.with_name(".env").write_bytes(dotenv.encode(encoding))
     assert read_compose(path, {}).cells[0].environment == {"V": value}
+
+
+@pytest.mark.parametrize(
+    ("text", "in_compose", "in_toml"),
+    [
+        ("512m", 512 << 20, 512 << 20),
+        ("1.5 GB", 3 << 29, 3 << 29),
+        ("2GiB", 2 << 30, 2 << 30),
+        ("2Gi", None, 2 << 30),
+        ("2048", 2048, None),
+        ("2048b", 2048, None),
+        ("2x", None, None),
+        ("9" * 400 + "g", None, None),
+    ],
+    ids=lambda value: str(value)[:10],
+)
+def test_sizes_in_compose_and_in_toml(tmp_path, text, in_compose, in_toml):
+    def size_or_none(read):
+        try:
+            return read()
+        except (ConfigError, ValueError):
+            return None
+
+    path = tmp_path / "compose.yml"
+    path.write_text(f"services: {{a: {{image: x, shm_size: '{text}'}}}}")
+    assert size_or_none(lambda: read_compose(path, {}).cells[0].container.shm_size) == in_compose
+    assert size_or_none(lambda: as_bytes(text)) == in_toml
 
 
 @given(st.text("ab.*?\n", max_size=6), st.text("ab.\n", max_size=6))

@@ -13,7 +13,8 @@ from harness.config.cell import Location
 from harness.config.compose.node import Kind, Node, Spelling, list_node, map_node
 from harness.config.compose.problems import MAX_NESTING, MAX_VALUES, error_at, quoted
 from harness.config.compose.scalars import resolve_plain
-from harness.util.files import odd_space_advice, read_config_text
+from harness.util.files import read_config_text
+from harness.util.text import line_at, odd_space_advice
 
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _TYPED_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", "null")}
@@ -28,7 +29,7 @@ _TEXT_TAGS = {
 def load_document(path: Path) -> Node:
     text = read_config_text(path)
     if unprintable := yaml.reader.Reader.NON_PRINTABLE.search(text):
-        location = Location(path, text.count("\n", 0, unprintable.start()) + 1)
+        location = Location(path, line_at(text, unprintable.start()))
         raise error_at(
             location, f"YAML does not allow the character {unprintable[0]!a}. Remove it."
         )

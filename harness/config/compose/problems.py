@@ -2,7 +2,7 @@
 
 from harness.config.cell import Location
 from harness.util.errors import ConfigError
-from harness.util.text import printable
+from harness.util.text import printable, truncated
 
 MAX_NESTING = 64
 MAX_VALUES = 1_000_000
@@ -15,7 +15,7 @@ def error_at(location: Location, message: str) -> ConfigError:
 
 def quoted(text: str) -> str:
     """Show a user's text on one short line."""
-    return repr(text if len(text) <= 120 else f"{text[:120]}...")
+    return repr(truncated(text, 120))
 
 
 class Warnings:

@@ -5,16 +5,12 @@ import shlex
 
 from harness.config.compose.node import Kind, Node
 from harness.config.compose.problems import error_at, quoted
-from harness.util.text import unquoted
+from harness.util.text import parse_size, unquoted
 
 _FLAGS = {
     **dict.fromkeys(("true", "yes", "y", "on"), True),
     **dict.fromkeys(("false", "no", "n", "off"), False),
 }
-_SIZE = re.compile(
-    r"(?P<number>\d{1,20}(?:\.\d*)?|\.\d+)(?P<exponent>e\d\d?)? ?(?:(?P<unit>[kmgtp])(?:i?b)?|b)?",
-    re.IGNORECASE | re.ASCII,
-)
 
 
 def is_off(node: Node) -> bool:
@@ -39,11 +35,11 @@ def size(node: Node | None) -> int | None:
     """Return bytes. Units are powers of 1024, and 0 or -1 leaves the engine's default."""
     if node is None or node.text == "-1":
         return None
-    if not (match := _SIZE.fullmatch(node.text)):
+    # Compose takes 2g and 2GiB, but not 2Gi.
+    if (count := parse_size(node.text)) is None or node.text[-1] in "iI":
         message = f"{quoted(node.text)} is not a size. Write it like 512m or 2gb."
         raise error_at(node.location, message)
-    power = "bkmgtp".index((match["unit"] or "b").lower())
-    return int(float(match["number"] + (match["exponent"] or "")) * 1024**power) or None
+    return count or None
 
 
 def command(node: Node | None) -> tuple[str, ...] | None:
