@@ -10,7 +10,7 @@ quote = '$(subst ','\'',$(1))'
 SELECTION = $(foreach name,$(CELL),--cell $(call quote,$(name))) \
 	$(foreach name,$(SUITE),--suite $(call quote,$(name)))
 
-.PHONY: help install test-matrix sweep rehearse-gpu bench test lint pins
+.PHONY: help install test-matrix sweep rehearse-gpu bench test lint pins schema
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -46,6 +46,9 @@ lint: $(VENV)/dev.installed ## Run ruff, mypy, the import rules and shellcheck
 pins: $(VENV)/run.installed ## Pin the dependencies in pyproject.toml afresh
 	$(COMPILE) --output-file requirements/run.txt
 	$(COMPILE) --output-file requirements/dev.txt --extra dev
+
+schema: $(VENV)/run.installed ## Write harness.schema.json from the models in harness/config
+	$(VENV)/bin/python -m harness.config.json_schema harness.schema.json
 
 COMPILE = $(VENV)/bin/uv pip compile pyproject.toml --quiet --universal --python-version 3.10 \
 	--no-header --no-annotate

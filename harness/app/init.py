@@ -5,7 +5,14 @@ from pathlib import Path
 from harness.util.files import files_under
 
 # pyproject.toml copies the same into the wheel.
-_PARTS = ("harness.toml", "docker-compose.test.yml", "docker", "tests/stack", "buildkite")
+_PARTS = (
+    "harness.toml",
+    "harness.schema.json",
+    "docker-compose.test.yml",
+    "docker",
+    "tests/stack",
+    "buildkite",
+)
 
 
 def shipped_files() -> dict[str, Path]:

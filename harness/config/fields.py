@@ -2,24 +2,80 @@
 
 import re
 import shlex
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import PurePosixPath
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from packaging.requirements import InvalidRequirement, Requirement
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    GetCoreSchemaHandler,
+    GetJsonSchemaHandler,
+)
+from pydantic_core import CoreSchema
+from pydantic_core.core_schema import no_info_before_validator_function
 
 from harness.util.text import SIZE_NUMBER, SIZE_UNIT, parse_size, unquoted
 
 # What a condition can ask of a cell, besides its pins.
 TRAITS = ("gpu", "cpu", "mpi")
 
+JsonSchema = dict[str, Any]
+
 _Item = TypeVar("_Item")
 _SHELL_SYNTAX = re.compile(r"[;&|<>`]|\$[({A-Za-z_]|\n(?!\s*-)")
 _SIZE_WITH_UNIT = f"{SIZE_NUMBER} ?{SIZE_UNIT}"
+# In JSON Schema \w is ASCII, so these leave the other letters for the loader to judge.
+_NAME_IN_SCHEMA = r"^(?:\w|[^\x00-\x7f])(?:[\w.+-]|[^\x00-\x7f]){0,99}$"
+_BAD_PATH_IN_SCHEMA = r"^/|(?:^|/)\.\.(?:/|$)|[^/]\*\*|\*\*[^/]"
 
 
 class Table(BaseModel):
+    # Keys have `Field` descriptions: reading attribute docstrings would slow every start-up.
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, defer_build=True)
+
+
+@dataclass(frozen=True)
+class InSchema:
+    """Changes a type's JSON Schema to match a validator, which pydantic cannot see into."""
+
+    change: Callable[[JsonSchema], JsonSchema]
+
+    def __get_pydantic_json_schema__(
+        self, core: CoreSchema, generate: GetJsonSchemaHandler
+    ) -> JsonSchema:
+        return self.change(generate(core))
+
+
+@dataclass(frozen=True)
+class ShortFor:
+    """Lets a bare string stand for a table with this one key."""
+
+    key: str
+
+    def __get_pydantic_core_schema__(
+        self, table: type, generate: GetCoreSchemaHandler
+    ) -> CoreSchema:
+        return no_info_before_validator_function(self._expand, generate(table))
+
+    def __get_pydantic_json_schema__(
+        self, core: CoreSchema, generate: GetJsonSchemaHandler
+    ) -> JsonSchema:
+        table = generate(core)
+        return {"anyOf": [generate.resolve_ref_schema(table)["properties"][self.key], table]}
+
+    def _expand(self, value: object) -> object:
+        return {self.key: value} if isinstance(value, str) else value
+
+
+def _or_one_string(array: JsonSchema) -> JsonSchema:
+    """Allow one string in place of a list, under the rules for its items."""
+    return {"anyOf": [{**array["items"], "type": "string"}, array]}
 
 
 def _as_list(value: object) -> object:
@@ -86,13 +142,23 @@ def terms_of(condition: str) -> list[str]:
 
 Text = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
 Word = Annotated[str, Field(pattern=r"^[^\x00]*$")]
-Name = Annotated[str, AfterValidator(_name)]
+Name = Annotated[
+    str, AfterValidator(_name), InSchema(lambda text: {**text, "pattern": _NAME_IN_SCHEMA})
+]
 Variable = Annotated[str, Field(pattern=r"^[^=\x00]+$")]
-OneOrMore = Annotated[list[_Item], BeforeValidator(_as_list)]
-Words = Annotated[list[Word], BeforeValidator(_as_words)]
-Size = Annotated[int, BeforeValidator(as_bytes)]
+OneOrMore = Annotated[list[_Item], BeforeValidator(_as_list), InSchema(_or_one_string)]
+Words = Annotated[list[Word], BeforeValidator(_as_words), InSchema(_or_one_string)]
+Size = Annotated[
+    int,
+    BeforeValidator(as_bytes),
+    InSchema(lambda _: {"type": "string", "pattern": f"^{_SIZE_WITH_UNIT}$"}),
+]
 Seconds = Annotated[float, Field(gt=0, le=7 * 24 * 3600)]
 Count = Annotated[int, Field(ge=0)]
 Processes = Annotated[int, Field(ge=1, le=1024)]
-PathPattern = Annotated[Text, AfterValidator(_inside)]
+PathPattern = Annotated[
+    Text,
+    AfterValidator(_inside),
+    InSchema(lambda text: {**text, "not": {"pattern": _BAD_PATH_IN_SCHEMA}}),
+]
 Condition = Annotated[str, AfterValidator(check_condition)]

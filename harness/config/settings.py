@@ -10,14 +10,27 @@ from harness.config.sweep import SweepSettings
 
 
 class Venv(Table):
-    install: Text
-    inputs: OneOrMore[PathPattern] = []
+    install: Text = Field(
+        description="The script that installs a cell into a fresh virtualenv, with the build "
+        "args as variables."
+    )
+    inputs: OneOrMore[PathPattern] = Field(
+        default=[],
+        description="Globs of other files that the script reads. A change to one rebuilds the "
+        "virtualenv.",
+    )
 
 
 class Source(Table):
-    git: Text | None = None
-    ref: Text | None = None
-    path: Text | None = None
+    git: Text | None = Field(
+        default=None, description="The URL of a git repository. Give either this or `path`."
+    )
+    ref: Text | None = Field(
+        default=None,
+        description="A tag, branch or commit. {NAME} stands for the cell's version of that "
+        "package.",
+    )
+    path: Text | None = Field(default=None, description="A local folder, in place of `git`.")
 
     @model_validator(mode="after")
     def _has_one_origin(self) -> "Source":
@@ -29,13 +42,28 @@ class Source(Table):
 class Expectation(Table):
     """A known failure: of tests, of a build, of a rule, or with none of these of a whole job."""
 
-    cell: Annotated[OneOrMore[Text], Field(min_length=1)] = ["*"]
-    suite: Text = "*"
-    test: OneOrMore[Text] = []
-    build: bool = False
-    rule: Text | None = None
-    message: OneOrMore[Text] = []
-    reason: Text
+    cell: Annotated[OneOrMore[Text], Field(min_length=1)] = Field(
+        default=["*"], description="Globs of the cells in which it fails."
+    )
+    suite: Text = Field(default="*", description="A glob of the suites in which it fails.")
+    test: OneOrMore[Text] = Field(
+        default=[],
+        description="Globs of test ids. Every test that matches must fail or be skipped.",
+    )
+    build: bool = Field(
+        default=False,
+        description="In place of `test`: the cell's build fails, with `message` in its log.",
+    )
+    rule: Text | None = Field(
+        default=None,
+        description="In place of `test`: the cell breaks this rule of `harness check`.",
+    )
+    message: OneOrMore[Text] = Field(
+        default=[],
+        description="Text in the failure's message; of a list, any one. Required except with "
+        "`rule`.",
+    )
+    reason: Text = Field(description="Why it fails. Reports show this.")
 
     @property
     def covers_job(self) -> bool:
@@ -55,23 +83,55 @@ class Expectation(Table):
 
 
 class Buildkite(Table):
-    command: Text = "harness"
-    cpu_queue: Text = "default"
-    gpu_queue: Text = "gpu-{gpus}"
-    # Queues by number of GPUs. A job takes the smallest that has enough.
-    gpu_queues: dict[Annotated[str, Field(pattern=r"^[1-9]\d*$")], Text] = {}
-    registry: Text | None = None
-    build_timeout_minutes: Annotated[int, Field(ge=1)] = 90
-    test_timeout_minutes: Annotated[int, Field(ge=1)] = 60
+    command: Text = Field(default="harness", description="How a step calls the harness.")
+    cpu_queue: Text = Field(
+        default="default", description="The queue for builds, and for jobs that need no GPU."
+    )
+    gpu_queue: Text = Field(
+        default="gpu-{gpus}",
+        description="The queue for GPU jobs. {gpus} stands for the number that the job needs.",
+    )
+    gpu_queues: dict[Annotated[str, Field(pattern="^[1-9]\\d*$")], Text] = Field(
+        default={},
+        description="In place of `gpu_queue`: queues by number of GPUs. A job takes the smallest "
+        "with enough.",
+    )
+    registry: Text | None = Field(
+        default=None,
+        description="The image repository through which build steps pass cells to test steps.",
+    )
+    build_timeout_minutes: Annotated[int, Field(ge=1)] = Field(
+        default=90, description="The time limit of each build step."
+    )
+    test_timeout_minutes: Annotated[int, Field(ge=1)] = Field(
+        default=60, description="The time limit of each test step."
+    )
 
 
 class Settings(Table):
-    compose: Text = "docker-compose.test.yml"
-    ignore_compose_keys: OneOrMore[Text] = []
-    rules: OneOrMore[Text] = []
-    venv: Venv | None = None
-    sources: dict[Name, Source] = {}
-    suites: dict[Name, Suite] = {}
-    expect: list[Expectation] = []
-    sweeps: dict[Name, SweepSettings] = {}
-    buildkite: Buildkite | None = None
+    compose: Text = Field(
+        default="docker-compose.test.yml",
+        description="The Compose file whose services are the cells, relative to this file.",
+    )
+    ignore_compose_keys: OneOrMore[Text] = Field(
+        default=[], description="Compose keys that the harness does not apply, and may run without."
+    )
+    rules: OneOrMore[Text] = Field(
+        default=[], description="Files with further rules for `harness check`."
+    )
+    venv: Venv | None = Field(default=None, description="How to install a cell without Docker.")
+    sources: dict[Name, Source] = Field(
+        default={}, description="Repositories and folders that hold tests, by name."
+    )
+    suites: dict[Name, Suite] = Field(
+        default={}, description="Tests and how to launch them, by name."
+    )
+    expect: list[Expectation] = Field(
+        default=[], description="Known failures. Another message, or a pass, is red."
+    )
+    sweeps: dict[Name, SweepSettings] = Field(
+        default={}, description="Cells that vary one base cell along some axes, by name."
+    )
+    buildkite: Buildkite | None = Field(
+        default=None, description="Settings for `harness pipeline`."
+    )

@@ -1,8 +1,8 @@
-"""A suite: tests, and how to launch them. docs/configuration.md describes each key."""
+"""A suite: tests, and how to launch them."""
 
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from harness.config.fields import (
     Condition,
@@ -12,70 +12,144 @@ from harness.config.fields import (
     PathPattern,
     Processes,
     Seconds,
+    ShortFor,
     Size,
     Table,
     Text,
     Variable,
     Word,
     Words,
+    as_bytes,
 )
 
 _MIN_STARTUP_SECONDS = 60
-
-
-def _short_for(key: str) -> BeforeValidator:
-    """Let a bare string stand for a table with this one key."""
-    return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
+_DEFAULT_MEMORY = "256MB"
 
 
 class Need(Table):
-    condition: Condition
-    reason: Text | None = None
+    condition: Condition = Field(
+        description="gpu, cpu, mpi, a pin such as tfra or tfra<0.8, or several joined by `or`."
+    )
+    reason: Text | None = Field(
+        default=None,
+        description="Why the suite needs it. Shown for each cell that does not meet the condition.",
+    )
 
 
 class Exclusion(Table):
-    path: PathPattern
-    when: Condition | None = None
+    path: PathPattern = Field(description="A glob of files to leave out.")
+    when: Condition | None = Field(
+        default=None, description="Leave them out only in cells that meet this condition."
+    )
 
 
 class AllowedSkip(Table):
-    reason: Text
-    max: Count | None = None
-    when: Condition | None = None
+    reason: Text = Field(
+        description="A glob for the skip's reason. That of an xfail starts with `xfail:`."
+    )
+    max: Count | None = Field(
+        default=None, description="The most tests that may skip for this reason."
+    )
+    when: Condition | None = Field(
+        default=None, description="Allow the skip only in cells that meet this condition."
+    )
 
 
 class Service(Table):
-    command: Annotated[Words, Field(min_length=1)]
-    port: Annotated[int, Field(ge=1, le=65535)]
+    command: Annotated[Words, Field(min_length=1)] = Field(
+        description="The command that starts the server. No shell reads it."
+    )
+    port: Annotated[int, Field(ge=1, le=65535)] = Field(
+        description="The local port that the server listens on once it is ready."
+    )
 
 
 class Suite(Table):
-    source: Name | None = None
-    paths: OneOrMore[PathPattern] = []
-    exclude: OneOrMore[Annotated[Exclusion, _short_for("path")]] = []
-    files: OneOrMore[PathPattern] | None = None
-    pytest_args: Words = []
-    command: Words = []
-    variants: dict[Name, Words] = {}
+    source: Name | None = Field(
+        default=None,
+        description="The [sources.NAME] that `paths` and `files` are in. By default this project.",
+    )
+    paths: OneOrMore[PathPattern] = Field(
+        default=[], description="pytest files, folders or globs. Give either this or `command`."
+    )
+    exclude: OneOrMore[Annotated[Exclusion, ShortFor("path")]] = Field(
+        default=[], description="Files that are neither run nor copied: globs, or { path, when }."
+    )
+    files: OneOrMore[PathPattern] | None = Field(
+        default=None,
+        description="What to copy into the cell besides `paths`. By default all that git does "
+        "not ignore.",
+    )
+    pytest_args: Words = Field(default=[], description="More options for pytest.")
+    command: Words = Field(
+        default=[],
+        description="In place of `paths`: a program that passes by exiting 0 on every rank. No "
+        "shell reads it.",
+    )
+    variants: dict[Name, Words] = Field(
+        default={}, description="Named sets of flags for `command`. Each is one test."
+    )
 
-    needs: OneOrMore[Annotated[Need, _short_for("condition")]] = []
-    profiles: OneOrMore[Text] = []
+    needs: OneOrMore[Annotated[Need, ShortFor("condition")]] = Field(
+        default=[],
+        description="Conditions that a cell must meet, such as gpu or tfra<0.8, or { condition, "
+        "reason }.",
+    )
+    profiles: OneOrMore[Text] = Field(
+        default=[], description="Run the suite only under one of these profiles."
+    )
 
-    ranks: Processes | None = None
-    launcher: Literal["mpi", "gloo"] | None = None
-    workers: Processes | Literal["auto"] | None = None
-    wrapper: Words = []
-    env: dict[Variable, Word] = {}
-    services: list[Service] = []
-    isolated: bool = False
-    memory: Size = 256 << 20
+    ranks: Processes | None = Field(
+        default=None,
+        description="How many ranks to launch, afresh for each file. By default one plain process.",
+    )
+    launcher: Literal["mpi", "gloo"] | None = Field(
+        default=None,
+        description="What starts the ranks. By default mpi, or gloo in a cell whose MPI_KIND is "
+        "None.",
+    )
+    workers: Processes | Literal["auto"] | None = Field(
+        default=None,
+        description="pytest-xdist workers, in place of `ranks`: a number, or auto for one per "
+        "core or GPU.",
+    )
+    wrapper: Words = Field(
+        default=[],
+        description="A command to put before each rank's, such as numactl. It must pass on the "
+        "exit status.",
+    )
+    env: dict[Variable, Word] = Field(
+        default={}, description="Environment variables, on top of the cell's."
+    )
+    services: list[Service] = Field(default=[], description="Servers to start before the tests.")
+    isolated: bool = Field(
+        default=False, description="Run only in Docker, with no network, whatever the cell says."
+    )
+    memory: Size = Field(
+        default=as_bytes(_DEFAULT_MEMORY),
+        json_schema_extra={"default": _DEFAULT_MEMORY},
+        description="What one process needs, such as 2GB. It guides scheduling and is no limit.",
+    )
 
-    timeout: Seconds = 300
-    startup_timeout: Seconds | None = None
-    grace: Seconds = 10
-    retries: Count = 0
-    max_relaunches: Count = 20
-    skips: OneOrMore[Annotated[AllowedSkip, _short_for("reason")]] | None = None
+    timeout: Seconds = Field(default=300, description="Seconds that each test may take.")
+    startup_timeout: Seconds | None = Field(
+        default=None,
+        description="Seconds to start, and to import each file. By default `timeout`, but at "
+        "least 60.",
+    )
+    grace: Seconds = Field(
+        default=10,
+        description="Seconds that the other ranks get to finish a test after one has failed.",
+    )
+    retries: Count = Field(default=0, description="Further tries for each failed test.")
+    max_relaunches: Count = Field(
+        default=20, description="The most fresh launches that one job gets after failures."
+    )
+    skips: OneOrMore[Annotated[AllowedSkip, ShortFor("reason")]] | None = Field(
+        default=None,
+        description="The only skips allowed: globs of reasons, or { reason, max, when }. By "
+        "default any.",
+    )
 
     @property
     def startup_seconds(self) -> float:

@@ -8,7 +8,7 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from harness.config.fields import OneOrMore, Size, Table, Text, Word
+from harness.config.fields import InSchema, JsonSchema, OneOrMore, Size, Table, Text, Word
 from harness.util.text import hide_credentials
 
 MAX_CELLS = 2000
@@ -46,6 +46,29 @@ def _read_axes(axes: object) -> object:
     return _flattened(axes)
 
 
+def _axes_schema(_: JsonSchema) -> JsonSchema:
+    """Describe `axes` as it is written, before `_read_axes` has flattened it."""
+
+    def table_of(value: JsonSchema, ranks: JsonSchema) -> JsonSchema:
+        nested = {"anyOf": [value, {"type": "object", "additionalProperties": value}]}
+        return {
+            "type": "object",
+            "properties": {
+                "arg": {**nested, "description": "arg.NAME sets the build arg NAME."},
+                "env": {**nested, "description": "env.NAME sets the environment variable NAME."},
+                RANKS: {**ranks, "description": "Sets the ranks of every suite that has `ranks`."},
+            },
+            "additionalProperties": value,
+        }
+
+    def axis_of(value: JsonSchema) -> JsonSchema:
+        return {"type": "array", "minItems": 1, "items": {"anyOf": [value, table_of(text, ranks)]}}
+
+    text = {"type": "string"}
+    ranks = {"type": ["integer", "string"], "minimum": 1, "maximum": MAX_RANKS}
+    return {**table_of(axis_of(text), axis_of(ranks)), "minProperties": 1}
+
+
 @dataclass(frozen=True)
 class Assignment:
     """One value that an axis gives to one name."""
@@ -62,10 +85,19 @@ _Axis = Annotated[list[Word | _Together], Field(min_length=1)]
 
 
 class SweepSettings(Table):
-    base: Text
-    axes: Annotated[dict[Text, _Axis], BeforeValidator(_read_axes), Field(min_length=1)]
-    suites: OneOrMore[Text] = []
-    max_cache: Size | None = None
+    base: Text = Field(description="The cell that the sweep's cells start from.")
+    axes: Annotated[
+        dict[Text, _Axis], BeforeValidator(_read_axes), Field(min_length=1), InSchema(_axes_schema)
+    ] = Field(
+        description="The values to try for each build arg or variable. A table holds values that "
+        "go together."
+    )
+    suites: OneOrMore[Text] = Field(default=[], description="The suites to run. By default all.")
+    max_cache: Size | None = Field(
+        default=None,
+        description="Afterwards, prune the longest-unused images or virtualenvs to this size, "
+        "such as 100GB.",
+    )
 
     @model_validator(mode="after")
     def _is_sound(self) -> "SweepSettings":

@@ -33,6 +33,13 @@ def test_a_wheel_brings_the_matrix_and_all_its_data(project):
     assert from_wheel("check", "--config", "../new folder/harness.toml") == 0
 
 
+def test_init_copies_the_schema_that_harness_toml_names(project):
+    project.harness("init", "ci")
+    directive = (project.root / "ci/harness.toml").read_text().partition("\n")[0]
+    copied = project.root / "ci" / directive.removeprefix("#:schema ")
+    assert copied.read_text() == (REPOSITORY / "harness.schema.json").read_text()
+
+
 def test_init_overwrites_nothing(project):
     mine = project.write("ci/harness.toml", "# mine")
     result = project.harness("init", "ci")
