@@ -7,7 +7,14 @@ from harness.util.errors import ConfigError
 from harness.util.files import files_under, replacing, write_tree
 
 # pyproject.toml copies the same into the wheel.
-_PARTS = ("harness.toml", "docker-compose.test.yml", "docker", "tests/stack", "buildkite")
+_PARTS = (
+    "harness.toml",
+    "harness.schema.json",
+    "docker-compose.test.yml",
+    "docker",
+    "tests/stack",
+    "buildkite",
+)
 
 
 def copy_matrix(folder: Path) -> tuple[int, list[Path]]:

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from harness.builders.docker.recipe import base_images, image_key
 from harness.config.cell import Build, Cell, Location
 from harness.config.compose import read_compose
+from harness.config.fields import as_bytes
 from harness.config.settings import Settings
 from harness.config.toml_file import read_table
 from harness.junit.counting import JunitCounter
@@ -23,7 +24,9 @@ from harness.util.patterns import keyword_matches, matches
 from harness.util.processes import LineSplitter
 
 TEXT = st.text(st.characters(codec="utf-8", exclude_characters="\0\r\ufeff"))
-ENCODINGS = st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+# Python writes a byte order mark for all but the first.
+ENCODINGS = st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+XML_ENCODINGS = st.sampled_from(["utf-8", "utf-8-sig", "utf-16"])
 LINE_ENDS = st.sampled_from(["\n", "\r\n"])
 
 
@@ -39,6 +42,35 @@ def test_a_file_reads_the_same_however_it_was_saved(fresh, text, encoding, line_
     assert read_config_text(path) == text
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_a_byte_order_mark_gives_the_byte_order(tmp_path, encoding):
+    (tmp_path / "any").write_bytes("\ufeffcafé".encode(encoding))
+    assert read_config_text(tmp_path / "any") == "café"
+
+
+@pytest.mark.parametrize(
+    ("content", "line"),
+    [
+        ("a\ncafé".encode("cp1252"), 2),
+        (b"\xef\xbb\xbfa\n\xe9", 2),
+        ("a\nb".encode("utf-16-le"), 1),
+        ("a\nb".encode("utf-16-be"), 1),
+        ("a\nb".encode("utf-32-le"), 1),
+        ("a".encode("utf-16")[:-1], 1),
+        (b"a\nb\n\0", 3),
+    ],
+)
+def test_any_other_encoding_gets_the_same_error(tmp_path, content, line):
+    path = tmp_path / "any"
+    path.write_bytes(content)
+    with pytest.raises(ConfigError) as raised:
+        read_config_text(path)
+    assert str(raised.value) == (
+        f"{path}:{line}: not UTF-8 text, nor UTF-16 or UTF-32 with a byte order mark. "
+        "Save it as UTF-8."
+    )
+
+
 @given(TEXT, ENCODINGS, LINE_ENDS, st.sampled_from(["V=", "export V = ", "\n\n# c\n  V: "]))
 def test_any_value_survives_double_quotes_in_dotenv(fresh, value, encoding, line_end, start):
     path = fresh("compose.yml")
@@ -47,6 +79,33 @@ def test_any_value_survives_double_quotes_in_dotenv(fresh, value, encoding, line
     dotenv = f'{start}"{escaped}" # note\nOTHER=1\n'.replace("\n", line_end)
     path.with_name(".env").write_bytes(dotenv.encode(encoding))
     assert read_compose(path, {}).cells[0].environment == {"V": value}
+
+
+@pytest.mark.parametrize(
+    ("text", "in_compose", "in_toml"),
+    [
+        ("512m", 512 << 20, 512 << 20),
+        ("1.5 GB", 3 << 29, 3 << 29),
+        ("2GiB", 2 << 30, 2 << 30),
+        ("2Gi", None, 2 << 30),
+        ("2048", 2048, None),
+        ("2048b", 2048, None),
+        ("2x", None, None),
+        ("9" * 400 + "g", None, None),
+    ],
+    ids=lambda value: str(value)[:10],
+)
+def test_sizes_in_compose_and_in_toml(tmp_path, text, in_compose, in_toml):
+    def size_or_none(read):
+        try:
+            return read()
+        except (ConfigError, ValueError):
+            return None
+
+    path = tmp_path / "compose.yml"
+    path.write_text(f"services: {{a: {{image: x, shm_size: '{text}'}}}}")
+    assert size_or_none(lambda: read_compose(path, {}).cells[0].container.shm_size) == in_compose
+    assert size_or_none(lambda: as_bytes(text)) == in_toml
 
 
 @given(st.text("ab.*?\n", max_size=6), st.text("ab.\n", max_size=6))
@@ -140,7 +199,7 @@ RESULTS = {"skipped": "skipped", "passed": "system-out", "failed": "failure", "e
 CASES = st.lists(st.tuples(st.sampled_from("aé<"), st.sampled_from(list(RESULTS))), min_size=1)
 
 
-@given(st.lists(CASES, min_size=1, max_size=3), st.integers(0, 3), ENCODINGS)
+@given(st.lists(CASES, min_size=1, max_size=3), st.integers(0, 3), XML_ENCODINGS)
 def test_junit_counts_are_those_of_the_cases(fresh, files, depth, encoding):
     counter = JunitCounter()
     for cases in files:
@@ -160,7 +219,7 @@ def test_junit_counts_are_those_of_the_cases(fresh, files, depth, encoding):
         assert counts[f"tests_{state}"] == [*dict(runs).values()].count(state)
 
 
-@given(st.integers(0, 60), ENCODINGS)
+@given(st.integers(0, 60), XML_ENCODINGS)
 def test_junit_cut_anywhere_is_red(fresh, length, encoding):
     path, counter = fresh("a.xml"), JunitCounter()
     whole = '<testsuite><testcase classname="é" name="a"/><testcase name="b"/></testsuite>'
