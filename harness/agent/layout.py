@@ -12,6 +12,8 @@ SCRATCH_FOLDER = "scratch"
 
 SOCKET_VARIABLE = "HARNESS_AGENT_SOCKET"
 SLOT_VARIABLE = "HARNESS_AGENT_SLOT"
+# A Python script's child processes get this in place of the one above.
+PARENT_SLOT_VARIABLE = "HARNESS_AGENT_PARENT_SLOT"
 # A short private folder for the tests' temporary files, where the machine's own is shared.
 TMPDIR_VARIABLE = "HARNESS_AGENT_TMPDIR"
 # In a command, a keeper puts its slot in place of this.

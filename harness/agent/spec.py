@@ -31,8 +31,8 @@ class AttemptSpec:
     # Under ranks an attempt runs one file: this one, or else the first that is not yet done.
     only_file: str | None = None
     done_files: list[str] = field(default_factory=list)
-    # The suite's other paths, for a rule such as a coverage floor that needs all files at once.
-    other_paths: list[str] = field(default_factory=list)
+    # All of the suite's paths. Their conftest.py files and a coverage floor apply to each attempt.
+    suite_paths: list[str] = field(default_factory=list)
     # An earlier attempt ran all these tests, so its coverage is the one that counts.
     is_coverage_judged: bool = False
     # The packages whose installed copy may differ from the project's. None means all.

@@ -1,12 +1,20 @@
-"""Evidence that a suite's `wrapper` really started the script that it was given."""
+"""Evidence from behind a wrapper or a driver script: that the script started, and in what world.
+
+The processes there have no channel to the node agent, so they leave files for it to read.
+"""
 
 from __future__ import annotations
 
+import contextlib
+import json
 import os
 import shlex
+import sys
 from pathlib import Path
+from typing import Any
 
-from .layout import SCRATCH_FOLDER, SLOT_PLACEHOLDER, in_root
+from .layout import SCRATCH_FOLDER, SLOT_PLACEHOLDER, TESTS_FOLDER, in_root
+from .protocol import Event, World, from_dict, to_dict
 from .spec import AttemptSpec
 
 # These load the program themselves, so a shell script cannot stand in its place.
@@ -28,15 +36,41 @@ def witnessed_script(spec: AttemptSpec) -> list[str]:
     return [_stub(SLOT_PLACEHOLDER, program), *arguments]
 
 
-def note_python_start(spec: AttemptSpec, slot: int) -> None:
-    """Leave the mark for a Python file that the wrapper runs itself, as `coverage run` does."""
-    if _is_python_file(spec):
-        Path(_mark(slot)).touch()
+def watch_for_python_file(spec: AttemptSpec, slot: int) -> None:
+    """Leave the mark when this Python runs the script's file, as `coverage run` makes it do."""
+    if not (spec.script and _is_python_file(spec)):
+        return
+    # The wrapper may have changed the folder.
+    paths = {os.path.realpath(p) for p in (spec.script[0], in_root(TESTS_FOLDER, spec.script[0]))}
+
+    def on_audit(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "exec" and paths:
+            # Raising here would fail the import that is being audited.
+            with contextlib.suppress(OSError, AttributeError, ValueError):
+                if os.path.realpath(arguments[0].co_filename) in paths:
+                    Path(_mark(slot)).touch()
+                    paths.clear()
+
+    sys.addaudithook(on_audit)
 
 
 def has_started(spec: AttemptSpec, slot: int) -> bool:
     """Where no mark can be left, the wrapper is trusted."""
     return not (_takes_a_stub(spec) or _is_python_file(spec)) or os.path.exists(_mark(slot))
+
+
+def note_child_world(slot: int, world: Event) -> None:
+    with open(_child_worlds(slot), "a", encoding="utf-8") as file:
+        file.write(json.dumps(to_dict(world)) + "\n")
+
+
+def child_worlds(spec: AttemptSpec, slot: int) -> list[World]:
+    """Return the worlds that a script's children were in. If one was right, the rest helped it."""
+    file = Path(_child_worlds(slot))
+    lines = file.read_text(encoding="utf-8").splitlines() if file.exists() else []
+    events = (from_dict(json.loads(line)) for line in lines)
+    worlds = [event for event in events if isinstance(event, World)]
+    return [world for world in worlds if world.size == spec.ranks] or worlds
 
 
 def _is_python_file(spec: AttemptSpec) -> bool:
@@ -61,3 +95,7 @@ def _stub(slot: str, program: str) -> str:
 
 def _mark(slot: int) -> str:
     return in_root(SCRATCH_FOLDER, f"started-{slot}")
+
+
+def _child_worlds(slot: int) -> str:
+    return in_root(SCRATCH_FOLDER, f"child-worlds-{slot}")

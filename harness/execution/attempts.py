@@ -201,7 +201,7 @@ class Attempts:
             files=files_asked_for(job),
             only_file=target.file,
             done_files=self._done_files,
-            other_paths=[p for p in self._paths if p not in (*target.paths, *self._done_files)],
+            suite_paths=self._paths,
             is_coverage_judged=progress.is_judged,
             # One look at the cell's packages serves the whole job.
             pinned=None if self._ledger.attempts else self._pinned,

@@ -15,6 +15,7 @@ from urllib.parse import quote, unquote
 from harness.util.text import hide_credentials
 
 MASK = "****"
+_ELLIPSIS = "..."
 
 _Value = TypeVar("_Value")
 _SECRET_NAME = re.compile(
@@ -37,13 +38,14 @@ _secrets: set[str] = set()
 _pattern: re.Pattern[str] | None = None
 
 
-def is_secret(name: str) -> bool:
-    return _SECRET_NAME.search(name) is not None
+def is_secret(name: str, value: str) -> bool:
+    is_a_count = name.upper().endswith("TOKENS") and value.isdigit()
+    return _SECRET_NAME.search(name) is not None and not is_a_count
 
 
 def learn_secrets(variables: Mapping[str, str]) -> None:
     global _pattern
-    values = [value for name, value in variables.items() if is_secret(name)]
+    values = [value for name, value in variables.items() if is_secret(name, value)]
     values += [a or b for value in variables.values() for a, b in _URL_SECRET.findall(value)]
     forms = {form for value in values for form in _forms(value) if len(form) >= _MIN_LENGTH}
     if new := {form for form in forms if form.lower() not in _ORDINARY} - _secrets:
@@ -52,7 +54,8 @@ def learn_secrets(variables: Mapping[str, str]) -> None:
 
 
 def mask(text: str) -> str:
-    return hide_credentials(_pattern.sub(MASK, text) if _pattern else text)
+    text = _pattern.sub(MASK, text) if _pattern else text
+    return hide_credentials(_mask_shortened(text) if _ELLIPSIS in text else text)
 
 
 def is_masked(text: str) -> bool:
@@ -61,7 +64,9 @@ def is_masked(text: str) -> bool:
 
 def masked_variables(variables: Mapping[str, str]) -> dict[str, str]:
     """Also mask a secret that is too short to be found by its value."""
-    return {name: MASK if is_secret(name) else mask(value) for name, value in variables.items()}
+    return {
+        name: MASK if is_secret(name, value) else mask(value) for name, value in variables.items()
+    }
 
 
 def masked(value: _Value) -> _Value:
@@ -70,6 +75,17 @@ def masked(value: _Value) -> _Value:
     text = "\n".join(_texts_in(value))
     result: _Value = value if mask(text) == text else _masked(value)
     return result
+
+
+def _mask_shortened(text: str) -> str:
+    """Mask the two ends of a secret whose middle was left out, as pytest does in an assertion."""
+    shortest = _MIN_LENGTH_WITHIN_WORDS
+    for secret in sorted(_secrets, key=len, reverse=True):
+        if secret[:shortest] in text or secret[-shortest:] in text:
+            for length in range(len(secret) - 1, shortest - 1, -1):
+                text = text.replace(secret[:length] + _ELLIPSIS, MASK + _ELLIPSIS)
+                text = text.replace(_ELLIPSIS + secret[-length:], _ELLIPSIS + MASK)
+    return text
 
 
 def _texts_in(value: object) -> Iterator[str]:

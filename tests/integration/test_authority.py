@@ -190,6 +190,7 @@ def test_a_hang_after_a_known_failure_on_every_rank_is_red(project):
     assert (test["verdict"], test["cause"]["category"]) == ("failed", "stall")
 
 
+SPAWN = "import subprocess, sys\nsys.exit(subprocess.call([sys.executable, *sys.argv[1:]]))"
 ALONE = 'unset $(env | grep -oE "^(PMIX|OMPI_MCA_(ess|orte))[^=]*"); exec "$@"'
 
 
@@ -206,12 +207,43 @@ def test_ranks_that_are_each_alone_are_an_environment_fault(project, is_script):
     assert "put ranks 0, 1 in a world of 1" in run.tests["(environment)"]["message"]
 
 
+@pytest.mark.parametrize(("wrapper", "status"), [("sh alone.sh", 1), ("env", 0)])
+def test_a_script_that_leaves_the_work_to_a_child_is_held_to_the_world(project, wrapper, status):
+    project.write("alone.sh", ALONE)
+    project.write("spawn.py", SPAWN)
+    keys = {"ranks": 2, "wrapper": wrapper, "env": {"OMPI_MCA_ess_singleton_isolated": "1"}}
+    project.script("", command="python spawn.py script.py", **keys)
+    run = project.run()
+    assert (run.status, "put ranks 0, 1 in a world of 1" in run.stdout) == (status, bool(status))
+
+
+def test_a_rank_in_the_right_world_may_have_a_helper_that_is_alone(project):
+    project.write("alone.sh", ALONE)
+    code = "subprocess.check_call(['sh', 'alone.sh', 'python', '-c', 'from mpi4py import MPI'])"
+    project.script(code, ranks=2, env={"OMPI_MCA_ess_singleton_isolated": "1"})
+    assert project.run().verdicts == {"script": "passed"}
+
+
+def test_under_ranks_an_option_from_one_path_s_conftest_serves_all_paths(project):
+    project.write("a/conftest.py", "def pytest_addoption(parser): parser.addoption('--size')")
+    for name in "ab":
+        test = f"def test_{name}(pytestconfig): assert pytestconfig.getoption('size') == '3'"
+        project.write(f"{name}/test_{name}.py", test)
+    project.add("suites", "suite", paths=["a", "b"], ranks=2, pytest_args="--size=3")
+    assert project.run().verdicts == {"test_a": "passed", "test_b": "passed"}
+
+
 @pytest.mark.parametrize(
     ("wrapper", "command", "verdict"),
     [
         ("true", "python script.py", "failed"),
         ("python -c pass", "python script.py", "failed"),
         ("true", "script.py", "failed"),
+        ("python -c pass", "script.py", "failed"),
+        ("python -m py_compile", "script.py", "failed"),
+        ("python -u", "script.py", "passed"),
+        ("python spawn.py", "script.py", "passed"),
+        ("python -m coverage run -p", "script.py", "passed"),
         ("true", "sh -c true", "failed"),
         (["sh", "-c", '[ $OMPI_COMM_WORLD_RANK = 1 ] || exec "$@"', "sh"], "true", "failed"),
         ("env A=1", "sh -c true", "passed"),
@@ -221,6 +253,7 @@ def test_ranks_that_are_each_alone_are_an_environment_fault(project, is_script):
 )
 def test_a_wrapper_has_to_start_its_script(project, wrapper, command, verdict):
     project.write("script.sh", "true")
+    project.write("spawn.py", SPAWN)
     project.script("", ranks=2, wrapper=wrapper, command=command)
     test = project.run().tests["script"]
     assert test["verdict"] == verdict
@@ -245,11 +278,21 @@ def test_a_system_exit_counts_only_if_nothing_catches_it(project, handling, verd
     assert (test["verdict"], "SystemExit: 2" in test["message"]) == (verdict, verdict == "failed")
 
 
-@pytest.mark.parametrize("folder", ["mine", "src/mine"])
-def test_an_installed_copy_of_the_project_that_differs_is_red_and_says_how(project, folder):
+@pytest.mark.parametrize(
+    ("folder", "install"),
+    [
+        ("mine", "cp -r $FROM $SITE"),
+        ("src/mine", "cp -r $FROM $SITE"),
+        ("src/mine", "python -m zipfile -c $SITE/mine.egg $FROM; echo mine.egg >$SITE/mine.pth"),
+    ],
+    ids=["flat", "src", "zipped"],
+)
+def test_an_installed_copy_of_the_project_that_differs_is_red_and_says_how(
+    project, folder, install
+):
     site = "$(python -c 'import site; print(site.getsitepackages()[0])')"
-    script = f"set -e\nuv pip install -q pytest==7.4.4\ncp -r {project.root}/{folder} {site}"
-    project.write("cell/install.sh", f"#!/bin/sh\n{script}")
+    script = f"set -e\nuv pip install -q pytest==7.4.4\nFROM={project.root}/{folder} SITE={site}"
+    project.write("cell/install.sh", f"#!/bin/sh\n{script}\n{install}")
     project.write(f"{folder}/__init__.py", "ANSWER = 42")
     project.suite("import mine\ndef test_a(): assert mine.ANSWER == 42")
     assert project.run().status == 0

@@ -153,3 +153,49 @@ def test_a_secret_is_in_no_file_and_no_output(project):
     assert [text for text in texts if "fake-" in text] == []
     assert "****" in json.dumps(run.tests)
     assert project.run("--failed").verdicts == {"test_a[****]": "failed"}
+
+
+def test_a_failed_test_that_is_skipped_in_the_rerun_stays_red(project):
+    project.suite("def test_a(): pass\ndef test_b(): assert 0\ndef test_c(): assert 0")
+    project.run()
+    project.suite("def test_a(): pass\ndef test_b(): pytest.skip('later')\ndef test_c(): pass")
+    rerun = project.run("--failed")
+    assert (rerun.status, rerun.verdicts) == (1, {"test_b": "failed", "test_c": "passed"})
+    assert "was skipped now: later" in rerun.tests["test_b"]["message"]
+
+
+def test_a_rerun_on_other_ranks_clears_nothing_and_the_next_one_is_as_the_first(project):
+    project.suite("def test_a(): assert comm.size < 3", ranks=2)
+    assert project.run("--ranks", "3").status == 1
+    other = project.run("--failed", "--ranks", "1")
+    assert other.verdicts == {"test_a": "passed"}
+    assert "did not repeat: cell/suite" in other.stdout
+    assert "cell/suite" in (other.out / "summary.md").read_text().partition("did not repeat")[2]
+    assert project.run("--failed").verdicts == {"test_a": "failed"}
+
+
+def test_fail_on_new_tells_a_cause_from_the_same_error_in_another_place(project):
+    def night(function):
+        project.write("library.py", "def load(): raise KeyError(1)\ndef save(): raise KeyError(1)")
+        project.suite(f"import library\ndef test_a(): pass\ndef test_b(): library.{function}()")
+        return project.run("--history", "h.db", "--fail-on", "new").status
+
+    assert [night("load"), night("load"), night("save")] == [1, 0, 1]
+
+
+def test_two_tests_whose_ids_are_masked_alike_keep_their_own_verdicts(project):
+    code = """
+        @pytest.mark.parametrize("token", [os.environ["A_TOKEN"], os.environ["B_TOKEN"]])
+        def test_a(token): assert token == os.environ["B_TOKEN"]
+    """
+    project.suite(code, env={"A_TOKEN": "fake-token-1", "B_TOKEN": "fake-token-2"})
+    assert sorted(test["verdict"] for test in project.run().job["tests"]) == ["failed", "passed"]
+    assert project.harness("report", "harness-results").status == 1
+    assert project.run("--failed").status == 1
+
+
+def test_a_selection_that_matches_no_test_keeps_the_earlier_results(project):
+    project.suite("def test_a(): assert 0")
+    project.run()
+    assert project.run("-k", "typo").status == 2
+    assert project.run("--failed").verdicts == {"test_a": "failed"}

@@ -174,6 +174,7 @@ BROKEN = Suite(broken_files=frozenset(["t/a.py"]))
         (FAILS.run(1, ranks=4), Suite().run(2, ranks=2), "failed"),
         (FAILS.run(1, packages=("horovod",)), Suite().run(2), "failed"),
         (FAILS.run(1, runtime="docker"), Suite().run(2, runtime="venv"), "failed"),
+        (FAILS.run(1, from_checkout=False), Suite().run(2, from_checkout=True), "failed"),
         (ABORTS.run(1), Suite().run(2, selected=["t/a.py"]), "failed"),
         (ABORTS.run(1, selected=["t/a.py"]), Suite().run(2, selected=["t/a.py"]), "passed"),
         (ABORTS.run(1, "one"), Suite().run(2, "one"), "passed"),

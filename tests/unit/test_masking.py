@@ -51,3 +51,18 @@ def test_a_secret_that_is_one_of_our_words_changes_no_verdict():
     masking.learn_secrets({"PASSWORD": "failed"})
     test = masking.masked(model.Test("t.py::test[failed]", "failed", message="it failed"))
     assert (test.verdict, test.message, selector_of(test.id)) == ("failed", "it ****", "t.py::test")
+
+
+def test_a_count_of_tokens_is_no_secret():
+    variables = {"MAX_TOKENS": "4096", "API_TOKENS": "a1b2c3", "PIN_TOKEN": "8192"}
+    masking.learn_secrets(variables)
+    assert masking.mask("4096 a1b2c3 8192") == "4096 **** ****"
+    assert masking.masked_variables(variables)["MAX_TOKENS"] == "4096"
+
+
+def test_both_ends_of_a_secret_that_pytest_shortened_are_masked():
+    masking.learn_secrets({"API_TOKEN": "fake-0123456789abcdefghijklmnopqrstuvwxyz"})
+    assert (
+        masking.mask("assert 'fake-0123456...nopqrstuvwxyz' == ''") == "assert '****...****' == ''"
+    )
+    assert masking.mask("fake... and so on ...xyz") == "fake... and so on ...xyz"

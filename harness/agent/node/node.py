@@ -13,7 +13,7 @@ from ..launchers import LAUNCHERS, default_environment
 from ..protocol import Event, Order
 from ..spec import AttemptSpec
 from ..stacks import take_stacks
-from ..wrappers import has_started, witnessed_script
+from ..wrappers import child_worlds, has_started, witnessed_script
 from . import processes
 from .output import BoundedOutput
 from .switchboard import Caller, Switchboard
@@ -43,6 +43,8 @@ class NodeAgent:
         self._waiting: dict[int, Caller] = {}
         # The slots that have exited or were given up on. They get no more answers.
         self._gone: set[int] = set()
+        # The slots whose own process has reported a world.
+        self._in_a_world: set[int] = set()
         self._oom_kills = dict.fromkeys(range(spec.slots), processes.oom_kills())
         self._outputs: dict[int | None, BoundedOutput] = {}
         readable, self._launcher_output = os.pipe()
@@ -126,8 +128,12 @@ class NodeAgent:
         if slot in self._gone:
             return
         self._outputs[slot].drain()
+        if isinstance(event, protocol.World):
+            self._in_a_world.add(slot)
         if isinstance(event, protocol.Exited):
             self._gone.add(slot)
+            for world in () if slot in self._in_a_world else child_worlds(self._spec, slot):
+                self._emit(world)
             is_oom = event.status in _KILLED and processes.oom_kills() > self._oom_kills[slot]
             event = event._replace(started=has_started(self._spec, slot), out_of_memory=is_oom)
         self._emit(event)

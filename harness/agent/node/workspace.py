@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import filecmp
+import contextlib
 import importlib.util
 import re
 import sys
 import sysconfig
 from pathlib import Path
-from typing import Container, Iterator
+from typing import Any, Container, Iterator
 
 _PACKAGING_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 # Tests run from the copy, and a build compiles or rewrites the others.
@@ -67,14 +67,15 @@ def _installed_copy(name: str) -> Path | None:
 
 
 def _differing_files(source: Path, installed: Path) -> Iterator[Path]:
+    # The package's own loader can also read from a zipped egg.
+    loader: Any = getattr(importlib.util.find_spec(source.stem), "loader", None)
     for file in sorted(source.rglob("*")) if source.is_dir() else [source]:
         relative = file.relative_to(source)
-        twin = installed / relative
-        is_comparable = (
-            file.is_file() and twin.is_file() and not _NOT_COMPARED.search(str(relative))
-        )
-        if is_comparable and not filecmp.cmp(file, twin, shallow=False):
-            yield file
+        if file.is_file() and not _NOT_COMPARED.search(str(relative)):
+            # A file that was not installed is not compared.
+            with contextlib.suppress(OSError, AttributeError):
+                if loader.get_data(str(installed / relative)) != file.read_bytes():
+                    yield file
 
 
 def _distributions_of(module: str) -> list[str]:

@@ -24,6 +24,7 @@ _SPEC = AttemptSpec.load()
 _SLOT = int(os.environ[SLOT_VARIABLE])
 _IS_CONTROLLER = _SPEC.workers == _SLOT
 _IS_WORKER = bool(_SPEC.workers) and not _IS_CONTROLLER
+_OTHER_PATHS = [path for path in _SPEC.suite_paths if path not in _SPEC.paths]
 _REPORTER = "harness-reporter"
 _TEMPORARY = os.environ["TMPDIR"]
 
@@ -32,6 +33,13 @@ if _IS_WORKER:
     offer_stack(_SLOT)
     os.dup2(2, 1)
     own_channel()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    # Under plain pytest, the options and markers that one path's conftest.py adds serve all paths.
+    given = early_config.known_args_namespace.file_or_dir
+    given += [f"./{path}" for path in _OTHER_PATHS]
 
 
 @pytest.hookimpl(hookwrapper=True)
@@ -65,7 +73,7 @@ def pytest_configure(config: pytest.Config) -> None:
         config.option.tx = [_worker_spec(slot) for slot in range(_SPEC.test_processes)]
         return
     if coverage:
-        config.args += [f"./{path}" for path in _SPEC.other_paths]
+        config.args += [f"./{path}" for path in _OTHER_PATHS if path not in _SPEC.done_files]
     collection = Collection(own_channel(), _SPEC, one_file=bool(_SPEC.ranks) and not coverage)
     register(collection, "harness-collection")
     register(ImportGuard(), "harness-import-guard")

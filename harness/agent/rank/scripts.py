@@ -8,30 +8,38 @@ import opcode
 import os
 import sys
 import traceback
+from functools import partial
 from types import FrameType, TracebackType
 from typing import Any, NoReturn
 
-from ..layout import SLOT_VARIABLE
+from ..layout import PARENT_SLOT_VARIABLE, SLOT_VARIABLE
 from ..probes.probe import Probe, watch_worlds
 from ..spec import AttemptSpec
 from ..stacks import offer_stack
-from ..wrappers import note_python_start
+from ..wrappers import note_child_world, watch_for_python_file
 from .channel import Channel
 from .failures import describe
 
 
 def install_hooks() -> None:
-    """Report a failure as it happens: the exit that follows may block in MPI_Finalize."""
-    # Taking the variable away leaves the script's own child processes unhooked.
-    slot = os.environ.pop(SLOT_VARIABLE, None)
-    if slot is None:
+    # Only the first Python speaks for the rank. The failures of its children are its business.
+    if own := os.environ.pop(SLOT_VARIABLE, None):
+        os.environ[PARENT_SLOT_VARIABLE] = own
+    if PARENT_SLOT_VARIABLE not in os.environ:
         return
-    faulthandler.enable()
-    offer_stack(int(slot))
-    spec, channel = AttemptSpec.load(), Channel(int(slot))
-    note_python_start(spec, channel.slot)
+    spec, slot = AttemptSpec.load(), int(os.environ[PARENT_SLOT_VARIABLE])
+    channel = Channel(slot) if own else None
+    watch_for_python_file(spec, slot)
     if spec.ranks:
-        watch_worlds(channel.slot, channel.send)
+        watch_worlds(slot, channel.send if channel else partial(note_child_world, slot))
+    if channel:
+        _report_failures(spec, channel)
+
+
+def _report_failures(spec: AttemptSpec, channel: Channel) -> None:
+    """Report a failure as it happens: the exit that follows may block in MPI_Finalize."""
+    faulthandler.enable()
+    offer_stack(channel.slot)
     print_exception, leave = sys.excepthook, sys.exit
     last_exit: list[tuple[object, list[tuple[FrameType, int]]]] = []
 
