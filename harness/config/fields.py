@@ -75,7 +75,8 @@ class ShortFor:
 
 def _or_one_string(array: JsonSchema) -> JsonSchema:
     """Allow one string in place of a list, under the rules for its items."""
-    return {"anyOf": [{**array["items"], "type": "string"}, array]}
+    filled = {"minLength": 1} if array.get("minItems") else {}
+    return {"anyOf": [{**array["items"], "type": "string", **filled}, array]}
 
 
 def _as_list(value: object) -> object:
@@ -148,6 +149,9 @@ Name = Annotated[
 Variable = Annotated[str, Field(pattern=r"^[^=\x00]+$")]
 OneOrMore = Annotated[list[_Item], BeforeValidator(_as_list), InSchema(_or_one_string)]
 Words = Annotated[list[Word], BeforeValidator(_as_words), InSchema(_or_one_string)]
+Command = Annotated[
+    list[Word], Field(min_length=1), BeforeValidator(_as_words), InSchema(_or_one_string)
+]
 Size = Annotated[
     int,
     BeforeValidator(as_bytes),

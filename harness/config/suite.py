@@ -6,6 +6,7 @@ from pydantic import Field, model_validator
 
 from harness.agent.launchers import LAUNCHERS
 from harness.config.fields import (
+    Command,
     Condition,
     Count,
     Name,
@@ -62,9 +63,7 @@ class AllowedSkip(Table):
 
 
 class Service(Table):
-    command: Annotated[Words, Field(min_length=1)] = Field(
-        description="The command that starts the server. No shell reads it."
-    )
+    command: Command = Field(description="The command that starts the server. No shell reads it.")
     port: Annotated[int, Field(ge=1, le=65535)] = Field(
         description="The local port that the server listens on once it is ready."
     )
@@ -149,7 +148,7 @@ class Suite(Table):
     )
     retries: Count = Field(default=0, description="Further tries for each failed test.")
     max_relaunches: Count = Field(
-        default=20, description="The most fresh launches that one job gets after failures."
+        default=20, description="The most new attempts that one job gets after failures."
     )
     skips: OneOrMore[Annotated[AllowedSkip, ShortFor("reason")]] | None = Field(
         default=None,

@@ -97,7 +97,7 @@ class Test:
     message: str = ""
     cause: Cause | None = None
     known_because: str | None = None
-    # It first ran in a fresh launch, without the tests before it.
+    # It first ran in a new attempt, without the tests before it.
     relaunched: bool = False
     runs: tuple[Run, ...] = ()
     # For a failure that does not fit its [[expect]], the messages that were expected.

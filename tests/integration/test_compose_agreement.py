@@ -85,7 +85,7 @@ def test_random_families_of_services(tmp_path, seed):
     rng, services = random.Random(seed), {}
 
     def variables():
-        # No two values are equal: docs/compose.md says what Compose makes of that.
+        # No two values are equal: docs/reference/compose.md says what Compose makes of that.
         chosen = {
             name: f"{template(rng)}{template(rng)}.{len(services)}"
             for name in rng.sample("ABCDE", 2)

@@ -67,11 +67,21 @@ def test_what_is_no_log_is_exit_two(project):
 @pytest.mark.parametrize(
     ("fault", "category"), [("raise KeyError", "user-code"), ("time.sleep(9999)", "stall")]
 )
-def test_the_log_of_a_job_is_understood(project, fault, category):
+def test_the_cause_that_a_job_s_log_states_is_read_back(project, fault, category):
     project.suite(f"def test_a():\n    if rank: {fault}", ranks=2, timeout=2)
     log = project.run().out / "jobs/cell/suite/job.log"
     answer = project.harness("diagnose", "--json", log).json
     assert (answer["rank"], answer["category"]) == (1, category)
+
+
+def test_the_log_of_a_job_is_understood_without_the_cause_that_it_states(project):
+    fault = "raise ImportError('lib.so: undefined symbol: f')"
+    project.suite(f"def test_a():\n    if rank: {fault}", ranks=2)
+    lines = (project.run().out / "jobs/cell/suite/job.log").read_text().splitlines()
+    kept = [line for line in lines if "harness: cause" not in line]
+    assert len(kept) < len(lines)
+    answer = project.harness("diagnose", "--json", project.write("a.log", "\n".join(kept))).json
+    assert (answer["rank"], answer["category"]) == (1, "abi")
 
 
 def test_a_python_without_lzma_lacks_only_xz_logs(project):

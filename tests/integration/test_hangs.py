@@ -1,6 +1,7 @@
 """A test, an import or an exit that never ends."""
 
 import pytest
+from support.fast_clock import HANG, with_fast_clock
 
 HOLDS_THE_GIL = "ctypes.PyDLL(None).sleep(9999)"
 
@@ -64,8 +65,8 @@ def test_a_hang_in_teardown_after_a_failure_gives_both(project):
 
 
 def test_a_hang_in_an_import_on_one_rank(anywhere):
-    code = "if rank: time.sleep(9999)\ndef test_a(): pass"
-    anywhere.suite(code, ranks=2, startup_timeout=6)
+    code = f"comm.barrier()\nif rank: {HANG}\ndef test_a(): pass"
+    anywhere.suite(code, ranks=2, **with_fast_clock(anywhere))
     run = anywhere.run()
     assert run.verdicts == {"test_suite.py": "failed", "test_a": "error"}
     assert run.tests["test_suite.py"]["cause"]["rank"] == 1
@@ -76,9 +77,9 @@ def test_a_hang_in_an_import_on_one_rank(anywhere):
 @pytest.mark.parametrize("keys", [{}, {"workers": 2}], ids=["alone", "xdist"])
 def test_a_file_that_hangs_on_import_does_not_cost_the_others(project, keys):
     project.write("t/test_a.py", "def test_a(): pass")
-    project.write("t/test_b.py", "import time\ntime.sleep(9999)")
+    project.write("t/test_b.py", f"import time\n{HANG}")
     project.write("t/test_c.py", "def test_c(): pass")
-    project.add("suites", "suite", paths=["t"], startup_timeout=6, **keys)
+    project.add("suites", "suite", paths=["t"], **with_fast_clock(project), **keys)
     assert project.run().verdicts == {
         "t/test_b.py": "failed",
         "test_a": "passed",
@@ -87,16 +88,16 @@ def test_a_file_that_hangs_on_import_does_not_cost_the_others(project, keys):
 
 
 def test_a_hang_in_conftest(project):
-    project.suite("def test_a(): pass", workers=2, startup_timeout=4)
-    project.write("conftest.py", "import time\ntime.sleep(9999)")
+    project.suite("def test_a(): pass", workers=2, **with_fast_clock(project))
+    project.write("conftest.py", f"import time\n{HANG}")
     run = project.run()
     assert run.verdicts == {"(start-up)": "failed"}
     assert "conftest.py:2" in run.tests["(start-up)"]["message"]
 
 
 def test_a_hang_at_exit_is_red_and_keeps_the_results(anywhere):
-    code = "import atexit\ndef test_a():\n    if rank: atexit.register(lambda: time.sleep(9999))"
-    anywhere.suite(code, ranks=2, startup_timeout=6)
+    code = f"import atexit\ndef hang(): {HANG}\ndef test_a():\n    if rank: atexit.register(hang)"
+    anywhere.suite(code, ranks=2, **with_fast_clock(anywhere))
     run = anywhere.run()
     assert run.verdicts == {"test_a": "passed", "(exit)": "failed"}
     assert run.tests["(exit)"]["cause"]["rank"] == 1

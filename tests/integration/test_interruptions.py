@@ -74,7 +74,9 @@ def test_a_run_leaves_a_living_harness_and_strangers_alone(anywhere):
     process = start_until_stuck(anywhere)
     stranger = anywhere.temporary / "harness-of-someone-else"
     stranger.mkdir()
+    anywhere.wait_for_log("[0]<stdout>:stuck now")
     before = {found.pid for found in anywhere.processes() if "sleep" in found.name()}
+    assert len(before) == 2
     other = anywhere.finish(anywhere.start("run", "--suite", "early", "--out", "other"))
     assert other.status == 0
     assert before <= {found.pid for found in anywhere.processes()}

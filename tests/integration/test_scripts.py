@@ -1,6 +1,9 @@
 """Training scripts as tests."""
 
+import os
+
 import pytest
+from support.fast_clock import HANG, with_fast_clock
 
 SERVER = "python -m http.server --bind 127.0.0.1 8123"
 
@@ -30,11 +33,12 @@ def test_each_variant_is_a_test_behind_the_wrapper(anywhere):
         ("sys.exit(4)", "SystemExit: 4"),
         ("ctypes.string_at(0)", "died of SIGSEGV"),
         ("os._exit(0)", "rank 1 exited with code 0"),
-        ("time.sleep(9999)", "rank 1 was elsewhere"),
+        (HANG, "rank 1 was elsewhere"),
     ],
 )
 def test_a_script_that_ends_badly_on_one_rank(project, fault, words):
-    project.script(f"if rank: {fault}\ncomm.barrier()", ranks=2, grace=1, timeout=6)
+    code = f"comm.barrier()\nif rank: {fault}\ncomm.barrier()"
+    project.script(code, ranks=2, grace=1, **with_fast_clock(project))
     test = project.run().tests["script"]
     assert words in test["message"]
     assert (test["verdict"], test["cause"]["rank"]) == ("failed", 1)
@@ -50,10 +54,11 @@ def test_a_shell_script_is_diagnosed_from_its_output(project):
 def test_a_service_runs_inside_an_isolated_container(in_docker):
     in_docker.cell("cell", network_mode="host")
     in_docker.script(
-        """
-        import socket, urllib.request
+        f"""
+        import urllib.request
         assert urllib.request.urlopen("http://127.0.0.1:8123").status == 200
-        assert "eth0" not in [name for _, name in socket.if_nameindex()]
+        assert os.readlink("/proc/self/ns/net") != {os.readlink("/proc/self/ns/net")!r}
+        assert not open("/proc/net/route").readlines()[1:]
         """,
         isolated=True,
         services=[{"command": SERVER, "port": 8123}],

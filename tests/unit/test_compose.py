@@ -119,10 +119,10 @@ PIECES += [*"{}[],'\"$=#", "&x ", "*x", "${A:-", "!reset ", "3.10"]
 def test_nonsense_is_read_or_refused_with_a_location(tmp_path_factory, pieces, dotenv):
     folder = tmp_path_factory.mktemp("nonsense")
     (folder / ".env").write_text("A=" + "".join(dotenv))
+    # The first service makes sure that a file which is read has something to check.
+    text = "services:\n  first: {image: a}\n  " + "".join(pieces)
     try:
-        said = [
-            str(cell.location) for cell in read(folder, "services:\n  " + "".join(pieces)).cells
-        ]
+        said = [str(cell.location) for cell in read(folder, text).cells]
     except ConfigError as error:
         said = [str(error)]
-    assert all(text.startswith(str(folder)) for text in said)
+    assert {line[: len(str(folder))] for line in said} == {str(folder)}

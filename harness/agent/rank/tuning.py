@@ -1,4 +1,7 @@
-"""Spare a test process two of CPython's own costs. Neither changes what a test computes."""
+"""Spare a test process two of CPython's own costs. Neither changes what a test computes.
+
+The `tricks` benchmark measures what each saves.
+"""
 
 from __future__ import annotations
 

@@ -1,5 +1,25 @@
 """Read a Compose file as `docker compose config` does, with no Docker installed."""
 
-from harness.config.compose.reader import ComposeFile, read_compose
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
 
-__all__ = ["ComposeFile", "read_compose"]
+from harness.config.cell import Cell
+from harness.config.compose.extends import resolve_services
+from harness.config.compose.project import ComposeProject
+from harness.config.compose.service import to_cell
+
+
+@dataclass(frozen=True)
+class ComposeFile:
+    cells: tuple[Cell, ...]
+    warnings: tuple[str, ...]
+
+
+def read_compose(path: Path, environ: Mapping[str, str]) -> ComposeFile:
+    """Return the cells of every profile, in file order."""
+    project = ComposeProject(path, environ)
+    # Bases are checked too, since Compose rejects the whole file over one of them.
+    services = [to_cell(name, node, project) for name, node in resolve_services(project).items()]
+    cells = tuple(service for service in services if not service.name.endswith("-base"))
+    return ComposeFile(cells, project.warnings.in_line_order())

@@ -1,0 +1,65 @@
+"""One record carries a run's options: into argv, into results.json, and into `--failed`."""
+
+from dataclasses import fields, replace
+from pathlib import Path
+
+from support.project import DATA
+
+from harness.cli import run as run_command
+from harness.plan.request import RunRequest, Selection
+from harness.results.model import JobResult, Results
+from harness.results.store import load_results, request_of, to_json
+
+EVERY_OPTION = RunRequest(
+    Selection(("a", "b*"), ("s",), ("nightly",), "not x", ("t.py::a[-1 2]",), 3, "sweep", "token"),
+    config=Path("other folder/harness.toml"),
+    runtime="venv",
+    sources=(("horovod", Path("../a=b")),),
+    packages=(("tfra", Path("x.whl")), ("horovod", Path("/y"))),
+    registry="registry.example.com/cells",
+    no_check=True,
+    no_prune=True,
+    without_gpus=True,
+    strict=True,
+    max_jobs=2,
+    history=Path("h.db"),
+    fail_on="new",
+    out=Path("elsewhere"),
+)
+
+
+def test_the_example_sets_every_field():
+    for record in (EVERY_OPTION, EVERY_OPTION.selection):
+        assert [f.name for f in fields(record) if getattr(record, f.name) == f.default] == []
+
+
+def test_a_request_s_argv_parses_back_into_it(monkeypatch):
+    monkeypatch.setattr(run_command, "run", lambda request, *_: request)
+    # Only `sweep` and `pipeline` have --no-prune.
+    request = replace(EVERY_OPTION, no_prune=False)
+    assert run_command.command.main(request.argv(), standalone_mode=False) == request
+    assert RunRequest().argv() == []
+
+
+def test_results_store_the_request_whole(tmp_path):
+    (tmp_path / "results.json").write_bytes(to_json(Results(1, request=EVERY_OPTION)))
+    assert request_of(load_results(tmp_path)) == EVERY_OPTION
+
+
+def test_a_rerun_takes_every_option_but_the_selection_the_folder_and_fail_on():
+    setup = Selection(ranks=3, sweep="sweep", refresh="token")
+    expected = replace(EVERY_OPTION, selection=setup, fail_on="any", out=RunRequest().out)
+    assert RunRequest().repeating(EVERY_OPTION) == expected
+
+
+def test_a_rerun_s_own_options_win():
+    request = RunRequest(Selection(ranks=1), runtime="docker").repeating(EVERY_OPTION)
+    assert (request.selection.ranks, request.runtime, request.max_jobs) == (1, "docker", 2)
+
+
+def test_the_options_of_the_first_release_are_read_from_its_rerun_command():
+    assert request_of(load_results(DATA / "stored/schema-1")).runtime == "venv"
+    argv = ("harness", "run", "--ranks", "4", "--source", "a=/b", "--no-check", "--cell", "c")
+    results = Results(1, jobs=(JobResult("c", "s", "failed", rerun=argv),))
+    expected = RunRequest(Selection(ranks=4), sources=(("a", Path("/b")),), no_check=True)
+    assert request_of(results) == expected
