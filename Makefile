@@ -10,7 +10,7 @@ quote = '$(subst ','\'',$(1))'
 SELECTION = $(foreach name,$(CELL),--cell $(call quote,$(name))) \
 	$(foreach name,$(SUITE),--suite $(call quote,$(name)))
 
-.PHONY: help install test-matrix sweep rehearse-gpu bench test lint pins schema
+.PHONY: help install test-matrix sweep rehearse-gpu bench test test-fast lint pins schema
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -35,6 +35,9 @@ bench: $(VENV)/dev.installed ## Measure the harness against its baselines; ARGS=
 
 test: $(VENV)/dev.installed ## Run the harness's own tests
 	@$(VENV)/bin/pytest --quiet --numprocesses 3 $(ARGS)
+
+test-fast: $(VENV)/dev.installed ## Run only the tests that start no ranks, in under a minute
+	@$(VENV)/bin/pytest --quiet tests/unit $(ARGS)
 
 lint: $(VENV)/dev.installed ## Run ruff, mypy, the import rules and shellcheck
 	$(VENV)/bin/ruff check

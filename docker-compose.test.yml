@@ -1,5 +1,5 @@
 # The matrix. Every service is a cell, except those whose name ends in -base.
-# docs/matrix.md describes the build args. Quote versions: YAML reads 3.10 as 3.1.
+# docs/reference/matrix.md describes the build args. Quote versions: YAML reads 3.10 as 3.1.
 
 x-container: &container
   network_mode: none

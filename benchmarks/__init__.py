@@ -1,1 +1,1 @@
-"""Each row of docs/benchmarks.md, measured beside its baseline."""
+"""Each row of docs/reference/benchmarks.md, measured beside its baseline."""

@@ -30,14 +30,19 @@ def report(folder: Path) -> Iterator[Row]:
     )
 
 
+def write_large_matrix(folder: Path, size: int) -> None:
+    """Make the subfolder `size`, with that many cells more than the shipped matrix has."""
+    timed([HARNESS, "init", size], folder)
+    with (folder / f"{size}/docker-compose.test.yml").open("a") as compose:
+        for number in range(size):
+            compose.write(
+                f"  c{number}: {{extends: cpu-tf2.15, build: {{args: {{N: '{number}'}}}}}}\n"
+            )
+
+
 def plan(folder: Path) -> Iterator[Row]:
     for size in (100, 1000):
-        timed([HARNESS, "init", size], folder)
-        with (folder / f"{size}/docker-compose.test.yml").open("a") as compose:
-            for number in range(size):
-                compose.write(
-                    f"  c{number}: {{extends: cpu-tf2.15, build: {{args: {{N: '{number}'}}}}}}\n"
-                )
+        write_large_matrix(folder, size)
     for command in ("list", "pipeline"):
         argv = [HARNESS, command, "--cell=c*", "--suite=*-stack"]
         small, large = medians(*(partial(timed, argv, folder / size) for size in ("100", "1000")))

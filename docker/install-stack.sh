@@ -4,7 +4,7 @@
 #   install-stack.sh            the whole stack, as the venv runtime does
 #   install-stack.sh STAGE...   one layer of an image
 #
-# docs/matrix.md describes the build args and the stages.
+# docs/reference/matrix.md describes the build args and the stages.
 set -euo pipefail
 shopt -s inherit_errexit
 
