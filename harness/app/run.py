@@ -95,7 +95,9 @@ def execute(
         has_earlier = earlier_name(out / RESULTS_FILE).exists()
         if has_earlier and not may_match_nothing and (problem := selection_problem(results)):
             # A typo must not cost the earlier results, and a refusal puts them back.
-            raise ConfigError(problem)
+            if not is_trial:
+                print_summary(console, results, None)
+            raise ConfigError(f"{problem} The earlier results in {out} are kept.")
         try:
             reserve.unlink(missing_ok=True)
             results = with_regressions(results, history) if history else results

@@ -1,5 +1,7 @@
 """The local backend, through the interface that every backend offers."""
 
+from functools import partial
+
 import pytest
 
 from harness.app.context import open_context
@@ -33,7 +35,7 @@ def test_an_allocation_runs_one_command_after_another_and_talks_to_each(allocati
         handle = allocation.start(node, Command(argv, {"file": b"copied"}, {"NAME": "set"}))
         try:
             handle.write(word + b"\n")
-            output = b"".join(iter(lambda handle=handle: handle.read(150), b""))
+            output = b"".join(filter(None, iter(partial(handle.read, 1), b"")))
             assert (output, handle.wait().status) == (word + b" copied set\n", 4)
         finally:
             handle.stop()

@@ -123,7 +123,7 @@ def test_two_jobs_overlap(anywhere):
         anywhere.wait_for_log("listening\n", job)
     assert len(anywhere.containers()) == (2 if anywhere.runtime == "docker" else 0)
     for found in anywhere.processes():
-        if found.cmdline()[-1:] == ["runner"] and "keeper" not in found.cmdline():
+        if found.cmdline()[-1:] == ["rank.runner"] and "rank.keeper" not in found.cmdline():
             found.send_signal(signal.SIGUSR1)
     assert anywhere.finish(process).status == 0
 

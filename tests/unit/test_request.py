@@ -58,7 +58,7 @@ def test_a_rerun_s_own_options_win():
 
 
 def test_the_options_of_the_first_release_are_read_from_its_rerun_command():
-    assert request_of(load_results(DATA / "stored/schema-1")).runtime == "venv"
+    assert request_of(load_results(DATA / "stored/schema-1")).runtime == "docker"
     argv = ("harness", "run", "--ranks", "4", "--source", "a=/b", "--no-check", "--cell", "c")
     results = Results(1, jobs=(JobResult("c", "s", "failed", rerun=argv),))
     expected = RunRequest(Selection(ranks=4), sources=(("a", Path("/b")),), no_check=True)
