@@ -9,7 +9,10 @@ _LONGEST_STEP_SECONDS = 0.5
 
 
 def monotonic() -> float:
-    """freezegun replaces `time.monotonic` in every module that has imported it."""
+    """Read the system's monotonic clock directly.
+
+    freezegun replaces `time.monotonic` in every module that has imported it.
+    """
     return clock_gettime(CLOCK_MONOTONIC)
 
 

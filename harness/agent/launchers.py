@@ -78,6 +78,9 @@ LAUNCHERS = {
 
 
 def default_environment(spec: AttemptSpec) -> dict[str, str]:
-    """Any test may load Open MPI or Horovod, or call their launchers, so all get their settings."""
+    """Return the launcher's default variables, on top of Open MPI's and Horovod's.
+
+    Any test may load Open MPI or Horovod, or call their launchers, so all get their settings.
+    """
     own = LAUNCHERS[spec.launcher].environment
     return {**_open_mpi_environment(spec), **_horovod_environment(spec), **own(spec)}

@@ -31,7 +31,7 @@ def output_pipe(slot: int) -> str:
 
 
 def agent_command(role: str, *arguments: str) -> list[str]:
-    """`role` names the module whose `main` runs."""
+    """Return the argv that runs `main` in the agent's module `role`."""
     return [sys.executable, os.path.join(_HERE, "__main__.py"), role, *arguments]
 
 

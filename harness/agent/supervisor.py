@@ -43,7 +43,7 @@ def main(_arguments: list[str]) -> int:
 
 
 def _harness_is_gone() -> bool:
-    """Our stdin hangs up when the harness dies, so a killed harness leaves no ranks behind."""
+    """Say whether our stdin has hung up, which it does when the harness dies."""
     poller = select.poll()
     poller.register(sys.stdin, 0)
     return bool(poller.poll(0))

@@ -55,7 +55,7 @@ def watch_for_python_file(spec: AttemptSpec, slot: int) -> None:
 
 
 def has_started(spec: AttemptSpec, slot: int) -> bool:
-    """Where no mark can be left, the wrapper is trusted."""
+    """Say whether the wrapper started the script. Where no mark can be left, it is trusted."""
     return not (_takes_a_stub(spec) or _is_python_file(spec)) or os.path.exists(_mark(slot))
 
 

@@ -37,7 +37,7 @@ class Report:
 def report(
     request: RunRequest, found: Found, baseline: Found | None, out: Path | None, against_plan: bool
 ) -> Report:
-    """Only with `out` are any files written."""
+    """Merge and judge the results that were found. With `out`, also write the reports there."""
     if out:
         mark_as_ours(out)
     merged = _gather(found, out)

@@ -62,7 +62,7 @@ def packages_for(cell: Cell, packages: Sequence[Package], cells: Sequence[Cell])
 
 
 def applies_to(name: str, cell: Cell, cells: Sequence[Cell]) -> bool:
-    """A package replaces a pin. One that no cell pins goes into every cell."""
+    """Say whether the package goes into a cell. One that no cell pins goes into every cell."""
     return bool(find_pin(cell, name)) or not any(find_pin(one, name) for one in cells)
 
 

@@ -17,7 +17,7 @@ from harness.reports.console import Console, print_json
 def command(log: Path, as_json: bool) -> None:
     """Name the cause in the log of a failed mpirun, horovodrun or image build.
 
-    LOG may be packed with gzip, bzip2 or xz, and may be - for standard input.
+    LOG may be compressed with gzip, bzip2 or xz, and may be - for standard input.
 
     \b
     Example:

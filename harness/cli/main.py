@@ -87,7 +87,10 @@ def main() -> NoReturn:
 
 
 def _lossless(stream: TextIO | None) -> TextIO:
-    """Under PYTHONUNBUFFERED, Python drops whatever a short write leaves over, and says nothing."""
+    """Reopen a standard stream with line buffering.
+
+    Under PYTHONUNBUFFERED, Python drops whatever a short write leaves over, and says nothing.
+    """
     if stream is None:
         return open(os.devnull, "w", errors="ignore")
     return open(stream.fileno(), "w", _BY_LINE, stream.encoding, "backslashreplace", closefd=False)

@@ -70,7 +70,10 @@ class Expectation(Table):
         return not (self.test or self.build or self.rule)
 
     def fits(self, text: str) -> bool:
-        """Only a rule may be declared with no message, and then any text fits."""
+        """Say whether a text holds a declared message.
+
+        With none declared, as for a rule, all text does.
+        """
         return not self.message or any(message in text for message in self.message)
 
     @model_validator(mode="after")

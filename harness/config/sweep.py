@@ -19,7 +19,7 @@ _LABEL = "name"
 
 
 def _flattened(table: object) -> object:
-    """TOML reads `env.NAME = ...` as a table named env."""
+    """Join nested keys with dots, because TOML reads `env.NAME = ...` as a table named env."""
     if not isinstance(table, dict):
         return table
     flat = {}

@@ -26,7 +26,10 @@ def cause_of(category: str, message: str, advice: str | None = None) -> Cause:
 
 
 def diagnose_exception(message: str, traceback: str, output: str) -> Cause:
-    """A test may print and survive any error, so its output only serves to explain a symptom."""
+    """Find the cause of an exception.
+
+    A test may print and survive any error, so its output only serves to explain a symptom.
+    """
     frames = [found for line in traceback.splitlines() if (found := FRAME.match(line))]
     findings: list[Finding] = []
     context = frames[-1]["file"] or frames[-1]["short"] if frames else ""
@@ -42,7 +45,7 @@ def diagnose_signal(signal_name: str, message: str, output: str) -> Cause:
 
 
 def diagnose_exit(message: str, output: str, category: str, advice: str | None = None) -> Cause:
-    """All we know is an exit status, so the output has to tell."""
+    """Find in its output why a process exited. If nothing there tells, use `category`."""
     root = choose_root(_scan_text(output))
     if root is None or (root.signature.category, root.role) == ("crash", "follow-on"):
         return cause_of(category, message, advice)

@@ -48,7 +48,7 @@ def exception_finding(rank: int | None, text: str, context: str) -> Finding:
 
 
 def native_finding(rank: int | None, text: str) -> Finding:
-    """A line with which native code ends its process."""
+    """Make a finding from the line with which native code ended its process."""
     finding = exception_finding(rank, text, "")
     return Finding(rank, text, _UNKNOWN_FATAL, "cause") if finding.role == "exception" else finding
 

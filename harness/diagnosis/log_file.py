@@ -68,7 +68,7 @@ def opened_log(log: Path) -> Iterator[BufferedIOBase]:
 
 
 def _unpacker(log: Path, module: str) -> ModuleType:
-    """Imported only when needed, since a Python built from source often lacks bz2 or lzma."""
+    """Import a decompressor only when it is needed. A Python built from source often lacks some."""
     try:
         return importlib.import_module(module)
     except ImportError as error:

@@ -37,7 +37,7 @@ class RankReader:
     def __init__(self, rank: int | None, report: Callable[[Finding], None]) -> None:
         self._rank, self._report = rank, report
         self._sequel: _Sequel | None = None
-        self._patience = 0
+        self._lines_left = 0
         self._last_exception: Finding | None = None
         self._context = ""
         self._in_traceback = self._after_frame = self._in_pytest_failure = False
@@ -45,11 +45,11 @@ class RankReader:
 
     @property
     def is_mid_error(self) -> bool:
-        return self._patience > 0
+        return self._lines_left > 0
 
     def read(self, line: str) -> None:
-        self._patience -= 1
-        if self._patience <= 0:
+        self._lines_left -= 1
+        if self._lines_left <= 0:
             self._sequel, self._in_traceback, self._in_pytest_failure = None, False, False
         if marked := _PYTEST_ERROR.match(line):
             self._read_pytest_error(line[marked.end() :].strip())
@@ -61,7 +61,7 @@ class RankReader:
     def read_message(self, message: str, context: str) -> None:
         """Read the text of what is known to be one exception."""
         self._context = context
-        self._patience = _MAX_LINES_OF_ONE_ERROR
+        self._lines_left = _MAX_LINES_OF_ONE_ERROR
         for line in message.splitlines():
             if not self._read_structure(line):
                 self._read_pytest_error(line.strip().removeprefix("Caused by "))
@@ -147,7 +147,7 @@ class RankReader:
             self._last_exception = self._add(finding)
             return finding
         if _STRENGTH[finding.role] >= _STRENGTH[earlier.role]:
-            _become(earlier, finding)
+            _overwrite(earlier, finding)
         return earlier
 
     def _wrapped_message(self, finding: Finding, text: str) -> bool:
@@ -158,12 +158,12 @@ class RankReader:
         if not text.startswith("---"):
             kind = finding.text.partition(":")[0]
             text = text if EXCEPTION.match(text) else f"{kind}: {text}"
-            _become(finding, exception_finding(self._rank, text, self._context))
+            _overwrite(finding, exception_finding(self._rank, text, self._context))
         return True
 
     def _what_was_thrown(self, finding: Finding, text: str) -> bool:
         if is_what := text.startswith("what():"):
-            _become(finding, native_finding(self._rank, text.removeprefix("what():").strip()))
+            _overwrite(finding, native_finding(self._rank, text.removeprefix("what():").strip()))
         return is_what
 
     def _missing_rank(self, finding: Finding, text: str) -> bool:
@@ -186,13 +186,13 @@ class RankReader:
         self._listen()
 
     def _listen(self) -> None:
-        self._patience = _MAX_LINES_OF_ONE_ERROR
+        self._lines_left = _MAX_LINES_OF_ONE_ERROR
 
     def _add(self, finding: Finding) -> Finding:
         self._report(finding)
         return finding
 
 
-def _become(finding: Finding, other: Finding) -> None:
+def _overwrite(finding: Finding, other: Finding) -> None:
     """Change what a finding says, and keep its place in the log."""
     finding.text, finding.signature, finding.role = other.text, other.signature, other.role

@@ -4,15 +4,14 @@ import re
 from collections import Counter
 from dataclasses import replace
 
-from harness.diagnosis import findings as statement
-from harness.diagnosis.findings import Finding, choose_root, is_failed_build
+from harness.diagnosis.findings import LEAD, Finding, choose_root, is_failed_build, read_statement
 from harness.diagnosis.prefixes import RankSorter
 from harness.diagnosis.reader import RankReader
 from harness.results.model import Cause, cause_key
 from harness.util.text import printable
 
 # Texts without which a line names no rank for the launcher.
-VERDICT_LEADS = ("Process name:", "process rank", "invoked on rank", statement.LEAD)
+VERDICT_LEADS = ("Process name:", "process rank", "invoked on rank", LEAD)
 
 _LAUNCHER_VERDICT = re.compile(
     r"(?:Process name: (?:\[\S+,)?|process rank |MPI_ABORT was invoked on rank )(\d{1,6})"
@@ -37,13 +36,13 @@ class Scanner:
 
     @property
     def is_listening(self) -> bool:
-        """True while the next lines may belong to an error, whatever they look like."""
+        """Say whether the next lines may belong to an error, whatever they look like."""
         return self._attention > 0
 
     def feed(self, line: str) -> None:
         self._attention -= 1
         self.has_read_text |= bool(line)
-        self._stated = self._stated or statement.read_statement(line)
+        self._stated = self._stated or read_statement(line)
         for rank, text in self._sorter.sort(line):
             self._read(rank, text)
 
@@ -83,7 +82,7 @@ class Scanner:
             self._sealed = len(self.findings)
 
     def _rank_of(self, root: Finding) -> int | None:
-        """No rank is at fault when all have the same error."""
+        """Return the rank at fault, or None if it is unknown or all ranks have the same error."""
         if root.blames is not None:
             return root.blames
         key = cause_key(root.as_cause(None))

@@ -14,7 +14,7 @@ from harness.util.cache import digest, digest_files
 def inputs_digest(
     job: Job, prepared: Prepared, files: Mapping[str, Path], gpu_models: Sequence[str]
 ) -> str:
-    """`files` are those that are copied into the cell."""
+    """Hash all that a job's result depends on. `files` are those that are copied into the cell."""
     cell = job.cell
     return digest(
         [prepared.key, prepared.identity, dict(cell.environment), asdict(cell.container), cell.gpu],

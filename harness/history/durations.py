@@ -17,7 +17,7 @@ class Durations:
         self._seconds = self._read()
 
     def expected(self, job: Job) -> float | None:
-        """A job that has never run is taken to be like its suite in another cell."""
+        """Return how long a job last took, or else how long its suite took in another cell."""
         return self._seconds.get(job.name, self._seconds.get(job.suite_name))
 
     def record(self, jobs: Iterable[tuple[Job, float]]) -> None:

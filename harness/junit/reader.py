@@ -71,7 +71,7 @@ class JunitJobs:
 
 
 def _cases_of(suite: Element) -> list[Element]:
-    """At any depth, short of a suite within it."""
+    """List a suite's test cases at any depth, except those of a suite within it."""
     below = list(suite)
     for element in below:
         below += () if element.tag == "testsuite" else element
@@ -79,7 +79,7 @@ def _cases_of(suite: Element) -> list[Element]:
 
 
 def _own_job(suite: Element) -> tuple[str, str] | None:
-    """Our own junit.xml names its jobs."""
+    """Return the cell and the suite, if this is from a junit.xml that the harness wrote."""
     named = {one.get("name"): one.get("value", "") for one in suite.findall("properties/property")}
     return (named["cell"], named["suite"]) if {"cell", "suite"} <= named.keys() else None
 

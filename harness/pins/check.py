@@ -45,7 +45,7 @@ class Checker:
         return self._declare(cell, [*found, *_unknowns(cell, facts, self._book)])
 
     def errors(self, cell: Cell, replaced: Sequence[str] = ()) -> list[Finding]:
-        """A pin that --package replaces says nothing about what is installed."""
+        """List the findings that stop a build, except those about a pin that --package replaces."""
         unpinned = set(map(usual_arg, replaced))
         args = {arg: value for arg, value in cell.args.items() if arg not in unpinned}
         found = [finding for finding in self.findings(replace(cell, args=args)) if finding.is_red]

@@ -62,7 +62,7 @@ def _is_newer(name: str, facts: Facts, book: RuleBook) -> bool:
 
 
 def _weight(arg: str) -> bool:
-    """TensorFlow is what a cell is for, so it moves last."""
+    """Sort TensorFlow last among the pins to change, because it is what a cell is for."""
     return arg == "TENSORFLOW_PACKAGE"
 
 

@@ -35,7 +35,10 @@ class Fact:
 
 class Facts(dict[str, Fact]):
     def find(self, name: str) -> Fact | None:
-        """A variable or flag that is not set is empty. A package that is not pinned is absent."""
+        """Look up a fact.
+
+        An unset variable or flag is empty, and an unpinned package gives None.
+        """
         return self.get(name) or (Fact("") if name.startswith(("arg.", "env.", "flag.")) else None)
 
     def fill(self, template: str) -> str:

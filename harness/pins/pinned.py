@@ -30,7 +30,7 @@ class Pin:
 
     @property
     def version(self) -> Version | None:
-        """None unless the pin allows one version only."""
+        """Return the one version that the pin allows, or None if it allows more."""
         exact = [one.version for one in self.specifier if one.operator in ("==", "===")]
         return parse_version(exact[0]) if exact else None
 

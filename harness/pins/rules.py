@@ -58,7 +58,7 @@ class Known(Table):
     newest: Annotated[str, AfterValidator(_version)]
 
     def is_newer(self, version: Version) -> bool:
-        """2.17 as the newest covers 2.17.1."""
+        """Say whether a version is past `newest`. 2.17.1 is not past 2.17."""
         newest = Version(self.newest).release
         return version.release[: len(newest)] > newest
 
@@ -73,7 +73,7 @@ class RuleBook(Table):
 
 
 def rules_of(project: Project) -> RuleBook:
-    """A project's rule takes the place of a shipped one with the same id."""
+    """Return the shipped rules and the project's, which replace shipped ones with the same id."""
     books = [_shipped(), *(read_table(project.root / n, RuleBook) for n in project.settings.rules)]
     args = {arg for book in books for arg in book.pins}
     return RuleBook.model_construct(

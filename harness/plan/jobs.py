@@ -153,7 +153,10 @@ def _active_profiles(selection: Selection, declared: list[Sequence[str]]) -> set
 def _select(
     kind: str, patterns: Sequence[str], profiles: Mapping[str, Sequence[str]], active: set[str]
 ) -> set[str]:
-    """As in Compose, what is in an inactive profile is selected only by its exact name."""
+    """Return the names that the patterns select.
+
+    As in Compose, what is in an inactive profile is selected only by its exact name.
+    """
     enabled = {name for name, own in profiles.items() if not own or active.intersection(own)}
     selected = set() if patterns else enabled
     for pattern in patterns:

@@ -79,7 +79,10 @@ def _words(suite: Suite) -> list[str]:
 
 
 def _suite_files(project: Project, suites: Collection[Suite]) -> Iterator[Path]:
-    """What a suite names comes first, so that the bounds cut off only what is least likely."""
+    """Yield the local files that the suites may read.
+
+    What a suite names comes first, so that the bounds cut off only what is least likely.
+    """
     local = [(suite, root) for suite in suites if (root := _root_of(project, suite))]
     for suite, root in local:
         yield from (root / word for word in _words(suite) if not os.path.isabs(word))

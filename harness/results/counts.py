@@ -45,7 +45,7 @@ class Counts:
 
 
 def counts_of(results: Results, files: int = 1) -> Counts:
-    """A test counts once in each cell, and a known failure counts as skipped."""
+    """Count each test once in each cell. A known failure counts as skipped."""
     counts = Counts(files)
     for job in results.jobs:
         counts.suites += bool(job.tests)

@@ -62,5 +62,5 @@ def _walk(path: Path, reports: set[str]) -> Iterator[tuple[str, list[str]]]:
 
 
 def _refuse(error: OSError) -> None:
-    """A folder that we cannot list may hold failures."""
+    """Stop at a folder that cannot be listed, because it may hold failures."""
     raise ConfigError(f"{error.filename}: {error.strerror}. Make it readable, or leave it out.")

@@ -80,7 +80,10 @@ def claimed(out: Path, resuming: bool = False) -> Iterator[Path]:
 
 
 def earlier_name(path: Path) -> Path:
-    """No pattern for JUnit files or reports matches this."""
+    """Return the name to set a file aside under.
+
+    No pattern for JUnit files or reports matches it.
+    """
     return path.with_name(f"{path.name}.earlier")
 
 
@@ -106,7 +109,10 @@ def _remove(path: Path) -> None:
 
 
 def _holds_results(out: Path) -> bool:
-    """A copy of a run's folder, such as a CI artifact, may have lost the marker."""
+    """Say whether a folder has a readable results.json.
+
+    A copy of a run's folder, such as a CI artifact, may have lost the marker.
+    """
     try:
         load_results(out)
     except ConfigError:

@@ -47,7 +47,10 @@ class Sources:
         self._trees: Once[Tree] = Once()
 
     def tree_of(self, job: Job, installed: Callable[[], Mapping[str, str]]) -> Tree:
-        """`installed` builds the cell, and is called only when the pins do not give the ref."""
+        """Return the tree that a job's tests come from.
+
+        `installed` builds the cell, and is called only when the pins do not give the ref.
+        """
         name = job.suite.source
         if name is None:
             return self._local(self._project.root)

@@ -36,7 +36,10 @@ class Workload:
 
 
 def workload_of(job: Job, root: Path, own_files: Collection[Path] = ()) -> Workload:
-    """`own_files` are the harness's, such as its history, and are not copied."""
+    """Work out what a job runs, and which files it needs.
+
+    `own_files` are the harness's, such as its history, and are not copied.
+    """
     suite = job.suite
     named = {pattern: expand(root, pattern) for pattern in suite.paths}
     paths = list(dict.fromkeys(path for found in named.values() for path in found))

@@ -102,7 +102,10 @@ class Bisector:
 
 
 def _passes(job: JobResult, failure: Test) -> bool:
-    """A failed build, import or exit has no counterpart in a job that lacks that fault."""
+    """Say whether a job is free of a failure.
+
+    A failed build, import or exit has no counterpart in a job that lacks that fault.
+    """
     verdicts = {test.id: test.verdict for test in job.tests}
     if failure.id in verdicts or not job.ran:
         return verdicts.get(failure.id) in ("passed", "flaky")
@@ -115,7 +118,10 @@ def _recipe(cell: Cell) -> object:
 
 
 def minimize(changes: Sequence[str], fails: Callable[[tuple[str, ...]], bool]) -> tuple[str, ...]:
-    """All the changes together are known to fail. A lone culprit takes two trials per halving."""
+    """Return a subset of the changes that fails, from which no change can be dropped.
+
+    All the changes together are known to fail. A lone culprit takes two trials per halving.
+    """
     try_once = cache(fails)
     suspects, parts = tuple(changes), 2
     while len(suspects) > 1:

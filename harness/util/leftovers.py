@@ -34,7 +34,10 @@ def own_mark() -> str:
 
 
 def is_abandoned(mark: str) -> bool:
-    """A mark from another machine or container is never ours to judge."""
+    """Say whether a mark's harness is dead.
+
+    One on another machine or container never counts as dead.
+    """
     found = _MARK.match(mark)
     if not found or found["machine"] != _machine():
         return False
@@ -100,7 +103,10 @@ def _make_short_folder() -> Path:
 
 
 def _remove_short_folder(link: Path) -> None:
-    """Anyone can leave a link here, so follow only one that we could have made."""
+    """Remove the folder that a link points to.
+
+    Anyone can leave a link here, so follow only one that we could have made.
+    """
     with contextlib.suppress(OSError):
         name = os.readlink(link)
         if _is_ours(link):
@@ -129,7 +135,7 @@ def _machine() -> str:
 
 
 def _start_time(pid: int) -> str | None:
-    """Clock ticks since boot, which unlike psutil's wall time do not move with the clock."""
+    """Return a process's start in ticks since boot, which do not move when the clock is set."""
     try:
         fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
     except OSError:

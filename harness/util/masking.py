@@ -63,7 +63,7 @@ def is_masked(text: str) -> bool:
 
 
 def masked_variables(variables: Mapping[str, str]) -> dict[str, str]:
-    """Also mask a secret that is too short to be found by its value."""
+    """Mask the values of variables, even a secret that is too short to be found by its value."""
     return {
         name: MASK if is_secret(name, value) else mask(value) for name, value in variables.items()
     }

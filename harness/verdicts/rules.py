@@ -48,7 +48,7 @@ def apply_to_build(rules: Rules, test: Test, log: str) -> Test:
 
 
 def _excuse(test: Test, expectations: Sequence[Expected]) -> Test:
-    """Every fault, on every rank and in every attempt, has to be a declared one."""
+    """Make a test a known failure if every fault, on every rank and attempt, is declared."""
     faults = faults_in(test)
     fitting = [next((e for e in expectations if e.fits(message)), None) for message, _ in faults]
     if all(fitting) and (first := fitting[0]):

@@ -131,7 +131,10 @@ class Watchdog:
             self._enter(slot, "exited", now)
 
     def _note_course(self, slot: Slot, goes_on: bool) -> None:
-        """Ranks that all go on from the same failure are still in step, so none is blocked."""
+        """Note whether a rank goes on after a failure.
+
+        If all go on from the same one, none is blocked.
+        """
         slot.goes_on = goes_on
         if all(other.goes_on and other.outcome == slot.outcome for other in self._testers):
             for other in self._testers:

@@ -178,7 +178,10 @@ def _launch_argv(spec: AttemptSpec) -> list[str]:
 
 
 def _launch_environment(spec: AttemptSpec) -> dict[str, str]:
-    """Our defaults yield to whatever the cell or the suite sets."""
+    """Return the launcher's environment.
+
+    The cell's and the suite's variables override our defaults.
+    """
     # Parameters taken from a set must come in the same order on every rank, hence the seed.
     defaults = {"PYTHONUNBUFFERED": "1", "PYTHONHASHSEED": "0", **default_environment(spec)}
     # A Unix socket's path has at most 107 bytes, so this has to be short. A container has its own.

@@ -53,7 +53,10 @@ def _version_of(name: str, path: str) -> str:
 
 
 def nccl_version(code: int) -> str:
-    """NCCL gave its minor version two digits in 2.9."""
+    """Turn NCCL's version code into text.
+
+    From 2.9, the code has two digits for the minor version.
+    """
     return _decode(code, 10_000 if code >= 10_000 else 1000)
 
 

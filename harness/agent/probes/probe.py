@@ -75,7 +75,7 @@ def _hook(watch: Callable[[Any, ReportWorld], None], report: ReportWorld, module
 
 
 def _try(add: Callable[..., None], *arguments: object) -> None:
-    """A half-imported or mocked library is the tests' business, and must not fail them here."""
+    """Call a function and ignore its errors, so that a mocked library does not fail the tests."""
     with contextlib.suppress(Exception):
         add(*arguments)
 

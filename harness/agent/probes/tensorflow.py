@@ -17,7 +17,10 @@ def _add_facts(facts: Facts) -> None:
 
 
 def _sees_a_gpu() -> bool:
-    """With a CUDA library missing, TensorFlow goes on without the GPUs that the driver shows."""
+    """Say whether TensorFlow can use a GPU.
+
+    With a CUDA library missing, TensorFlow goes on without the GPUs that the driver shows.
+    """
     return bool(sys.modules["tensorflow"].config.list_physical_devices("GPU"))
 
 

@@ -51,7 +51,7 @@ class ExitStatus:
         self._explained_failures += report.failed
 
     def begin_finish(self) -> None:
-        """Object before the last barrier, which a rank may never get past."""
+        """Report a failing exit status now, because a rank may never get past the last barrier."""
         session = self._session
         self.has_finished = True
         status = int(session.exitstatus)
@@ -64,7 +64,7 @@ class ExitStatus:
         self._is_explained = status in (_OK, _NO_TESTS)
 
     def end(self, status: int) -> None:
-        """Object to the status that pytest has returned, if a plugin set it after the tests."""
+        """Report the status that pytest has returned, if a plugin made it fail after the tests."""
         is_ours = isinstance(self._session.exitstatus, _Explained)
         if not (status == _OK or is_ours or (status == _NO_TESTS and self._is_explained)):
             self._object(status)

@@ -16,7 +16,10 @@ _FRAME_SLOTS = 1 << 16
 
 @contextlib.contextmanager
 def collecting_rarely() -> Iterator[None]:
-    """Importing TensorFlow makes many lasting objects, and each full pass visits them all."""
+    """Run the garbage collector rarely within the block.
+
+    Importing TensorFlow makes many lasting objects, and each full pass visits them all.
+    """
     usual = gc.get_threshold()
     gc.set_threshold(_IMPORT_THRESHOLD)
     try:
@@ -28,8 +31,9 @@ def collecting_rarely() -> Iterator[None]:
 
 
 def on_a_roomy_stack(work: Callable[[], int]) -> int:
-    """From 3.11, Python maps and unmaps memory whenever a call crosses a 16 KiB block of its stack.
+    """Call a function with one large block of Python's frame stack to itself.
 
+    From 3.11, Python maps and unmaps memory whenever a call crosses a 16 KiB block of its stack.
     Under AutoGraph's recursion, that can be most of a process's page faults.
     """
 

@@ -88,7 +88,7 @@ class LocalBackend:
             yield _Allocation([node], self._runner, prepared)
 
     def interact(self, prepared: Prepared, command: Command) -> int:
-        """In a GPU cell, the command gets every GPU that is free."""
+        """Run a command on the user's terminal. In a GPU cell, it gets every GPU that is free."""
         if command.isolated and not self._runner.can_isolate:
             raise Unavailable(_NEEDS_ISOLATION)
         wanted = len(self._machine.gpus) if prepared.cell.gpu else 0

@@ -55,7 +55,7 @@ def visible_gpus(gpus: Sequence[Gpu | None], setting: str | None) -> tuple[Gpu, 
 
 
 def _describe(index: int) -> Gpu | None:
-    """A GPU that has failed, or that we may not open, still holds its index."""
+    """Describe the GPU at an index, or return None if it has failed or we may not open it."""
     import pynvml
 
     with contextlib.suppress(pynvml.NVMLError):
@@ -105,7 +105,10 @@ class GpuLocks:
         return True
 
     def _open(self, path: Path) -> int:
-        """Users share the files. Reading is enough to lock one, which `filelock` cannot do."""
+        """Open a lock file for reading, and create it if need be.
+
+        Users share the files. Reading is enough to lock one, which `filelock` cannot do.
+        """
         with contextlib.suppress(FileExistsError):
             self._folder.mkdir(parents=True)
             self._folder.chmod(0o1777)

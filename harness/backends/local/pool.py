@@ -90,7 +90,10 @@ class Pool:
             self._grant()
 
     def _grant(self) -> None:
-        """A job may overtake another, but never for a resource that the other is short of."""
+        """Grant every waiting request that fits.
+
+        A job may overtake another, but never for a resource that the other is short of.
+        """
         contested: set[str] = set()
         for ticket in [] if self._is_paused else list(self._waiting):
             wanted = {*ticket.amounts, *(["gpus"] if ticket.resources.gpus else [])}

@@ -58,7 +58,7 @@ class DockerCommand:
         return [f"--secret=id={name},src={folder / name}" for name in secrets]
 
     def _default_network(self) -> str | None:
-        """On an engine with no bridge, only the host's network reaches a package index."""
+        """Return "host" if the engine has no bridge, so that builds can reach a package index."""
         names = [network["Name"] for network in self._client.api.networks()]
         return None if "bridge" in names else "host"
 

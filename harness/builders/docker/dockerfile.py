@@ -22,7 +22,7 @@ class Reads:
 
 
 def reads_of(text: str, args: Mapping[str, str]) -> Reads:
-    """Cover every stage, whichever is the target."""
+    """Return what a Dockerfile reads, in every stage and not only in the target."""
     reader = _Reader(args)
     for line in _instructions(text):
         reader.read(line)

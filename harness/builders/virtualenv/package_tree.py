@@ -79,14 +79,20 @@ def _ignored_by_git(folder: Path) -> Iterator[Path]:
 
 
 def outdate_cached_wheels(folder: Path) -> None:
-    """uv keeps a folder's wheel until the ctime of a packaging file moves, so move only that."""
+    """Make uv build a folder's wheel again.
+
+    uv keeps a folder's wheel until the ctime of a packaging file moves, so move only that.
+    """
     for file in (folder / name for name in PACKAGING):
         with contextlib.suppress(OSError):
             file.chmod(stat.S_IMODE(file.stat().st_mode))
 
 
 def remove_stale_copies(folder: Path) -> None:
-    """setuptools packs all that is in build/lib, even a module that was deleted since."""
+    """Delete the outdated files in a folder's build/lib.
+
+    setuptools packs all that is in build/lib, even a module that was deleted since.
+    """
     # Without this trace of setuptools, build/ belongs to something else.
     if not any(folder.glob("build/bdist.*")):
         return

@@ -78,7 +78,7 @@ def find_sources(project: Project, home: Path, cache: Path) -> list[Found]:
 
 
 def digests_as_built(project: Project, home: Path, found: Sequence[Found]) -> dict[Source, str]:
-    """A source that was edited under the build gets a digest that nothing matches."""
+    """Hash each source. One that was edited during the build gets a digest that nothing matches."""
     digests = {one.source: one.source.digest(project) for one in found}
     for one in found:
         if any(path and path.stat().st_ctime > _began_at(home) for path in one.differing):

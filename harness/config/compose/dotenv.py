@@ -67,7 +67,10 @@ def parse_raw(text: str, path: Path) -> Iterator[Assignment]:
 def evaluate(
     assignments: list[Assignment], outer: Mapping[str, str], interpolator: Interpolator
 ) -> dict[str, Variable]:
-    """In a reference, an outer variable wins over one set earlier in the file."""
+    """Interpolate the assignments of an env file.
+
+    In a reference, an outer variable wins over one set earlier in the file.
+    """
     earlier: dict[str, str] = {}
     scope = ChainMap(dict(outer), earlier)
     variables = {}

@@ -11,7 +11,10 @@ _ONE_OR_MANY = {"env_file", "label_file"}
 
 
 def merge(base: Node, child: Node, warnings: Warnings, path: str = "") -> Node:
-    """Maps merge key by key, lists append, and any other value replaces its base."""
+    """Merge a value over its base.
+
+    Maps merge by key, lists append, and any other value replaces.
+    """
     if path in _REPLACED or base.kind is Kind.NULL:
         return child
     if child.kind is Kind.NULL:

@@ -81,7 +81,7 @@ class ComposeProject:
 
 
 def path_of(node: Node) -> Path:
-    """A relative path starts at the folder of the file that it was written in."""
+    """Return a value as a path. A relative one starts at the folder of the file that holds it."""
     return Path(os.path.normpath(node.location.file.parent / os.path.expanduser(node.text)))
 
 

@@ -78,7 +78,10 @@ def _keys(
     ignored: str = "",
     at: tuple[str, ...] | None = None,
 ) -> Shape:
-    """`ignored` keys change nothing in a test run, or the harness replaces them by design."""
+    """Make the shape of a map with these keys.
+
+    `ignored` keys change nothing in a test run, or the harness replaces them by design.
+    """
     others = [*ignored.split(), *(() if at is None else UNHONOURED[at])]
     return {Kind.MAP: Keys({**dict.fromkeys(others, _ANY), **read}, tuple(required.split()))}
 
