@@ -1,4 +1,4 @@
-"""Evidence from behind a wrapper or a driver script: that the script started, and in what world.
+"""Evidence from behind a wrapper or a driver script: what the script did, and in what world.
 
 The processes there have no channel to the node agent, so they leave files for it to read.
 """
@@ -9,16 +9,20 @@ import contextlib
 import json
 import os
 import shlex
+import signal
+import subprocess
 import sys
 from pathlib import Path
 from typing import Any
 
-from .layout import SCRATCH_FOLDER, SLOT_PLACEHOLDER, TESTS_FOLDER, in_root
+from .layout import SCRATCH_FOLDER, SLOT_PLACEHOLDER, TESTS_FOLDER, agent_command, in_root
 from .protocol import Event, World, from_dict, to_dict
 from .spec import AttemptSpec
 
 # These load the program themselves, so a shell script cannot stand in its place.
 _LOADERS = {"valgrind", "gdb", "cuda-gdb", "lldb"}
+_SHELLS = {"sh", "bash", "dash", "zsh"}
+_PAST_THE_STUB = "HARNESS_AGENT_IN_SCRIPT"
 
 
 def witnessed_script(spec: AttemptSpec) -> list[str]:
@@ -30,26 +34,58 @@ def witnessed_script(spec: AttemptSpec) -> list[str]:
     for slot in range(spec.test_processes):
         stub = Path(_stub(str(slot), program))
         stub.parent.mkdir(exist_ok=True)
-        lines = ["#!/bin/sh", f": >{shlex.quote(_mark(slot))}", f'exec {shlex.quote(program)} "$@"']
+        argv = [program]
+        if _may_hide_the_status(spec.wrapper):
+            python, *rest = agent_command("wrappers", str(slot), program)
+            argv = [python, "-I", "-S", *rest]
+        lines = ["#!/bin/sh", f": >{shlex.quote(_mark(slot))}", f"export {_PAST_THE_STUB}=1"]
+        lines.append(f'exec {shlex.join(argv)} "$@"')
         stub.write_bytes(os.fsencode("\n".join(lines) + "\n"))
         stub.chmod(0o755)
     return [_stub(SLOT_PLACEHOLDER, program), *arguments]
 
 
+def main(arguments: list[str]) -> int:
+    """Run the script, note its exit status, and end as it did."""
+    slot, *argv = arguments
+    # The shell says in its usual way that a program is missing.
+    status = subprocess.call(["/bin/sh", "-c", 'exec "$@"', "sh", *argv], close_fds=False)
+    Path(_mark(int(slot))).write_text(str(status))
+    if status < 0:
+        with contextlib.suppress(OSError):
+            signal.signal(-status, signal.SIG_DFL)
+        os.kill(os.getpid(), -status)
+    return status
+
+
+def is_the_wrapper_s_own(slot: int) -> bool:
+    """Say whether this process belongs to the wrapper, and not to the script that it starts."""
+    return os.path.isdir(_stub(str(slot), "")) and _PAST_THE_STUB not in os.environ
+
+
 def watch_for_python_file(spec: AttemptSpec, slot: int) -> None:
-    """Leave the mark when this Python runs the script's file, as `coverage run` makes it do."""
+    """Leave the mark when this Python runs the script's file, as `coverage run` makes it do.
+
+    If an exception then ends it, that is noted too.
+    """
     if not (spec.script and _is_python_file(spec)):
         return
     # The wrapper may have changed the folder.
     paths = {os.path.realpath(p) for p in (spec.script[0], in_root(TESTS_FOLDER, spec.script[0]))}
 
+    mark, first_pid = Path(_mark(slot)), None
+
     def on_audit(event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "exec" and paths:
+        nonlocal first_pid
+        if event == "exec" and not first_pid:
             # Raising here would fail the import that is being audited.
             with contextlib.suppress(OSError, AttributeError, ValueError):
                 if os.path.realpath(arguments[0].co_filename) in paths:
-                    Path(_mark(slot)).touch()
-                    paths.clear()
+                    # The script may start copies of itself, and survive their failures.
+                    mark.touch(exist_ok=False)
+                    first_pid = os.getpid()
+        elif event == "sys.excepthook" and first_pid == os.getpid():
+            mark.write_text("1")
 
     sys.addaudithook(on_audit)
 
@@ -57,6 +93,12 @@ def watch_for_python_file(spec: AttemptSpec, slot: int) -> None:
 def has_started(spec: AttemptSpec, slot: int) -> bool:
     """Say whether the wrapper started the script. Where no mark can be left, it is trusted."""
     return not (_takes_a_stub(spec) or _is_python_file(spec)) or os.path.exists(_mark(slot))
+
+
+def hidden_status(slot: int) -> int:
+    """Return the script's own exit status where that is known, or else 0."""
+    mark = Path(_mark(slot))
+    return int(mark.read_text() or 0) if mark.exists() else 0
 
 
 def note_child_world(slot: int, world: Event) -> None:
@@ -71,6 +113,19 @@ def child_worlds(spec: AttemptSpec, slot: int) -> list[World]:
     events = (from_dict(json.loads(line)) for line in lines)
     worlds = [event for event in events if isinstance(event, World)]
     return [world for world in worlds if world.size == spec.ranks] or worlds
+
+
+def _may_hide_the_status(wrapper: list[str]) -> bool:
+    """Say whether a wrapper is a script, which may end in `| tee`.
+
+    Tools pass the status on, and some need the program to be their own child.
+    """
+    return any(
+        os.path.basename(word) in _SHELLS
+        or word.endswith((".sh", ".py"))
+        or (os.path.isfile(word) and not os.path.isabs(word))
+        for word in wrapper
+    )
 
 
 def _is_python_file(spec: AttemptSpec) -> bool:

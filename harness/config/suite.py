@@ -120,8 +120,7 @@ class Suite(Table):
     )
     wrapper: Words = Field(
         default=[],
-        description="A command to put before each rank's, such as numactl. It must pass on the "
-        "exit status.",
+        description="A command to put before each rank's, such as numactl.",
     )
     env: dict[Variable, Word] = Field(
         default={}, description="Environment variables, on top of the cell's."

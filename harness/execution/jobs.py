@@ -114,8 +114,8 @@ class JobRun:
         job, context = self._job, self._context
         self.activity = "fetching the tests"
         tree = context.sources.tree_of(job, lambda: self._cells.installed(job.cell))
-        self.result = replace(self.result, source=tree.origin)
         workload = workload_of(job, tree.root, context.history_files())
+        self.result = replace(self.result, source=tree.origin, uncopied=(*workload.uncopied,))
         self._ledger.deselected += len(workload.left_out)
         self._ledger.left_out.update(dict.fromkeys(workload.left_out))
         if workload.unmatched_paths:

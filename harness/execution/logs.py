@@ -3,11 +3,12 @@
 import json
 from collections.abc import Iterable
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import TextIO
 
 from harness.agent import protocol
-from harness.diagnosis import stated
+from harness.diagnosis import cause_key, stated
 from harness.results.model import Test
 from harness.util.masking import mask, masked
 from harness.util.text import printable
@@ -83,7 +84,12 @@ class JobLogs(ExitStack):
 def append_causes(log: Path, tests: Iterable[Test]) -> None:
     """End a log with the cause of each failure, as a timeout or a kill prints nothing itself."""
     with log.open("a", encoding="utf-8") as file:
-        file.writelines(mask(f"{stated(t.cause)}\n") for t in tests if t.is_red and t.cause)
+        for test in tests:
+            if test.is_red and (cause := test.cause):
+                key, ranks = cause_key(cause), {run.rank for run in test.runs}
+                alike = {run.rank for run in test.runs if run.cause and cause_key(run.cause) == key}
+                is_shared = len(ranks) > 1 and alike == ranks
+                print(mask(stated(replace(cause, rank=None) if is_shared else cause)), file=file)
 
 
 def _account(event: protocol.Event) -> str | None:

@@ -22,6 +22,8 @@ def _wrong_mpi(job: Job) -> str | None:
     kind, needed = arg_value(job.cell, "MPI_KIND"), LAUNCHERS[job.launcher].mpi_kind
     if not (job.suite.ranks and needed) or kind in (None, needed):
         return None
+    if fitting := [name for name, one in LAUNCHERS.items() if one.mpi_kind == kind]:
+        return f"its MPI_KIND is '{kind}', so the suite needs launcher = \"{fitting[0]}\""
     known = ", ".join(f"'{one.mpi_kind}'" for one in LAUNCHERS.values() if one.mpi_kind)
     return f"its MPI_KIND is '{kind}', and the launchers are for {known} and 'None' (Gloo)"
 

@@ -13,7 +13,7 @@ from harness.reports.wording import (
     grid_of,
     group_failures,
     headline,
-    not_repeated_notice,
+    notices,
     regression_sections,
     rerun_command,
     tests_with,
@@ -37,7 +37,7 @@ def to_markdown(results: Results, counts: Counts, baseline: Baseline | None = No
     compatibility = compatibility_of(results)
     sections = [
         [f"## {_text(headline(results))}"],
-        [_text(notice)] if (notice := not_repeated_notice(results)) else [],
+        _within(_SECTION_BYTES, [f"{_text(notice)}\n" for notice in notices(results)]),
         _within(_SECTION_BYTES, _regressions(results)),
         _within(_SECTION_BYTES, compatibility_lines(compatibility) if compatibility else []),
         _totals(counts, baseline.counts if baseline else None),

@@ -14,7 +14,7 @@ from harness.reports.wording import (
     grid_of,
     group_failures,
     headline,
-    not_repeated_notice,
+    notices,
     regression_sections,
     rerun_command,
     short_paths,
@@ -59,7 +59,7 @@ def print_summary(console: Console, results: Results, out: Path | None) -> None:
         console.line((f"{selector} ran nothing.", "red"))
     for test in results.unmatched[:_MAX_MEMBERS]:
         console.line((f"{test} matches no test. Was it renamed?", "red"))
-    if notice := not_repeated_notice(results):
+    for notice in notices(results):
         console.line((notice, "yellow"))
     conclusion = conclude(results)
     style = {"PASSED": "green", "PARTIAL": "yellow"}.get(conclusion.word, "red")

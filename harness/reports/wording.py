@@ -33,7 +33,7 @@ STATUS_WORDS: dict[Status, str] = {
     "infrastructure": "ERROR",
     "unfinished": "UNFINISHED",
 }
-_MAX_JOBS_NAMED = 10
+_MAX_NAMED = 10
 _TITLES = {"new": "Newly failing", "fixed": "Fixed", "still": "Still failing", "flaky": "Flaky"}
 
 
@@ -146,11 +146,19 @@ def headline(results: Results) -> str:
     )
 
 
-def not_repeated_notice(results: Results) -> str | None:
-    if not (jobs := results.not_repeated):
-        return None
-    named = ", ".join(jobs[:_MAX_JOBS_NAMED]) + (", ..." if jobs[_MAX_JOBS_NAMED:] else "")
-    return f"Earlier failures that this run did not repeat: {named}. --failed runs them."
+def notices(results: Results) -> Iterator[str]:
+    """Yield a sentence for each thing that the run did not cover, though it may look as if."""
+    if jobs := results.not_repeated:
+        yield f"Earlier failures that this run did not repeat: {_some(jobs)}. --failed runs them."
+    for suite, files in {j.suite: j.uncopied for j in results.jobs if j.uncopied and j.ran}.items():
+        yield (
+            f"{suite} ran without {_some(files)}, which plain pytest would read. "
+            "Name each in the suite's `files` to use it, or in its `exclude` if that is meant."
+        )
+
+
+def _some(names: tuple[str, ...]) -> str:
+    return ", ".join(names[:_MAX_NAMED]) + (", ..." if names[_MAX_NAMED:] else "")
 
 
 def tally(tests: list[Test] | tuple[Test, ...]) -> str:

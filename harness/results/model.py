@@ -33,7 +33,9 @@ Status = Literal[
 Ending = Literal["finished", "deselected", "not-run", "infrastructure", "unfinished"]
 VERDICTS: tuple[Verdict, ...] = ("passed", "flaky", "known", "skipped", "failed", "error")
 # What differs between two sightings of one cause: addresses, folders, sizes, times, ranks.
-_INCIDENTAL = re.compile(r"0x[0-9a-f]+|(?<![\w.])/\S*/|(?<![\w.])\d+\b(?!\.\d+\.)|(?<=_)\d+\b")
+_INCIDENTAL = re.compile(
+    r"0x[0-9a-f]+|(?<![\w.])/\S*/|(?<![\w.])(?<!exited with code )\d+\b(?!\.\d+\.)|(?<=_)\d+\b"
+)
 
 
 @dataclass(frozen=True)
@@ -227,6 +229,8 @@ class JobResult:
     parts: tuple[Part, ...] = ()
     rules: Rules = Rules()
     versions: tuple[Version, ...] = ()
+    # The conftest.py and configuration files that plain pytest would read, but this job lacked.
+    uncopied: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:

@@ -1,5 +1,6 @@
 """What a job copies into its cell, and the targets that each get their own processes."""
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +14,9 @@ from harness.util.files import expand, files_under
 from harness.util.patterns import keyword_matches
 
 _MAX_COPIED_BYTES = 1 << 30
+_ONLY_FOR_PYTEST = ("conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml")
+_ALSO_FOR_PYTEST = ("pyproject.toml", "tox.ini", "setup.cfg")
+_PYTEST_SECTION = re.compile(rb"\[(tool[.:])?pytest[\].]")
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,8 @@ class Workload:
     unmatched_paths: list[str]
     # The scripts and paths that the selection leaves out.
     left_out: list[str]
+    # The conftest.py and configuration files that plain pytest would read, but are not copied.
+    uncopied: list[str]
 
 
 def workload_of(job: Job, root: Path, own_files: Collection[Path] = ()) -> Workload:
@@ -57,7 +63,10 @@ def workload_of(job: Job, root: Path, own_files: Collection[Path] = ()) -> Workl
         wanted = [path for path in names if asked is None or not held[path].isdisjoint(asked)]
         targets = list(_pytest_targets(job, wanted, files))
     unmatched = [pattern for pattern, found in named.items() if not found]
-    return Workload(files, targets, unmatched, [name for name in names if name not in wanted])
+    left_out = [name for name in names if name not in wanted]
+    accounted_for = {*files, *_excluded(job, root)}
+    uncopied = [name for name in _read_by_pytest(root, paths) if name not in accounted_for]
+    return Workload(files, targets, unmatched, left_out, uncopied)
 
 
 def files_asked_for(job: Job) -> list[str] | None:
@@ -71,20 +80,30 @@ def _files(job: Job, root: Path, paths: Sequence[Path]) -> dict[str, Path]:
     else:
         files = files_under(root, (path for one in job.suite.files for path in expand(root, one)))
     files.update(files_under(root, paths))
-    excluded = [
-        path
-        for exclusion in job.suite.exclude
-        if holds(exclusion.when, job.cell)
-        for path in expand(root, exclusion.path)
-    ]
-    for name in files_under(root, excluded):
+    for name in _excluded(job, root):
         files.pop(name, None)
     if sum(path.stat().st_size for path in files.values()) > _MAX_COPIED_BYTES:
         raise ConfigError(
-            f"{root}: over {_MAX_COPIED_BYTES >> 30} GiB to copy into each launch of "
+            f"{root}: over {_MAX_COPIED_BYTES >> 30} GiB to copy into each attempt of "
             f"{job.suite_name}. List what its tests need in the suite's `files`."
         )
     return files
+
+
+def _excluded(job: Job, root: Path) -> dict[str, Path]:
+    patterns = (one.path for one in job.suite.exclude if holds(one.when, job.cell))
+    return files_under(root, [path for pattern in patterns for path in expand(root, pattern)])
+
+
+def _read_by_pytest(root: Path, paths: Sequence[Path]) -> Iterator[str]:
+    """Name the files above the tests that can change which tests exist, and whether they pass."""
+    for folder in sorted({above for path in paths for above in path.relative_to(root).parents}):
+        for name in (*_ONLY_FOR_PYTEST, *_ALSO_FOR_PYTEST):
+            file = root / folder / name
+            if file.is_file() and (
+                name in _ONLY_FOR_PYTEST or _PYTEST_SECTION.search(file.read_bytes())
+            ):
+                yield (folder / name).as_posix()
 
 
 def _whole_tree(root: Path) -> dict[str, Path]:

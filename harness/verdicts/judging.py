@@ -1,5 +1,6 @@
 """One verdict for a test, from its runs on all ranks in all attempts."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -81,7 +82,8 @@ def _message(runs: Sequence[Run]) -> str:
         return lead.message
     alike = [run.rank or 0 for run in runs if run is lead or _same(run.cause, lead.cause)]
     if lead.names_its_rank:
-        return name_ranks(alike) + lead.message.removeprefix(f"Rank {lead.rank}")
+        rest = lead.message.removeprefix(f"Rank {lead.rank}")
+        return name_ranks(alike) + (re.sub("^ was ", " were ", rest) if alike[1:] else rest)
     return f"{name_ranks(alike)}: {lead.message}"
 
 

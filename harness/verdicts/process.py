@@ -12,6 +12,10 @@ from harness.util.text import first_line, printable
 from harness.verdicts.stacks import dying_stack, format_stack
 
 _EXIT_ADVICE = "It ended itself without raising an error. Read its last output."
+_KILLED_ADVICE = (
+    "Something killed its whole process group. Some launchers do that to every rank when one "
+    "calls MPI_Abort, so another rank may be at fault. Read the end of the log."
+)
 _WRAPPER_ADVICE = 'End the suite\'s `wrapper` with `exec "$@"`.'
 _OBJECTION_ADVICE = (
     "A plugin or a conftest.py failed the run outside any test, as a coverage floor does. "
@@ -88,7 +92,7 @@ class Process:
             cause = cause_of("out-of-memory", message)
         elif status is None:
             message = f"{self.title} was killed together with the process that watched it"
-            cause = cause_of("crash", message)
+            cause = cause_of("crash", message, _KILLED_ADVICE)
         elif status == 0 and not death.started:
             message = "The wrapper exited with code 0 without starting the script"
             cause = cause_of("launcher", message, _WRAPPER_ADVICE)

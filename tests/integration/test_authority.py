@@ -261,6 +261,43 @@ def test_a_wrapper_has_to_start_its_script(project, wrapper, command, verdict):
 
 
 @pytest.mark.parametrize(
+    ("wrapper", "command", "code", "words"),
+    [
+        ('"$@" 2>&1 | cat', "python script.py", "raise KeyError('real')", "KeyError: 'real'"),
+        ('"$@"; echo done', "python script.py", "os._exit(3)", "exited with code 3"),
+        ('"$@" | cat', "python script.py", "ctypes.string_at(0)", "died of SIGSEGV"),
+        ('exec "$@"', "python script.py", "ctypes.string_at(0)", "died of SIGSEGV"),
+        ('"$@" | cat', "sh -c 'exit 4'", "", "exited with code 4"),
+        ('python "$@" | cat', "script.py", "raise KeyError('real')", "KeyError: 'real'"),
+        ('python -c "import absent"; exec "$@"', "python script.py", "1 / 0", "ZeroDivisionError"),
+        ('python -c "import absent"; "$@" | cat', "python script.py", "", None),
+    ],
+)
+def test_the_verdict_is_the_script_s_whatever_its_wrapper_does(
+    project, wrapper, command, code, words
+):
+    project.write("wrapper.sh", wrapper)
+    project.script(code, wrapper="sh wrapper.sh", command=command)
+    test = project.run().tests["script"]
+    assert test["verdict"] == ("failed" if words else "passed")
+    assert words in test["message"] if words else not test["message"]
+
+
+def test_a_run_says_which_of_pytest_s_files_it_did_not_copy(project):
+    project.write("pyproject.toml", "[tool.pytest.ini_options]")
+    project.write("setup.cfg", "[metadata]")
+    project.write("t/conftest.py", "")
+    project.write("t/unit/test_a.py", "def test_a(): pass")
+    project.add("suites", "suite", paths=["t/unit"], files=[])
+    run = project.run()
+    assert run.job["uncopied"] == ["pyproject.toml", "t/conftest.py"]
+    assert "suite ran without pyproject.toml, t/conftest.py, which" in run.stdout
+    assert "which plain pytest would read" in (run.out / "summary.md").read_text()
+    project.add("suites", "suite", paths=["t/unit"], files=["t/*.py"], exclude=["*.toml"])
+    assert "ran without" not in project.run().stdout
+
+
+@pytest.mark.parametrize(
     ("handling", "verdict"),
     [
         ("except SystemExit: pass", "passed"),

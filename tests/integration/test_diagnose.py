@@ -74,6 +74,13 @@ def test_the_cause_that_a_job_s_log_states_is_read_back(project, fault, category
     assert (answer["rank"], answer["category"]) == (1, category)
 
 
+def test_a_job_s_log_blames_no_rank_when_all_failed_alike(project):
+    project.suite("def test_a(): raise KeyError", ranks=2)
+    log = project.run().out / "jobs/cell/suite/job.log"
+    answer = project.harness("diagnose", "--json", log).json
+    assert (answer["rank"], answer["category"]) == (None, "user-code")
+
+
 def test_the_log_of_a_job_is_understood_without_the_cause_that_it_states(project):
     fault = "raise ImportError('lib.so: undefined symbol: f')"
     project.suite(f"def test_a():\n    if rank: {fault}", ranks=2)

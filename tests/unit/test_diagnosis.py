@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.project import DATA
 
-from harness.diagnosis import diagnose_log
+from harness.diagnosis import cause_key, cause_of, diagnose_log
 
 LABELS = json.loads((DATA / "logs/expected.json").read_text())
 NOISE = "[1,0]<stdout>:step 7 loss 0.25 mean_absolute_error: 0.5\n"
@@ -154,3 +154,10 @@ def test_any_text_gets_one_printable_line(fragments):
     cause = diagnose("".join(fragments))
     assert (cause.error is None) == (cause.category == "none")
     assert not re.search(r"[\x00-\x08\n-\x1f]", cause.error or "")
+
+
+def test_two_exit_codes_are_two_causes_and_two_ranks_are_one():
+    def key(rank, code):
+        return cause_key(cause_of("crash", f"Rank {rank} exited with code {code}"))
+
+    assert key(0, 13) == key(1, 13) != key(1, 3)

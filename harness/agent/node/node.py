@@ -13,7 +13,7 @@ from ..launchers import LAUNCHERS, default_environment
 from ..protocol import Event, Order
 from ..spec import AttemptSpec
 from ..stacks import take_stacks
-from ..wrappers import child_worlds, has_started, witnessed_script
+from ..wrappers import child_worlds, has_started, hidden_status, witnessed_script
 from . import processes
 from .output import BoundedOutput
 from .switchboard import Caller, Switchboard
@@ -134,6 +134,8 @@ class NodeAgent:
             self._gone.add(slot)
             for world in () if slot in self._in_a_world else child_worlds(self._spec, slot):
                 self._emit(world)
+            if event.status == 0:
+                event = event._replace(status=hidden_status(slot))
             is_oom = event.status in _KILLED and processes.oom_kills() > self._oom_kills[slot]
             event = event._replace(started=has_started(self._spec, slot), out_of_memory=is_oom)
         self._emit(event)

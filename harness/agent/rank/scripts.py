@@ -16,12 +16,14 @@ from ..layout import PARENT_SLOT_VARIABLE, SLOT_VARIABLE
 from ..probes.probe import Probe, watch_worlds
 from ..spec import AttemptSpec
 from ..stacks import offer_stack
-from ..wrappers import note_child_world, watch_for_python_file
+from ..wrappers import is_the_wrapper_s_own, note_child_world, watch_for_python_file
 from .channel import Channel
 from .failures import describe
 
 
 def install_hooks() -> None:
+    if SLOT_VARIABLE in os.environ and is_the_wrapper_s_own(int(os.environ[SLOT_VARIABLE])):
+        return
     # Only the first Python speaks for the rank. The failures of its children are its business.
     if own := os.environ.pop(SLOT_VARIABLE, None):
         os.environ[PARENT_SLOT_VARIABLE] = own
