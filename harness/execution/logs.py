@@ -16,7 +16,6 @@ from harness.verdicts.stacks import format_stack
 
 JOB_LOG = "job.log"
 _MAX_UNFINISHED_LINE = 1 << 16
-_ONLY_FOR_THE_COORDINATOR = (protocol.Ready, protocol.Disconnected)
 
 
 class JobLogs(ExitStack):
@@ -44,7 +43,7 @@ class JobLogs(ExitStack):
                 self._say(slot, f"harness: halted by {event.cause}\n{stack}")
                 own = {"cause": event.cause, "slot": slot, "phase": phase, "stack": stack}
                 self._journal(slot, {"kind": "halt", **own})
-        elif not isinstance(event, _ONLY_FOR_THE_COORDINATOR):
+        else:
             fields = protocol.to_dict(event)
             if "slot" in fields:
                 self._journal(fields["slot"], fields)
@@ -56,8 +55,12 @@ class JobLogs(ExitStack):
         if slot not in self._journals:
             name = f"{'rank' if self._ranked else 'process'}-{slot}.jsonl"
             self._journals[slot] = self._open(name)
-        line = json.dumps({"attempt": self._attempt, **masked(event)})
-        print(line, file=self._journals[slot], flush=True)
+        line = json.dumps({"attempt": self._attempt, **event})
+        # Most lines hold no secret, and no escape that could hide one.
+        if "\\" in line or mask(line) != line:
+            line = json.dumps({"attempt": self._attempt, **masked(event)})
+        self._journals[slot].write(f"{line}\n")
+        self._journals[slot].flush()
 
     def _say(self, slot: int, text: str) -> None:
         self._print(slot, ("\n" if self._unfinished.get(slot) else "") + text.rstrip("\n") + "\n")

@@ -26,6 +26,7 @@ from harness.util.text import count_of, first_line, printable
 # Buildkite refuses an annotation of over 1 MiB. Each section has its share of that.
 _SECTION_BYTES = 140_000
 _FAILURES_BYTES = 300_000
+_NOTICES_BYTES = 20_000
 _MAX_MEMBERS = 20
 _DETAILS_CHARACTERS = 3000
 # An underscore inside a word means nothing, so test names stay readable.
@@ -37,7 +38,7 @@ def to_markdown(results: Results, counts: Counts, baseline: Baseline | None = No
     compatibility = compatibility_of(results)
     sections = [
         [f"## {_text(headline(results))}"],
-        _within(_SECTION_BYTES, [f"{_text(notice)}\n" for notice in notices(results)]),
+        _within(_NOTICES_BYTES, [f"{_text(notice)}\n" for notice in notices(results)]),
         _within(_SECTION_BYTES, _regressions(results)),
         _within(_SECTION_BYTES, compatibility_lines(compatibility) if compatibility else []),
         _totals(counts, baseline.counts if baseline else None),

@@ -88,20 +88,20 @@ def _mask_shortened(text: str) -> str:
     return text
 
 
-def _texts_in(value: object) -> Iterator[str]:
-    pending = [value]
-    while pending:
-        item = pending.pop()
+def _texts_in(value: object) -> list[str]:
+    texts, pending = [], [value]
+    for item in pending:
         if isinstance(item, str):
-            yield item
-        elif isinstance(item, Path):
-            yield str(item)
-        elif isinstance(item, list | tuple):
+            texts.append(item)
+        elif hasattr(item, "__dataclass_fields__"):
+            pending += filter(None, vars(item).values())
+        elif isinstance(item, (list, tuple)):
             pending += item
         elif isinstance(item, dict):
             pending += item.items()
-        elif hasattr(item, "__dataclass_fields__"):
-            pending += vars(item).values()
+        elif isinstance(item, Path):
+            texts.append(str(item))
+    return texts
 
 
 def _masked(value: Any) -> Any:

@@ -87,7 +87,9 @@ class AttemptRuns:
         """Drop the output of a test that every rank has finished, unless it failed on one."""
         runs = self._runs.get(test, {})
         if not any(run.is_failure for _, run in runs.values()):
-            runs.update({slot: (at, replace(run, output="")) for slot, (at, run) in runs.items()})
+            for slot, (order, run) in runs.items():
+                if run.output:
+                    runs[slot] = order, replace(run, output="")
 
     def by_test(self) -> dict[str, list[Run]]:
         return {

@@ -108,8 +108,10 @@ def _record(name, code, keys, conftest=None, *, folder):
 
 def _run_and_save(file):
     from harness.cli.main import cli
-    from harness.execution.agent import Agent
+    from harness.execution.agent import Agent, _agent_files
 
+    # A replay also needs the events that the coordinator keeps to itself.
+    _agent_files()["agent/harness_agent/coordinator/coordinator.py"] += b"_NOT_PASSED_ON = ()\n"
     run, lines = Agent.run, []
 
     def recording(agent, program, spec, on_event):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Callable
 
 from ..protocol import (
+    Disconnected,
     Dismiss,
     End,
     Ended,
@@ -14,6 +15,7 @@ from ..protocol import (
     LauncherEnded,
     LauncherStarted,
     Order,
+    Ready,
     Release,
     Stamped,
 )
@@ -22,6 +24,8 @@ from .watchdog import Watchdog
 
 # Keepers that the launcher stopped on its way out may still have something to say.
 _LAUNCHER_AFTERMATH_SECONDS = 0.3
+# Only the watchdog needs these, and they are a third of all events.
+_NOT_PASSED_ON = (Ready, Disconnected)
 
 
 class Coordinator:
@@ -43,7 +47,8 @@ class Coordinator:
         elif isinstance(event, Ended):
             self.has_ended = True
         self._watchdog.observe(event, now)
-        self._publish(Stamped(event, node, round(now, 4)))
+        if not isinstance(event, _NOT_PASSED_ON):
+            self._publish(Stamped(event, node, round(now, 4)))
 
     def orders(self, now: float) -> list[Order]:
         """Return what the node agents are to do now. Call it often, since timeouts need it."""

@@ -9,6 +9,7 @@ import signal
 import socket
 import subprocess
 import time
+from functools import lru_cache
 from typing import Callable, Iterator
 
 _PR_SET_CHILD_SUBREAPER = 36
@@ -51,11 +52,27 @@ def kill_descendants() -> None:
 
 def oom_kills() -> int:
     """Count the out-of-memory kills in our cgroup so far; 0 where the kernel does not say."""
+    counter = _open_counter()
+    return 0 if counter is None else _read_counter(counter) or 0
+
+
+@lru_cache(maxsize=None)
+def _open_counter() -> int | None:
+    """Open the counter once, because it is read before every test."""
     for path in _counter_files():
-        with contextlib.suppress(OSError), open(path) as file:
-            if match := re.search(r"^oom_kill (\d+)", file.read(), re.MULTILINE):
-                return int(match[1])
-    return 0
+        with contextlib.suppress(OSError):
+            counter = os.open(path, os.O_RDONLY)
+            if _read_counter(counter) is not None:
+                return counter
+            os.close(counter)
+    return None
+
+
+def _read_counter(counter: int) -> int | None:
+    with contextlib.suppress(OSError):
+        if match := re.search(rb"^oom_kill (\d+)", os.pread(counter, 4096, 0), re.MULTILINE):
+            return int(match[1])
+    return None
 
 
 def _counter_files() -> Iterator[str]:

@@ -31,13 +31,14 @@ class Channel:
     def __init__(self, slot: int) -> None:
         self.slot = slot
         self._owner, self._turn = getpid(), RLock()
+        self._unanswered = 0
         self._socket = socket(AF_UNIX)
         self._socket.settimeout(None)
         self._socket.connect("\0" + os.environ[SOCKET_VARIABLE])
         # A hang-up has to mean that the process ended, not that Python is shutting down.
         os.dup(self._socket.fileno())
 
-    def send(self, event: Event) -> None:
+    def send(self, event: Event, wait: bool = True) -> None:
         """Report an event, and wait until the node agent has passed it on.
 
         So nothing that follows from an event, on any rank, can be recorded before it.
@@ -47,8 +48,11 @@ class Channel:
             line = dumps(to_dict(event)) + "\n"
             with self._turn:
                 self._socket.sendall(line.encode())
-                if not self._socket.recv(1):
-                    _exit(1)
+                self._unanswered += 1
+                while wait and self._unanswered:
+                    if not (answers := self._socket.recv(self._unanswered)):
+                        _exit(1)
+                    self._unanswered -= len(answers)
 
     def wait_at_barrier(self, next_test: str | None) -> None:
         """Wait until the coordinator lets this process start the test, or with None exit."""

@@ -1,4 +1,7 @@
-"""The pytest plugin: sets pytest up for its part in the attempt."""
+"""The pytest plugin: sets pytest up for its part in the attempt.
+
+PYTEST_DONT_REWRITE: it has no assertions, and rewriting it would delay every rank's start.
+"""
 
 from __future__ import annotations
 

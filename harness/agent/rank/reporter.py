@@ -35,7 +35,7 @@ class Reporter:
         self._reason, self._has_xfailed = "", False
         self._skipped_subtests: dict[str, None] = {}
         self._has_failed_subtest = False
-        self._error: BaseException | None = None
+        self._call: pytest.CallInfo[None] | None = None
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_collection_finish(self) -> Generator[None, Any, None]:
@@ -43,11 +43,13 @@ class Reporter:
         yield
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, None]:
+    def pytest_runtest_protocol(
+        self, item: pytest.Item, nextitem: pytest.Item | None
+    ) -> Generator[None, Any, None]:
         # The barrier comes before setup, or a rank whose setup fails would run ahead.
         self._test = name = self._collection.take_name(item)
         self._channel.wait_at_barrier(self._test)
-        self._outcome, self._reason, self._error = None, "", None
+        self._outcome, self._reason, self._call = None, "", None
         self._skipped_subtests, self._has_failed_subtest, self._has_xfailed = {}, False, False
         began = monotonic()
         result = yield
@@ -68,21 +70,23 @@ class Reporter:
             skipped_subtests=list(self._skipped_subtests),
             xfailed=self._has_xfailed,
         )
-        self._channel.send(finished)
+        # After a pass, a rank does nothing until the next barrier, so it need only wait there.
+        is_at_next_barrier = self._has_ranks and nextitem and finished.outcome == "passed"
+        self._channel.send(finished, wait=not is_at_next_barrier)
         self._test = None
 
-    @pytest.hookimpl(hookwrapper=True)
-    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, Any, None]:
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> None:
         self._report_before_teardown(item)
-        yield
 
-    @pytest.hookimpl(hookwrapper=True)
-    def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
-        yield
-        self._error = call.excinfo.value if call.excinfo else None
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> None:
+        # Its exception is read later, when pytest's unittest support has put it there.
+        self._call = call
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        error, self._error = self._error, None
+        call, self._call = self._call, None
+        error = call.excinfo.value if call and call.excinfo else None
         is_subtest = hasattr(report, "context")
         if report.failed:
             self._send_failed_report(report, error, is_subtest)
