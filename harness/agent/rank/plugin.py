@@ -21,7 +21,6 @@ from .collection import Collection, ImportGuard
 from .exit_status import own_exit_status
 from .keeper import worker_command
 from .reporter import Reporter
-from .tuning import collecting_rarely
 
 _SPEC = AttemptSpec.load()
 _SLOT = int(os.environ[SLOT_VARIABLE])
@@ -104,12 +103,6 @@ def pytest_sessionfinish(session: pytest.Session) -> Generator[None, object, Non
     if reporter := session.config.pluginmanager.get_plugin(_REPORTER):
         reporter.finish_session()
     yield
-
-
-@pytest.hookimpl(hookwrapper=True)
-def pytest_collection() -> Generator[None, object, None]:
-    with collecting_rarely():
-        yield
 
 
 def _is_other_file(path: Path, config: pytest.Config) -> bool | None:

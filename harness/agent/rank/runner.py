@@ -10,7 +10,6 @@ from ..probes.probe import watch_worlds
 from ..spec import AttemptSpec
 from ..stacks import offer_stack
 from .channel import own_channel
-from .tuning import on_a_roomy_stack
 
 
 def main(_arguments: list[str]) -> int:
@@ -44,7 +43,7 @@ def main(_arguments: list[str]) -> int:
     ]
     arguments = [*options, *spec.pytest_args, *(["-k", spec.keyword] if spec.keyword else [])]
     arguments += [f"./{path}" for path in spec.paths]
-    status = on_a_roomy_stack(lambda: int(pytest.main(arguments)))
+    status = int(pytest.main(arguments))
     if not own_exit_status().has_finished:
         # A normal exit would wait in MPI_Finalize for ranks that are waiting for us.
         sys.stdout.flush()
