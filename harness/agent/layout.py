@@ -35,8 +35,12 @@ def agent_command(role: str, *arguments: str) -> list[str]:
     return [sys.executable, os.path.join(_HERE, "__main__.py"), role, *arguments]
 
 
+def bare_agent_command(role: str, *arguments: str) -> list[str]:
+    """Return the argv for a role that needs no site-packages, and starts faster without them."""
+    python, *rest = agent_command(role, *arguments)
+    return [python, "-I", "-S", *rest]
+
+
 def keeper_command(slot: int | str, argv: list[str]) -> list[str]:
     """Run a program under a keeper. `slot` is a number, or the variable that will hold it."""
-    # The keeper needs no site-packages, and starts faster without them.
-    python, *rest = agent_command("rank.keeper", str(slot), *argv)
-    return [python, "-I", "-S", *rest]
+    return bare_agent_command("rank.keeper", str(slot), *argv)

@@ -15,7 +15,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from .layout import SCRATCH_FOLDER, SLOT_PLACEHOLDER, TESTS_FOLDER, agent_command, in_root
+from .layout import SCRATCH_FOLDER, SLOT_PLACEHOLDER, TESTS_FOLDER, bare_agent_command, in_root
 from .protocol import Event, World, from_dict, to_dict
 from .spec import AttemptSpec
 
@@ -36,8 +36,7 @@ def witnessed_script(spec: AttemptSpec) -> list[str]:
         stub.parent.mkdir(exist_ok=True)
         argv = [program]
         if _may_hide_the_status(spec.wrapper):
-            python, *rest = agent_command("wrappers", str(slot), program)
-            argv = [python, "-I", "-S", *rest]
+            argv = bare_agent_command("wrappers", str(slot), program)
         lines = ["#!/bin/sh", f": >{shlex.quote(_mark(slot))}", f"export {_PAST_THE_STUB}=1"]
         lines.append(f'exec {shlex.join(argv)} "$@"')
         stub.write_bytes(os.fsencode("\n".join(lines) + "\n"))

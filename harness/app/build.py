@@ -34,8 +34,7 @@ _Outcome = tuple[ExitStatus | None, str, str]
 
 def build(request: RunRequest, push: bool, console: Console) -> ExitStatus:
     plan, selection = plan_for(request), request.selection
-    needed = {job.cell.name for job in plan.jobs}
-    wanted = [cell for cell in plan.cells if cell.name in needed or not selection.suites]
+    wanted = plan.cells_with_jobs if selection.suites else plan.cells
     request = replace(request, runtime="docker") if push else request
     with open_context(plan, request, console) as context:
         builds = Builds(plan, context, console, push)

@@ -86,7 +86,7 @@ def _by_image(plan: Plan, request: RunRequest) -> list[list[Cell]]:
     from harness.builders.packages import applies_to
 
     by_content: dict[object, list[Cell]] = {}
-    for cell in {job.cell.name: job.cell for job in plan.jobs}.values():
+    for cell in plan.cells_with_jobs:
         # A wheel may not exist yet, but it is the same one for every cell.
         names = [name for name in request.replaced if applies_to(name, cell, plan.project.cells)]
         if cell.build or names:

@@ -74,6 +74,10 @@ class Plan:
         matrix, sweep = self.project.matrix, self.selection.sweep
         return unused_axes(matrix, sweep) if matrix and sweep else []
 
+    @property
+    def cells_with_jobs(self) -> list[Cell]:
+        return list({job.cell.name: job.cell for job in self.jobs}.values())
+
     def ruling_out(self, reasons: Mapping[str, str], prune: bool) -> "Plan":
         """Note why some cells are ruled out. With `prune`, their jobs no longer apply."""
         grid = (

@@ -49,7 +49,9 @@ def workload_of(job: Job, root: Path, own_files: Collection[Path] = ()) -> Workl
     suite = job.suite
     named = {pattern: expand(root, pattern) for pattern in suite.paths}
     paths = list(dict.fromkeys(path for found in named.values() for path in found))
-    files = {name: path for name, path in _files(job, root, paths).items() if path not in own_files}
+    excluded = _excluded(job, root)
+    copied = _files(job, root, paths, excluded)
+    files = {name: path for name, path in copied.items() if path not in own_files}
     if suite.command:
         names = [target.title for target in _scripts(job)]
         targets = [target for target in _scripts(job) if _is_wanted_script(job, target.title)]
@@ -64,7 +66,7 @@ def workload_of(job: Job, root: Path, own_files: Collection[Path] = ()) -> Workl
         targets = list(_pytest_targets(job, wanted, files))
     unmatched = [pattern for pattern, found in named.items() if not found]
     left_out = [name for name in names if name not in wanted]
-    accounted_for = {*files, *_excluded(job, root)}
+    accounted_for = {*files, *excluded}
     uncopied = [name for name in _read_by_pytest(root, paths) if name not in accounted_for]
     return Workload(files, targets, unmatched, left_out, uncopied)
 
@@ -74,13 +76,15 @@ def files_asked_for(job: Job) -> list[str] | None:
     return list(dict.fromkeys(test.partition("::")[0] for test in job.tests)) or None
 
 
-def _files(job: Job, root: Path, paths: Sequence[Path]) -> dict[str, Path]:
+def _files(
+    job: Job, root: Path, paths: Sequence[Path], excluded: Collection[str]
+) -> dict[str, Path]:
     if job.suite.files is None:
         files = _whole_tree(root)
     else:
         files = files_under(root, (path for one in job.suite.files for path in expand(root, one)))
     files.update(files_under(root, paths))
-    for name in _excluded(job, root):
+    for name in excluded:
         files.pop(name, None)
     if sum(path.stat().st_size for path in files.values()) > _MAX_COPIED_BYTES:
         raise ConfigError(

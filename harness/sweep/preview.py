@@ -22,7 +22,7 @@ class Cost:
 
 def cost_of(plan: Plan, context: Context) -> Cost:
     builder, is_built = context.builder, {}
-    for cell in {job.cell.name: job.cell for job in plan.jobs}.values():
+    for cell in plan.cells_with_jobs:
         if not builder.obstacle(cell):
             packages = context.packages_of(cell)
             is_built[builder.key(cell, packages)] = builder.is_built(cell, packages)

@@ -24,7 +24,7 @@ class Framework:
     # After the last test in a GPU cell, says whether the framework could use a GPU.
     sees_a_gpu: Callable[[], bool] | None = None
     # Maps a module's name to a function that makes the module report the size of its world.
-    world_hooks: dict[str, Callable[[Any, ReportWorld], None]] = field(default_factory=dict)
+    world_hooks: dict[str, Callable[[ReportWorld, Any], None]] = field(default_factory=dict)
 
 
 def after_import(name: str, on_import: Callable[[Any], None]) -> None:

@@ -29,7 +29,7 @@ def _links_shared_nccl(horovod: Any) -> bool:
         return b"\0libnccl.so." in file.read(8 << 20)
 
 
-def _watch_world(basics: Any, report: ReportWorld) -> None:
+def _watch_world(report: ReportWorld, basics: Any) -> None:
     def ask(horovod: Any, comm: object = None, *_: object, **__: object) -> None:
         # Given a communicator, Horovod's world is meant to be a part of the whole.
         if comm is None:

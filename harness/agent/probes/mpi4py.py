@@ -7,7 +7,7 @@ from typing import Any
 from .framework import Framework, ReportWorld, followed_by
 
 
-def _watch_world(mpi: Any, report: ReportWorld) -> None:
+def _watch_world(report: ReportWorld, mpi: Any) -> None:
     def ask(*_: object, **__: object) -> None:
         if mpi.Is_initialized() and not mpi.Is_finalized():
             report("MPI", mpi.COMM_WORLD.Get_size())

@@ -5,14 +5,14 @@ from __future__ import annotations
 import contextlib
 import functools
 import sys
-from typing import Any, Callable
+from typing import Callable
 
 from ..clock import monotonic
 from ..layout import TESTS_FOLDER, in_root
 from ..protocol import Event, Probed, Stamped, World, to_line
 from ..spec import AttemptSpec
 from . import native
-from .framework import Facts, ReportWorld, after_import
+from .framework import Facts, after_import
 from .horovod import HOROVOD
 from .mpi4py import MPI4PY
 from .tensorflow import TENSORFLOW
@@ -67,11 +67,7 @@ def watch_worlds(slot: int, send: Callable[[Event], None]) -> None:
 
     for framework in FRAMEWORKS:
         for module, watch in framework.world_hooks.items():
-            after_import(module, functools.partial(_hook, watch, report))
-
-
-def _hook(watch: Callable[[Any, ReportWorld], None], report: ReportWorld, module: object) -> None:
-    watch(module, report)
+            after_import(module, functools.partial(watch, report))
 
 
 def _try(add: Callable[..., None], *arguments: object) -> None:

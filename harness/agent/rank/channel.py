@@ -41,7 +41,8 @@ class Channel:
     def send(self, event: Event, wait: bool = True) -> None:
         """Report an event, and wait until the node agent has passed it on.
 
-        So nothing that follows from an event, on any rank, can be recorded before it.
+        So nothing that follows from an event, on any rank, can be recorded before it. Without
+        `wait`, the next event waits for this one too.
         """
         # A test's forked child inherits the socket, but does not speak for the rank.
         if getpid() == self._owner:
