@@ -26,9 +26,9 @@ test-matrix: $(VENV)/run.installed ## Run every suite in every cell that this ma
 sweep: $(VENV)/run.installed ## Run the sweep named in SWEEP= (default: tfra)
 	@$(HARNESS) sweep $(call quote,$(SWEEP)) $(SELECTION) $(ARGS)
 
-rehearse-gpu: $(VENV)/dev.installed ## Build and probe the GPU image without a GPU or a registry
-	@echo "The build logs are in harness-results/rehearsal/builds."
-	@$(VENV)/bin/pytest --verbose -rP tests/rehearsal
+rehearse-gpu: $(VENV)/dev.installed ## Build and probe the GPU images without a GPU or a registry
+	@echo "The build logs are in harness-results/rehearsal/*/builds."
+	@$(VENV)/bin/pytest --verbose -rP tests/rehearsal $(ARGS)
 
 bench: $(VENV)/dev.installed ## Measure the harness against its baselines; ARGS= names rows
 	@$(VENV)/bin/python -m benchmarks $(ARGS)

@@ -4,8 +4,15 @@
 x-container: &container
   network_mode: none
   init: true
-  security_opt: ["no-new-privileges:true"]
   shm_size: 2gb
+
+x-gpus: &gpus
+  resources:
+    reservations:
+      devices:
+        - driver: nvidia
+          count: all
+          capabilities: [gpu]
 
 x-known-bad: &known-bad
   profiles: [known-bad]
@@ -29,26 +36,31 @@ services:
   gpu-base:
     <<: *container
     shm_size: 8gb
-    ulimits:
-      memlock: -1
     build:
       context: ./docker
       dockerfile: Dockerfile.gpu
       args:
-        # Empty means nvidia/cuda, at the tag in CUDA_DOCKER_VERSION.
+        # The base is this repository at the tag in CUDA_DOCKER_VERSION, unless BASE_IMAGE is set.
+        CUDA_REPOSITORY: ${HARNESS_GPU_REPOSITORY:-nvidia/cuda}
         BASE_IMAGE: ${HARNESS_GPU_BASE:-}
         PYTHON_VERSION: "3.10"
         MPI_KIND: OpenMPI
         HOROVOD_PACKAGE: horovod==0.28.1
         HOROVOD_BUILD_FLAGS: HOROVOD_GPU_OPERATIONS=NCCL HOROVOD_WITHOUT_GLOO=1 HOROVOD_BUILD_CUDA_CC_LIST=70,75,80,86,89,90
         TFRA_PACKAGE: None
-    deploy:
-      resources:
-        reservations:
-          devices:
-            - driver: nvidia
-              count: all
-              capabilities: [gpu]
+    deploy: *gpus
+
+  torch-base:
+    extends: cpu-base
+    command: [python, -m, torch.utils.collect_env]
+    labels:
+      harness.suites: "torch-*"
+    build:
+      args:
+        MPI_KIND: None
+        HOROVOD_PACKAGE: None
+        HOROVOD_BUILD_FLAGS: None
+        NUMPY_PACKAGE: numpy==2.2.6
 
   cpu-tf2.15:
     extends: cpu-base
@@ -86,6 +98,30 @@ services:
         MPI_KIND: None
         HOROVOD_BUILD_FLAGS: HOROVOD_WITH_GLOO=1
 
+  cpu-tf2.15-mpich:
+    extends: cpu-tf2.15
+    profiles: [nightly]
+    build:
+      args:
+        MPI_KIND: MPICH
+
+  cpu-torch2.13:
+    extends: torch-base
+    profiles: [nightly, torch]
+    build:
+      args:
+        PYTORCH_PACKAGE: torch==2.13.0
+
+  # PyTorch's wheel pins and installs its own CUDA, cuDNN and NCCL, so this needs no NVIDIA base.
+  gpu-cuda12.8-torch2.9:
+    extends: torch-base
+    profiles: [nightly, torch]
+    shm_size: 8gb
+    deploy: *gpus
+    build:
+      args:
+        PYTORCH_PACKAGE: torch==2.9.1
+
   # No TFRA wheel fits a TensorFlow for CUDA 11.8.
   gpu-cuda11.8-cudnn8.6-tf2.13:
     extends: gpu-base
@@ -115,7 +151,6 @@ services:
         CUDNN_VERSION: 8.9.6.50-1+cuda11.8
         NCCL_VERSION_OVERRIDE: 2.15.5-1+cuda11.8
         TENSORFLOW_PACKAGE: tensorflow==2.14.1
-        # TensorFlow 2.14 predates NumPy 2, and does not cap it.
         NUMPY_PACKAGE: numpy==1.26.4
         HOROVOD_BUILD_FLAGS: HOROVOD_GPU_OPERATIONS=NCCL HOROVOD_NCCL_LINK=SHARED HOROVOD_WITHOUT_GLOO=1 HOROVOD_BUILD_CUDA_CC_LIST=70,75,80,86,89,90
 

@@ -16,18 +16,26 @@ source "$here/horovod.sh"
 # shellcheck source-path=SCRIPTDIR
 source "$here/image.sh"
 
-# One resolution for TensorFlow and the tools, so that TensorFlow's caps hold.
+# One resolution for the frameworks and the tools, so that the frameworks' caps hold.
 stage_tensorflow() {
     require_virtualenv
-    local wanted
-    mapfile -t wanted < <(pins TENSORFLOW_PACKAGE KERAS_PACKAGE NUMPY_PACKAGE)
+    local wanted folder
+    mapfile -t wanted < <(pins TENSORFLOW_PACKAGE KERAS_PACKAGE PYTORCH_PACKAGE NUMPY_PACKAGE)
     case ${MPI_KIND:-None} in
     OpenMPI) wanted+=(--requirement "$here/requirements-openmpi.txt") ;;
+    MPICH) wanted+=(--requirement "$here/requirements-mpich.txt") ;;
     None) ;;
-    *) die "MPI_KIND is '$MPI_KIND'. Use OpenMPI, or None for Gloo." ;;
+    *) die "MPI_KIND is '$MPI_KIND'. Use OpenMPI, MPICH, or None for Gloo or torchrun." ;;
     esac
+    if is_pinned "${TENSORFLOW_PACKAGE:-}" || ! is_pinned "${PYTORCH_PACKAGE:-}"; then
+        wanted+=(--requirement "$here/requirements-horovod.txt")
+    fi
+    # The index has only PyTorch's CUDA build, of 3 GB, so many machines keep another in a folder.
+    for folder in ${PYTORCH_PACKAGE:+${PIP_FIND_LINKS:-}}; do
+        if [[ -d $folder ]]; then wanted+=(--find-links "$folder"); fi
+    done
     uv_pip install --compile-bytecode --requirement "$here/requirements.txt" "${wanted[@]}"
-    if is_pinned "${MPI_KIND:-}"; then configure_openmpi; fi
+    if [[ ${MPI_KIND:-} == OpenMPI ]]; then configure_openmpi; fi
 }
 
 configure_openmpi() {

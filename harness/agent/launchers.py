@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import shutil
+import subprocess
 import sys
 from dataclasses import dataclass
 from typing import Callable
@@ -23,6 +25,8 @@ class Launcher:
     environment: Callable[[AttemptSpec], dict[str, str]] = lambda _spec: {}
     # For an MPI launcher, the MPI_KIND that it belongs to. A cell with another kind is NOT RUN.
     mpi_kind: str | None = None
+    # Of several launchers with one name, the first for which this holds in the cell is used.
+    is_present: Callable[[], bool] = lambda: True
 
 
 def _on_localhost(ranks: int) -> list[str]:
@@ -56,31 +60,77 @@ def _horovod_environment(spec: AttemptSpec) -> dict[str, str]:
     # The stall warning names the missing ranks, so it has to come before our timeout.
     # Horovod checks only this often, so the warning can take twice as long.
     stall_warning = max(1, min(_HOROVOD_STALL_WARNING_SECONDS, int(spec.timeout / 3)))
-    return {
-        "HOROVOD_STALL_CHECK_TIME_SECONDS": str(stall_warning),
-        "HOROVOD_GLOO_TIMEOUT_SECONDS": str(int(max(spec.timeout, spec.startup_timeout)) + 30),
-    }
+    environment = {"HOROVOD_STALL_CHECK_TIME_SECONDS": str(stall_warning)}
+    # Only for our own ranks. In a test's elastic job, this is how workers notice a lost one.
+    if spec.ranks:
+        patience = int(max(spec.timeout, spec.startup_timeout)) + 30
+        environment["HOROVOD_GLOO_TIMEOUT_SECONDS"] = str(patience)
+    return environment
 
 
+def _is_hydra() -> bool:
+    """Say whether `mpirun` is Hydra, the launcher of MPICH and of the MPIs made from it."""
+    mpirun = shutil.which("mpirun")
+    # To ask takes time, and without its proxy it cannot be.
+    if not (mpirun and shutil.which("hydra_pmi_proxy")):
+        return False
+    asked = subprocess.run([mpirun, "--version"], stdin=subprocess.DEVNULL, capture_output=True)
+    return b"HYDRA" in asked.stdout or b"Intel(R) MPI" in asked.stdout
+
+
+# Each name that a suite can give as its `launcher`.
 LAUNCHERS = {
-    "mpi": Launcher(
-        argv=lambda n: ["mpirun", *_on_localhost(n), "--oversubscribe", "--bind-to", "none"],
-        rank_variable="OMPI_COMM_WORLD_RANK",
-        environment=_open_mpi_environment,
-        mpi_kind="OpenMPI",
-    ),
-    "gloo": Launcher(
-        argv=lambda n: ["horovodrun", "--gloo", *_on_localhost(n)],
-        rank_variable="HOROVOD_RANK",
-        environment=_horovod_environment,
-    ),
+    "mpi": [
+        Launcher(
+            # Inside a Slurm allocation, Hydra would otherwise spread the ranks over its nodes.
+            argv=lambda n: ["mpirun", "-launcher", "fork", "-hosts", "127.0.0.1", "-n", str(n)],
+            rank_variable="PMI_RANK",
+            mpi_kind="MPICH",
+            is_present=_is_hydra,
+        ),
+        Launcher(
+            argv=lambda n: ["mpirun", *_on_localhost(n), "--oversubscribe", "--bind-to", "none"],
+            rank_variable="OMPI_COMM_WORLD_RANK",
+            environment=_open_mpi_environment,
+            mpi_kind="OpenMPI",
+        ),
+    ],
+    "gloo": [
+        Launcher(
+            argv=lambda n: ["horovodrun", "--gloo", *_on_localhost(n)],
+            rank_variable="HOROVOD_RANK",
+            environment=_horovod_environment,
+        )
+    ],
+    "torchrun": [
+        Launcher(
+            argv=lambda n: [
+                "torchrun",
+                f"--nproc_per_node={n}",
+                # Port 0 is any free one. A container without a network cannot resolve its name.
+                *("--rdzv_backend=c10d", "--rdzv_endpoint=127.0.0.1:0", "--local_addr=127.0.0.1"),
+                "--monitor_interval=0.1",
+                "--no_python",
+            ],
+            rank_variable="RANK",
+            environment=lambda _spec: {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"},
+        )
+    ],
 }
 
 
-def default_environment(spec: AttemptSpec) -> dict[str, str]:
+def find_launcher(name: str) -> Launcher:
+    return next(launcher for launcher in LAUNCHERS[name] if launcher.is_present())
+
+
+def mpi_kinds(name: str) -> list[str]:
+    return [launcher.mpi_kind for launcher in LAUNCHERS[name] if launcher.mpi_kind]
+
+
+def default_environment(spec: AttemptSpec, launcher: Launcher) -> dict[str, str]:
     """Return the launcher's default variables, on top of Open MPI's and Horovod's.
 
     Any test may load Open MPI or Horovod, or call their launchers, so all get their settings.
     """
-    own = LAUNCHERS[spec.launcher].environment
-    return {**_open_mpi_environment(spec), **_horovod_environment(spec), **own(spec)}
+    own = launcher.environment(spec)
+    return {**_open_mpi_environment(spec), **_horovod_environment(spec), **own}

@@ -16,6 +16,8 @@ SLOT_VARIABLE = "HARNESS_AGENT_SLOT"
 PARENT_SLOT_VARIABLE = "HARNESS_AGENT_PARENT_SLOT"
 # A short private folder for the tests' temporary files, where the machine's own is shared.
 TMPDIR_VARIABLE = "HARNESS_AGENT_TMPDIR"
+# What a launcher's keepers are to run, as JSON. Launchers read `:` and `$` in their arguments.
+COMMAND_VARIABLE = "HARNESS_AGENT_COMMAND"
 # In a command, a keeper puts its slot in place of this.
 SLOT_PLACEHOLDER = "{harness-slot}"
 
@@ -42,5 +44,8 @@ def bare_agent_command(role: str, *arguments: str) -> list[str]:
 
 
 def keeper_command(slot: int | str, argv: list[str]) -> list[str]:
-    """Run a program under a keeper. `slot` is a number, or the variable that will hold it."""
+    """Run a program under a keeper. `slot` is a number, or the variable that will hold it.
+
+    With no `argv`, the keeper takes it from `COMMAND_VARIABLE`.
+    """
     return bare_agent_command("rank.keeper", str(slot), *argv)

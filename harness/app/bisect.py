@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from harness.app.context import open_context
-from harness.app.planning import open_project
+from harness.app.planning import open_project, refuse_builds_on_host
 from harness.app.run import execute
 from harness.config.cell import Cell
 from harness.history.database import DEFAULT_HISTORY
@@ -26,6 +26,7 @@ def bisect(
     project, selection = open_project(request), request.selection
     history = request.history or project.root / DEFAULT_HISTORY
     good, bad = (find_end(project, spec, history) for spec in (good_spec, bad_spec))
+    refuse_builds_on_host(request, [good.cell, bad.cell])
     plan_in = partial(plan_in_cell, project, bad)
     # Plan both, so that an option that does not fit the good end is refused before any run.
     _, first = (plan_in(end.cell, selection) for end in (good, bad))

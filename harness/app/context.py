@@ -6,11 +6,13 @@ import signal
 from collections.abc import Iterator
 from dataclasses import replace
 
-from harness.app.planning import refuse_unhonoured
+from harness.app.planning import refuse_builds_on_host, refuse_unhonoured
 from harness.backends.local.backend import LocalBackend, Runner
-from harness.backends.local.gpus import GpuLocks, lease_folder
+from harness.backends.local.leases import GpuLocks, lease_folder
 from harness.backends.local.machine import Machine, inspect_machine
+from harness.backends.local.placement import Placement
 from harness.backends.local.process import ProcessRunner
+from harness.builders.host import HostBuilder
 from harness.builders.indexes import index_settings
 from harness.builders.packages import load_package
 from harness.builders.protocol import Builder
@@ -37,6 +39,7 @@ def open_context(plan: Plan, request: RunRequest, console: Console) -> Iterator[
     """Get ready to start processes. Within the block, a signal cancels the work."""
     project, checkouts, cancel = plan.project, dict(request.sources), Cancel()
     refuse_unhonoured(plan)
+    refuse_builds_on_host(request, plan.cells if plan.selection.sweep else ())
     check_checkouts(project, checkouts)
     packages = [load_package(name, path, project.cells) for name, path in request.packages]
     learn_secrets(index_settings(os.environ))
@@ -66,12 +69,21 @@ def choose_runtime(
     request: RunRequest, project: Project, machine: Machine, cancel: Cancel
 ) -> tuple[Builder, LocalBackend, str]:
     """Return the builder of the requested runtime, a backend for it, and why it was chosen."""
-    builder: Builder = VenvBuilder(project, os.environ, cancel)
-    runner: Runner = ProcessRunner(os.environ)
+    builder, runner, why = _runtime(request, project, cancel)
+    locks = GpuLocks(machine.gpus, lease_folder(os.environ))
+    checker = None if request.no_check else Checker(project)
+    placement = Placement(machine.inventory, checker, builder.runtime)
+    return builder, LocalBackend(runner, machine, locks, placement, request, cancel), why
+
+
+def _runtime(request: RunRequest, project: Project, cancel: Cancel) -> tuple[Builder, Runner, str]:
+    if request.runtime == "host":
+        host = HostBuilder(os.environ)
+        return host, ProcessRunner(host.environment), f"with {host.python or 'no Python'}"
     why = "since an engine answers" if request.runtime == "auto" else "as asked"
     try:
         if request.runtime != "venv":
-            builder, runner = _in_docker(request, cancel)
+            return *_in_docker(request, cancel), why
     except Unavailable as reason:
         if request.runtime == "docker":
             raise InfrastructureError(
@@ -79,8 +91,8 @@ def choose_runtime(
                 "or pass --runtime venv."
             ) from reason
         why = f"since {reason}"
-    locks = GpuLocks(machine.gpus, lease_folder(os.environ))
-    return builder, LocalBackend(runner, machine, locks, Checker(project), request, cancel), why
+    venv = VenvBuilder(project, os.environ, cancel)
+    return venv, ProcessRunner(venv.environment), why
 
 
 def _in_docker(request: RunRequest, cancel: Cancel) -> tuple[Builder, Runner]:

@@ -4,15 +4,19 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from harness.app.context import choose_runtime
 from harness.app.planning import plan_for
+from harness.backends.local.engine_limits import EngineLimits
 from harness.backends.local.machine import Machine, inspect_machine
-from harness.builders.docker.engine import connect, engine_errors
+from harness.backends.local.placement import Placement
+from harness.backends.protocol import Backend
+from harness.builders.docker.engine import connect
+from harness.builders.host import HostBuilder
 from harness.builders.protocol import Builder
 from harness.config.cell import Cell
 from harness.execution.obstacles import obstacle_to
@@ -22,7 +26,7 @@ from harness.plan.jobs import Job, Plan
 from harness.plan.request import RunRequest
 from harness.util.cache import cache_root
 from harness.util.concurrency import Cancel
-from harness.util.errors import ConfigError, Unavailable
+from harness.util.errors import ConfigError, InfrastructureError, Unavailable
 from harness.util.text import count_of
 
 _GIB = 1 << 30
@@ -45,34 +49,49 @@ class Examination:
     items: list[Item]
     # Each job, and why it cannot run here, or None if it can.
     jobs: dict[str, str | None]
+    # A job could run here, but for something that is broken.
+    is_broken: bool = False
 
 
 def examine(request: RunRequest) -> Examination:
     plan, environ = plan_for(request), os.environ
     machine, checker = inspect_machine(environ), Checker(plan.project)
     builder, backend, _ = choose_runtime(request, plan.project, machine, Cancel())
+    placement = Placement(machine.inventory, checker, builder.runtime)
     cpu_cells = [cell for cell in plan.cells if not cell.gpu]
-    items = [
-        Item(
-            "cores and memory", "ok", f"{machine.cores} cores, {machine.memory / _GIB:.0f} GiB free"
-        ),
-        *_docker(environ, plan),
-        *_gpus(machine, plan, checker),
-        *_shared_memory(plan),
-        _disk("disk for virtualenvs", cache_root(environ), cpu_cells),
-        *_build_tools(environ, cpu_cells, checker),
-        *map(_python, sorted({v for c in cpu_cells if (v := arg_value(c, "PYTHON_VERSION"))})),
-    ]
+    free = f"{machine.cores} cores, {machine.memory / _GIB:.0f} GiB free"
+    items = [Item("cores and memory", "ok", free)]
+    if isinstance(builder, HostBuilder):
+        items += [
+            _present("Python", builder.python, "put python or python3 on PATH"),
+            *_gpus(plan, placement),
+            *_shared_memory([]),
+            _tool("git"),
+        ]
+    else:
+        items += [
+            *_docker(environ, plan, machine),
+            *_gpus(plan, placement),
+            *_shared_memory(plan.cells),
+            _disk("disk for virtualenvs", cache_root(environ), cpu_cells),
+            *_build_tools(environ, cpu_cells, checker),
+            *map(_python, sorted({v for c in cpu_cells if (v := arg_value(c, "PYTHON_VERSION"))})),
+        ]
     missing = {item.name for item in items if item.status == "missing"}
-    jobs = {
-        job.name: obstacle_to(job, builder, backend)
-        or _missing_recipe(job, builder)
-        or next(
-            (f"it needs {need}" for need in _needs(job, builder.runtime) if need in missing), None
-        )
-        for job in plan.jobs
-    }
-    return Examination(builder.runtime, items, jobs)
+    jobs, is_broken = {}, False
+    for job in plan.jobs:
+        try:
+            jobs[job.name] = _obstacle(job, builder, backend, missing)
+        except InfrastructureError as error:
+            jobs[job.name], is_broken = str(error), True
+    return Examination(builder.runtime, items, jobs, is_broken)
+
+
+def _obstacle(job: Job, builder: Builder, backend: Backend, missing: set[str]) -> str | None:
+    lacking = (f"it needs {need}" for need in _needs(job, builder.runtime) if need in missing)
+    return (
+        obstacle_to(job, builder, backend) or _missing_recipe(job, builder) or next(lacking, None)
+    )
 
 
 def _missing_recipe(job: Job, builder: Builder) -> str | None:
@@ -88,40 +107,41 @@ def _needs(job: Job, runtime: str) -> Iterator[str]:
         yield "git"
     if runtime == "docker":
         yield from ["BuildKit"] if job.cell.build else []
-        yield from ["NVIDIA Container Toolkit"] if job.cell.gpu else []
-    else:
+    elif runtime == "venv":
         yield f"Python {arg_value(job.cell, 'PYTHON_VERSION')}"
         yield from ["C++ compiler", "make"] if find_pin(job.cell, "horovod") else []
 
 
-def _docker(environ: Mapping[str, str], plan: Plan) -> Iterator[Item]:
+def _docker(environ: Mapping[str, str], plan: Plan, machine: Machine) -> Iterator[Item]:
+    has_toolkit = False
     try:
-        with engine_errors():
-            engine = connect(environ).info()
+        limits = EngineLimits(connect(environ))
     except Unavailable as reason:
         fix = "GPU cells need one: install Docker, start it, and join its group"
         yield Item("Docker engine", "missing", str(reason), fix)
-        engine = {}
     else:
-        yield Item("Docker engine", "ok", engine["ServerVersion"])
+        yield Item("Docker engine", "ok", limits.info["ServerVersion"])
         usage = _output("env", "DOCKER_BUILDKIT=1", "docker", "build", "--help")
         yield _present("BuildKit", "--secret" in usage and "works", "install the buildx plugin")
-        if os.path.isdir(engine["DockerRootDir"]):
-            yield _disk("disk for images", Path(engine["DockerRootDir"]), list(plan.cells))
-    version = _output("nvidia-ctk", "--version").partition("\n")[0]
-    is_registered = "nvidia" in engine.get("Runtimes", {})
-    found = version or shutil.which("nvidia-container-runtime-hook") or (is_registered and "in use")
+        if os.path.isdir(root := limits.info["DockerRootDir"]):
+            yield _disk("disk for images", Path(root), list(plan.cells))
+        for name in dict.fromkeys(u.name for c in plan.cells for u in limits.refused_ulimits(c)):
+            yield Item("Docker engine", "warning", f"being rootless, it cannot raise {name}")
+        has_toolkit = limits.has_toolkit(next(iter(machine.gpus), "0"))
     fix = "GPU cells need it: install nvidia-container-toolkit, and restart Docker"
-    yield _present("NVIDIA Container Toolkit", found, fix)
+    yield _present("NVIDIA Container Toolkit", has_toolkit and "the engine has it", fix)
 
 
-def _gpus(machine: Machine, plan: Plan, checker: Checker) -> Iterator[Item]:
-    inventory = machine.inventory
-    yield _present("NVIDIA driver", inventory.driver, "GPU cells need one: install 545 or later")
-    names = [
-        f"{g.name} ({g.compute_capability[0]}.{g.compute_capability[1]})" for g in inventory.gpus
-    ]
-    detail = ", ".join(f"{names.count(name)} x {name}" for name in dict.fromkeys(names)) or "none"
+def _gpus(plan: Plan, placement: Placement) -> Iterator[Item]:
+    inventory = placement.inventory
+    if inventory.fault:
+        yield Item("NVIDIA driver", "missing", inventory.fault)
+    else:
+        fix = "GPU cells need one: install 545 or later"
+        yield _present("NVIDIA driver", inventory.driver, fix)
+    names = ["{} ({}.{})".format(gpu.name, *gpu.compute_capability) for gpu in inventory.gpus]
+    detail = ", ".join(f"{names.count(name)} x {name}" for name in dict.fromkeys(names))
+    detail = detail or ("unknown" if inventory.fault else "none")
     most = max((job.gpus_needed for job in plan.jobs), default=0)
     if most > len(names):
         yield Item("GPUs", "missing", detail, f"the largest job needs {count_of(most, 'GPU')}")
@@ -129,17 +149,25 @@ def _gpus(machine: Machine, plan: Plan, checker: Checker) -> Iterator[Item]:
         yield Item("GPUs", "ok", detail)
     for cell in plan.cells if names else ():
         if cell.gpu:
-            findings = checker.on_machine(cell, machine.gpu_facts)
-            for finding in findings:
-                yield Item(cell.name, "missing" if finding.is_red else "warning", finding.message)
-            if not findings:
-                yield Item(cell.name, "ok", "no rule is against this driver and these GPUs")
+            yield from _cell_on_gpus(cell, placement)
 
 
-def _shared_memory(plan: Plan) -> Iterator[Item]:
+def _cell_on_gpus(cell: Cell, placement: Placement) -> Iterator[Item]:
+    models = {gpu.name: gpu for gpu in placement.inventory.gpus}.values()
+    findings = {f.message: (f, gpu) for gpu in models for f in placement.findings(cell, gpu)}
+    for message, (finding, gpu) in findings.items():
+        if finding.is_red and placement.fit_for(cell):
+            yield Item(cell.name, "warning", f"it will not use the {gpu.name}. {message}")
+        else:
+            yield Item(cell.name, "missing" if finding.is_red else "warning", message)
+    if not findings:
+        yield Item(cell.name, "ok", "no rule is against this driver and these GPUs")
+
+
+def _shared_memory(containers: Sequence[Cell]) -> Iterator[Item]:
     free = shutil.disk_usage("/dev/shm").free if os.path.isdir("/dev/shm") else 0
     yield Item("shared memory", "ok", f"{free / _GIB:.1f} GiB free in /dev/shm")
-    for cell in plan.cells:
+    for cell in containers:
         size = free if cell.container.ipc == "host" else cell.container.shm_size or 64 << 20
         if cell.gpu and size < _GIB:
             detail = f"{size >> 20} MiB of shared memory is too little for NCCL"
@@ -162,8 +190,11 @@ def _build_tools(environ: Mapping[str, str], cells: list[Cell], checker: Checker
         found = (f for cell in cells for f in checker.on_machine(cell, {"gcc": gcc[1]}))
         for message in dict.fromkeys(finding.message for finding in found):
             yield Item("C++ compiler", "warning", message)
-    for tool in ("make", "git"):
-        yield _present(tool, _output(tool, "--version").partition("\n")[0], f"install {tool}")
+    yield from map(_tool, ("make", "git"))
+
+
+def _tool(name: str) -> Item:
+    return _present(name, _output(name, "--version").partition("\n")[0], f"install {name}")
 
 
 def _python(version: str) -> Item:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from harness.app.planning import plan_for, plan_sweep, refuse_unhonoured
+from harness.app.planning import plan_for, plan_sweep, refuse_builds_on_host, refuse_unhonoured
 from harness.ci.provider import CiProvider
 from harness.ci.steps import pipeline_of
 from harness.config.settings import Buildkite
@@ -12,8 +12,8 @@ from harness.sources.checkouts import check_source_names
 from harness.util.errors import ConfigError, InfrastructureError
 
 
-def pipeline(request: RunRequest, provider: CiProvider, part: int) -> str:
-    """Return the text of one upload. A provider may need a large pipeline in several parts."""
+def pipeline(request: RunRequest, provider: CiProvider, part: int) -> tuple[str, list[str]]:
+    """Return the text of one upload, and what it needs. A large pipeline has several parts."""
     if request.selection.sweep:
         # Every step has to build the same floating pins.
         request = request.selecting(refresh=request.selection.refresh or refresh_token())
@@ -24,9 +24,12 @@ def pipeline(request: RunRequest, provider: CiProvider, part: int) -> str:
         raise InfrastructureError(
             "No selected suite applies to a selected cell, so nothing would run."
         )
-    registry = request.registry or (plan.project.settings.buildkite or Buildkite()).registry
+    refuse_builds_on_host(request, plan.cells if request.selection.sweep else ())
+    settings = plan.project.settings.buildkite or Buildkite()
+    registry = request.registry or (None if request.runtime == "host" else settings.registry)
     if registry and request.runtime == "venv":
         raise ConfigError("A registry holds images. Leave out either it or --runtime venv.")
     runtime = "docker" if request.runtime == "auto" else request.runtime
     request = replace(request, runtime=runtime, registry=registry)
-    return provider.render(pipeline_of(plan, request, provider.max_steps), part)
+    steps = pipeline_of(plan, request, provider.max_steps, settings.step_for_each_job)
+    return provider.render(steps, part), provider.requirements(steps) if part == 1 else []

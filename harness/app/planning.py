@@ -1,9 +1,12 @@
 """Open the project and make the plan. Every command plans here, so that they cannot disagree."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
+from harness.config.cell import Cell
 from harness.config.project import Project, load_bare_compose, load_project
+from harness.pins.floating import REFRESH_ARG
 from harness.plan.jobs import Plan, make_plan
 from harness.plan.request import RunRequest
 from harness.plan.typos import likely_typos
@@ -57,3 +60,22 @@ def refuse_unhonoured(plan: Plan) -> None:
     keys = plan.unhonoured()
     if problems := [*plan.unused_axes(), *keys, *([remedy] if keys else [])]:
         raise ConfigError("\n".join(problems))
+
+
+def refuse_builds_on_host(request: RunRequest, compared: Sequence[Cell] = ()) -> None:
+    """Refuse what needs a build. `compared` are the cells that a sweep or a bisection compares."""
+    if request.runtime != "host":
+        return
+    if request.packages or request.registry:
+        option = "--package" if request.packages else "--registry"
+        raise ConfigError(
+            f"{option} needs a build, and --runtime host builds nothing. Leave {option} out, and "
+            "install what you want to test."
+        )
+    for cell in compared:
+        names = {*cell.args, *compared[0].args} - {REFRESH_ARG}
+        if differing := sorted(n for n in names if cell.args.get(n) != compared[0].args.get(n)):
+            raise ConfigError(
+                f"The cells differ in {', '.join(differing)}, but --runtime host builds nothing, "
+                "so all would run the same stack. Use --runtime docker or venv."
+            )

@@ -27,8 +27,8 @@ def sweep(request: RunRequest, console: Console, budget: float | None, resume: b
     request = request.selecting(refresh=refresh)
     plan = plan_sweep(plan_for(request), request)
     history, record = request.history or plan.project.root / DEFAULT_HISTORY, sweep_of(plan)
-    # The plan has already left out what `check` rules out.
-    with open_context(plan, replace(request, no_check=True, history=history), console) as context:
+    request = replace(request, no_check=request.no_prune, history=history)
+    with open_context(plan, request, console) as context:
         if budget is not None:
             context = replace(context, last_start=time.monotonic() + budget)
         results = execute(

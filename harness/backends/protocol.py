@@ -18,6 +18,8 @@ class Resources:
     half_cores: int = 0
     memory: int = 0
     gpus: int = 0
+    # The GPUs that will do, best first. With none given, any will.
+    gpu_choices: tuple[str, ...] = ()
     # The number of xdist workers that these resources are for.
     workers: int | None = None
     # How long the job took last time, so that long jobs can start first.
@@ -81,7 +83,13 @@ class Backend(Protocol):
         """Name the kinds of GPU that a job may get."""
 
     def obstacle(self, job: Job) -> str | None:
-        """Say why the job cannot run here, if that is known without trying."""
+        """Say why the job cannot run here, if that is known without trying.
+
+        Raise InfrastructureError if it could, but for something that is broken.
+        """
+
+    def warnings(self, job: Job) -> Sequence[str]:
+        """Say what will go otherwise here than the job's settings lead one to expect."""
 
     def resources_for(self, jobs: Sequence[Job]) -> list[Resources]:
         """Size each of a run's jobs. Those with `workers = "auto"` share what there is."""

@@ -1,5 +1,6 @@
 """What every builder offers: a key for a cell's content, and the cell built from that content."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -9,6 +10,12 @@ from typing import Protocol, runtime_checkable
 from harness.builders.packages import Package
 from harness.config.cell import Cell
 from harness.util.processes import OnOutput
+
+# Each of these variables can change what a cell builds or does.
+STACK_VARIABLE = re.compile(
+    r"(PYTHON|PYTEST_|TF_|TFRA_|KERAS_|HOROVOD_|OMPI_|OPAL_|PMIX_|NCCL_|CONDA_).*"
+    r"|.*_PACKAGE|MPI_KIND|EXTRA_REQUIREMENTS|UV_PYTHON|UV_SYSTEM_PYTHON"
+)
 
 
 class BuildError(Exception):
@@ -20,7 +27,7 @@ class Prepared:
     cell: Cell
     # A hash of all that went into it.
     key: str
-    # The image's tag, or the virtualenv's folder.
+    # The image's tag, the virtualenv's folder, or the host's Python.
     location: str
     cached: bool
     # What was really built. One key gives another when, say, a base image was replaced.

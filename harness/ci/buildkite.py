@@ -1,6 +1,7 @@
 """Buildkite as a CI provider. docs/guides/buildkite.md has the limits that shape this."""
 
 import shlex
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,12 +11,15 @@ from harness.ci.steps import REPORT_FOLDER, Pipeline, Step
 from harness.config.settings import Buildkite
 from harness.plan.request import DEFAULT_OUT
 from harness.util.errors import ConfigError, ExitStatus
+from harness.util.text import count_of
 
 _MAX_JOBS_PER_UPLOAD = 500
 _MAX_JOBS_PER_BUILD = 4000
 _SHORT_MINUTES = 20
+_DOWNLOAD_LOG = DEFAULT_OUT / "download.log"
+_RETRY = int(ExitStatus.INFRASTRUCTURE)
 _RETRIES = [
-    {"exit_status": int(ExitStatus.INFRASTRUCTURE), "limit": 2},
+    {"exit_status": _RETRY, "limit": 2},
     # A timeout can report -1 too, but with the reason `cancel`.
     {"exit_status": -1, "signal_reason": "none", "limit": 2},
     {"signal_reason": "agent_stop", "limit": 2},
@@ -53,20 +57,48 @@ class BuildkiteProvider:
         if not (rest := steps[(part - 1) * (_MAX_JOBS_PER_UPLOAD - 1) :]):
             raise ConfigError(f"The pipeline has no part {part}. Leave --part out.")
         if len(rest) > _MAX_JOBS_PER_UPLOAD:
-            upload = self._render(pipeline, _upload(pipeline, part + 1))
-            rest = [*rest[: _MAX_JOBS_PER_UPLOAD - 1], upload]
-        return str(yaml.dump({"steps": rest}, Dumper=_Dumper, sort_keys=False, width=1 << 20))
+            following = self._render(pipeline, _upload(pipeline, part + 1))
+            rest = [*rest[: _MAX_JOBS_PER_UPLOAD - 1], following]
+        # Each upload adds its notifications to the build's.
+        notify = _settings(pipeline).notify if part == 1 else []
+        upload = {"steps": rest, **({"notify": notify} if notify else {})}
+        return str(yaml.dump(upload, Dumper=_Dumper, sort_keys=False, width=1 << 20))
+
+    def requirements(self, pipeline: Pipeline) -> list[str]:
+        settings, steps = _settings(pipeline), pipeline.steps
+        queues = {step.gpus: _queue(settings, step) for step in steps}
+        most = {queues[gpus]: gpus for gpus in sorted(queues)}
+        counts = Counter(queues[step.gpus] for step in steps)
+        lines = ["The pipeline needs these queues. Buildkite rejects it if one does not exist."]
+        for queue, gpus in most.items():
+            agents = f", on agents with {count_of(gpus, 'GPU')}" if gpus else ""
+            name = queue or "the pipeline's default queue"
+            lines.append(f"  {name}: {count_of(counts[queue], 'step')}{agents}")
+        if most.get(None):
+            names = " and ".join(f"gpu-{gpus}" for gpus in sorted(queues) if gpus)
+            lines.append(
+                f"To send only the GPU steps to GPU agents, create {names}, and set "
+                'gpu_queue = "gpu-{gpus}" under [buildkite] in harness.toml.'
+            )
+        return lines
 
     def _render(self, pipeline: Pipeline, step: Step) -> dict[str, Any]:
-        settings = pipeline.project.settings.buildkite or Buildkite()
-        minutes = {"build": settings.build_timeout_minutes, "test": settings.test_timeout_minutes}
+        settings = _settings(pipeline)
+        minutes = settings.test_timeout_minutes * step.jobs
+        minutes += settings.build_timeout_minutes * step.builds
         rendered: dict[str, Any] = {
             "label": step.label,
             "key": step.key,
             "command": "\n".join(self._script(pipeline, step, settings)),
-            "agents": {"queue": _queue(settings, step)},
-            "timeout_in_minutes": minutes.get(step.kind, _SHORT_MINUTES) * step.jobs,
+            "timeout_in_minutes": minutes or _SHORT_MINUTES,
         }
+        queue = _queue(settings, step)
+        given = {
+            "agents": {**_as_text(settings.agents), **({"queue": queue} if queue else {})},
+            "env": _as_text(settings.env),
+            "plugins": settings.plugins,
+        }
+        rendered |= {key: value for key, value in given.items() if value}
         # A retry of an upload could send the same keys twice.
         if step.kind != "upload":
             rendered["retry"] = {"automatic": _RETRIES}
@@ -89,8 +121,11 @@ class BuildkiteProvider:
         results = pipeline.results_folder
         lines = [
             f"rm -rf {DEFAULT_OUT} && mkdir -p {results}",
+            f"if ! buildkite-agent artifact download '{results}/*' . > {_DOWNLOAD_LOG} 2>&1; then",
+            f"  cat {_DOWNLOAD_LOG}",
             # Matching nothing is an error to the agent. To us it is a plan's worth of missing jobs.
-            f"buildkite-agent artifact download '{results}/*' . || echo 'Nothing was found.'",
+            f"  grep -qi 'no artifacts found' {_DOWNLOAD_LOG} || exit {_RETRY}",
+            "fi",
         ]
         if sweep := pipeline.request.selection.sweep:
             lines += [
@@ -98,7 +133,9 @@ class BuildkiteProvider:
                 f"buildkite-agent meta-data set {shlex.quote(history_mark(sweep))} kept",
             ]
         green, red = (self.summary(pipeline, is_red) for is_red in (False, True))
-        return [*lines, f"if {call}; then", f"  {green}", "else", f"  {red}", "  exit 1", "fi"]
+        # The step ends with the report's own status, and is annotated whatever that is.
+        on_failure = f"trap {shlex.quote(f'{red} || true')} EXIT"
+        return [*lines, on_failure, f"{call} || exit", "trap - EXIT", f"{green} || exit {_RETRY}"]
 
 
 def _upload(pipeline: Pipeline, part: int) -> Step:
@@ -106,12 +143,23 @@ def _upload(pipeline: Pipeline, part: int) -> Step:
     return Step("upload", pipeline.key("upload", str(part)), f"Upload part {part}", argv)
 
 
-def _queue(settings: Buildkite, step: Step) -> str:
+def _settings(pipeline: Pipeline) -> Buildkite:
+    return pipeline.project.settings.buildkite or Buildkite()
+
+
+def _as_text(values: Mapping[str, object]) -> dict[str, str]:
+    return {k: str(v).lower() if isinstance(v, bool) else str(v) for k, v in values.items()}
+
+
+def _queue(settings: Buildkite, step: Step) -> str | None:
+    """Name no queue that was not asked for. A cluster rejects the upload if it lacks one."""
+    usual = _as_text(settings.agents).get("queue")
     if not step.gpus:
-        return settings.cpu_queue
+        return settings.cpu_queue or usual
     queues = {int(size): queue for size, queue in settings.gpu_queues.items()}
     if not queues:
-        return settings.gpu_queue.replace("{gpus}", str(step.gpus))
+        pattern = settings.gpu_queue or usual or ("gpu-{gpus}" if settings.cpu_queue else None)
+        return pattern and pattern.replace("{gpus}", str(step.gpus))
     if step.gpus > max(queues):
         raise ConfigError(
             f"{step.label} needs {step.gpus} GPUs. Add such a queue to buildkite.gpu_queues."

@@ -23,6 +23,9 @@ class CiProvider(Protocol):
     def render(self, pipeline: Pipeline, part: int) -> str:
         """Return the pipeline, or one part of it, in the provider's own format."""
 
+    def requirements(self, pipeline: Pipeline) -> list[str]:
+        """Say what has to be set up for the pipeline to run, in lines of text."""
+
 
 PROVIDERS: dict[str, CiProvider] = {"buildkite": BuildkiteProvider()}
 

@@ -29,7 +29,9 @@ class Step:
     needs: Sequence[str] = ()
     # The folder that it writes, which is to be kept as artifacts.
     out: Path | None = None
-    jobs: int = 1
+    jobs: int = 0
+    # It may have to build a cell.
+    builds: bool = False
     gpus: int = 0
     # It may be red without failing the build.
     may_fail: bool = False
@@ -54,22 +56,31 @@ class Pipeline:
         return f"{kind}-{re.sub(r'[^A-Za-z0-9_-]', '-', name)[:80]}-{digest(self.scope, name)[:8]}"
 
 
-def pipeline_of(plan: Plan, request: RunRequest, max_steps: int) -> Pipeline:
+def pipeline_of(
+    plan: Plan, request: RunRequest, max_steps: int, step_for_each_job: bool
+) -> Pipeline:
     scope = digest(RunRequest(request.selection, request.config).argv())[:6]
     pipeline = Pipeline(plan.project, request, scope)
     # A sweep expects conflicts, and has been pruned by the same rules.
     gate = [] if request.selection.sweep else [_check(pipeline)]
     after_gate = [step.key for step in gate]
-    steps, needs = [*gate], {}
-    for cells in _by_image(plan, request) if request.registry else ():
+    steps, needs, builds = [*gate], {}, _by_build(plan, request)
+    for cells in builds if request.registry else ():
         steps.append(_build(pipeline, cells, after_gate))
         needs.update({cell.name: [steps[-1].key] for cell in cells})
     is_crowded = len(steps) + len(plan.jobs) > max_steps
-    groups: dict[str, list[Job]] = {}
+    # Without a registry a build cannot leave its agent, so all the jobs that need it go there.
+    unshared = {} if request.registry else {c.name: n for n, cs in enumerate(builds) for c in cs}
+    groups: dict[object, list[Job]] = {}
     for job in plan.jobs:
-        groups.setdefault(job.cell.name if is_crowded else job.name, []).append(job)
+        cell = job.cell
+        group: object = cell.name if is_crowded else job.name
+        if cell.name in unshared and not step_for_each_job:
+            group = unshared[cell.name], cell.gpu, cell.experimental
+        groups.setdefault(group, []).append(job)
     for jobs in groups.values():
-        steps.append(_test(pipeline, jobs, needs.get(jobs[0].cell.name, after_gate)))
+        first = jobs[0].cell.name
+        steps.append(_test(pipeline, jobs, needs.get(first, after_gate), first in unshared))
     return replace(pipeline, steps=[*steps, _report(pipeline, [step.key for step in steps])])
 
 
@@ -79,8 +90,8 @@ def _check(pipeline: Pipeline) -> Step:
     return Step("check", pipeline.key("check", "pins"), "Check pins", ["check", *request.argv()])
 
 
-def _by_image(plan: Plan, request: RunRequest) -> list[list[Cell]]:
-    """Group the cells that have the same image, and leave out those with nothing to build."""
+def _by_build(plan: Plan, request: RunRequest) -> list[list[Cell]]:
+    """Group the cells that have the same build, and leave out those with nothing to build."""
     # Imported late: every run looks for a provider, and only this has any use for these.
     from harness.builders.docker.recipe import image_key
     from harness.builders.packages import applies_to
@@ -89,7 +100,9 @@ def _by_image(plan: Plan, request: RunRequest) -> list[list[Cell]]:
     for cell in plan.cells_with_jobs:
         # A wheel may not exist yet, but it is the same one for every cell.
         names = [name for name in request.replaced if applies_to(name, cell, plan.project.cells)]
-        if cell.build or names:
+        if request.runtime == "venv":
+            by_content.setdefault((digest(dict(cell.args)), *names), []).append(cell)
+        elif request.runtime != "host" and (cell.build or names):
             by_content.setdefault((image_key(cell), *names), []).append(cell)
     return list(by_content.values())
 
@@ -100,19 +113,23 @@ def _build(pipeline: Pipeline, cells: Sequence[Cell], needs: Sequence[str]) -> S
     request = replace(_working(pipeline, key), sources=())
     request = request.selecting(cells=names, keyword=None, tests=(), ranks=None)
     argv, may_fail = ["build", "--push", *request.argv()], _may_fail(pipeline, cells)
-    return Step("build", key, f"Build {names[0]}", argv, needs, request.out, may_fail=may_fail)
+    return Step(
+        "build", key, f"Build {names[0]}", argv, needs, request.out, builds=True, may_fail=may_fail
+    )
 
 
-def _test(pipeline: Pipeline, jobs: Sequence[Job], needs: Sequence[str]) -> Step:
-    cell, suites = jobs[0].cell, tuple(job.suite_name for job in jobs)
-    name = jobs[0].name if len(jobs) == 1 else cell.name
+def _test(pipeline: Pipeline, jobs: Sequence[Job], needs: Sequence[str], builds: bool) -> Step:
+    cells = {job.cell.name: job.cell for job in jobs}
+    suites = tuple(dict.fromkeys(job.suite_name for job in jobs))
+    name = jobs[0].name if len(jobs) == 1 else jobs[0].cell.name
+    label = name if len(cells) == 1 else f"{name} and {len(cells) - 1} more"
     key = pipeline.key("test", name)
     request = replace(_working(pipeline, key), strict=True)
-    request = request.selecting(cells=(cell.name,), suites=suites, profiles=())
+    request = request.selecting(cells=tuple(cells), suites=suites, profiles=())
     # Another step may have the tests that this one lacks.
     argv = ["run", *request.argv(), *(["--allow-deselected"] if jobs[0].is_narrowed else [])]
-    gpus, may_fail = max(job.gpus_needed for job in jobs), _may_fail(pipeline, [cell])
-    return Step("test", key, name, argv, needs, request.out, len(jobs), gpus, may_fail)
+    gpus, may_fail = max(job.gpus_needed for job in jobs), _may_fail(pipeline, [*cells.values()])
+    return Step("test", key, label, argv, needs, request.out, len(jobs), builds, gpus, may_fail)
 
 
 def _report(pipeline: Pipeline, needs: Sequence[str]) -> Step:

@@ -24,6 +24,6 @@ def command(request: RunRequest, push: bool) -> ExitStatus:
     Example:
       harness build --cell 'gpu-cuda12.3-*'
     """
-    if push and not (request.registry and request.runtime != "venv"):
+    if push and not (request.registry and request.runtime in ("auto", "docker")):
         raise click.UsageError("--push needs --registry, and the docker runtime.")
     return build(request, push, Console())

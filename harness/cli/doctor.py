@@ -32,7 +32,7 @@ def command(request: RunRequest, as_json: bool) -> ExitStatus:
     else:
         _print(Console(), found)
     is_short = request.strict and any(found.jobs.values())
-    return ExitStatus.INFRASTRUCTURE if is_short else ExitStatus.OK
+    return ExitStatus.INFRASTRUCTURE if is_short or found.is_broken else ExitStatus.OK
 
 
 def _print(console: Console, found: Examination) -> None:

@@ -104,9 +104,10 @@ _NARROWING = (
 )
 runtime_option = click.option(
     "--runtime",
-    type=click.Choice(["auto", "docker", "venv"]),
+    type=click.Choice(["auto", "docker", "venv", "host"]),
     default="auto",
-    help="Where cells live. auto takes Docker when an engine answers.",
+    help="Where cells live. auto takes Docker when an engine answers, and else venv. host "
+    "takes the Python on PATH as it is.",
 )
 _SOURCE = click.option(
     "--source",
@@ -184,7 +185,7 @@ _JOBS = click.option(
 )
 strict_option = click.option("--strict", is_flag=True, help="Exit 3 if any job is NOT RUN.")
 no_check_option = click.option(
-    "--no-check", is_flag=True, help="Also build cells whose pins `check` rules out."
+    "--no-check", is_flag=True, help="Also run cells that a rule of `check` is against."
 )
 out_option = click.option(
     "--out",

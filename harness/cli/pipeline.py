@@ -6,6 +6,7 @@ from harness.app.pipeline import pipeline
 from harness.ci.provider import PROVIDERS
 from harness.cli import options
 from harness.plan.request import RunRequest
+from harness.util.text import printable
 
 
 @click.command("pipeline")
@@ -17,7 +18,7 @@ from harness.plan.request import RunRequest
 @click.option("--part", type=click.IntRange(1), default=1, hidden=True)
 @options.as_request
 def command(request: RunRequest, part: int) -> None:
-    """Print the selected jobs as Buildkite steps.
+    """Print the selected jobs as Buildkite steps, and on stderr the queues that they need.
 
     \b
     Example:
@@ -26,4 +27,7 @@ def command(request: RunRequest, part: int) -> None:
     """
     if (request.no_prune or request.fail_on != "any") and not request.selection.sweep:
         raise click.UsageError("--no-prune and --fail-on are for a --sweep.")
-    click.echo(pipeline(request, PROVIDERS["buildkite"], part), nl=False)
+    steps, requirements = pipeline(request, PROVIDERS["buildkite"], part)
+    click.echo(steps, nl=False)
+    for line in requirements:
+        click.echo(printable(line), err=True)

@@ -23,7 +23,7 @@ from pydantic_core.core_schema import no_info_before_validator_function
 from harness.util.text import SIZE_NUMBER, SIZE_UNIT, parse_size, unquoted
 
 # What a condition can ask of a cell, besides its pins.
-TRAITS = ("gpu", "cpu", "mpi")
+TRAITS = ("gpu", "cpu", "mpi", "gloo")
 
 JsonSchema = dict[str, Any]
 
@@ -127,8 +127,8 @@ def check_condition(condition: str) -> str:
         packages_in(condition)
     except InvalidRequirement:
         raise ValueError(
-            f"{condition!r} is not a condition. Write gpu, cpu, mpi, a pin such as tfra or "
-            "tfra<0.8, or several joined by 'or'"
+            f"{condition!r} is not a condition. Write gpu, cpu, mpi, gloo, a pin such as tfra "
+            "or tfra<0.8, or several joined by 'or'"
         ) from None
     return condition
 

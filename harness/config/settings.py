@@ -1,10 +1,10 @@
 """The top level of harness.toml."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field, model_validator
 
-from harness.config.fields import Name, OneOrMore, PathPattern, Table, Text
+from harness.config.fields import Name, OneOrMore, PathPattern, Table, Text, Variable, Word
 from harness.config.suite import Suite
 from harness.config.sweep import SweepSettings
 
@@ -87,12 +87,14 @@ class Expectation(Table):
 
 class Buildkite(Table):
     command: Text = Field(default="harness", description="How a step calls the harness.")
-    cpu_queue: Text = Field(
-        default="default", description="The queue for builds, and for jobs that need no GPU."
+    cpu_queue: Text | None = Field(
+        default=None,
+        description="The queue for steps that need no GPU. By default the pipeline's own.",
     )
-    gpu_queue: Text = Field(
-        default="gpu-{gpus}",
-        description="The queue for GPU jobs. {gpus} stands for the number that the job needs.",
+    gpu_queue: Text | None = Field(
+        default=None,
+        description="The queue for GPU jobs. {gpus} stands for the number that the job needs. By "
+        "default gpu-{gpus} if `cpu_queue` is set, and else the pipeline's own.",
     )
     gpu_queues: dict[Annotated[str, Field(pattern="^[1-9]\\d*$")], Text] = Field(
         default={},
@@ -103,11 +105,27 @@ class Buildkite(Table):
         default=None,
         description="The image repository through which build steps pass cells to test steps.",
     )
+    step_for_each_job: bool = Field(
+        default=False,
+        description="Without a registry, still give each job a step, which builds its own image.",
+    )
+    plugins: list[Text | dict[Text, Any]] = Field(
+        default=[], description="Plugins for every step, as Buildkite takes them."
+    )
+    env: dict[Variable, Word | int | bool] = Field(
+        default={}, description="Environment variables for every step."
+    )
+    agents: dict[Text, Text | int | bool] = Field(
+        default={}, description="Tags that every step's agent must have."
+    )
+    notify: list[Text | dict[Text, Any]] = Field(
+        default=[], description="The build's notifications, as Buildkite takes them."
+    )
     build_timeout_minutes: Annotated[int, Field(ge=1)] = Field(
-        default=90, description="The time limit of each build step."
+        default=90, description="The time limit for building an image."
     )
     test_timeout_minutes: Annotated[int, Field(ge=1)] = Field(
-        default=60, description="The time limit of each test step."
+        default=60, description="The time limit for each job of a test step."
     )
 
 

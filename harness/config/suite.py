@@ -35,7 +35,7 @@ else:
 
 class Need(Table):
     condition: Condition = Field(
-        description="gpu, cpu, mpi, a pin such as tfra or tfra<0.8, or several joined by `or`."
+        description="gpu, cpu, mpi, gloo, a pin such as tfra<0.8, or several joined by `or`."
     )
     reason: Text | None = Field(
         default=None,
@@ -110,8 +110,13 @@ class Suite(Table):
     )
     launcher: LauncherName | None = Field(
         default=None,
-        description="What starts the ranks. By default mpi, or gloo in a cell whose MPI_KIND is "
-        "None.",
+        description="What starts the ranks. By default mpi, which is the cell's Open MPI or MPICH. "
+        "Where MPI_KIND is None it is gloo, or torchrun for PyTorch without Horovod.",
+    )
+    gpus: Processes | None = Field(
+        default=None,
+        description="How many GPUs the job needs in a GPU cell. By default one for each rank or "
+        "worker.",
     )
     workers: Processes | Literal["auto"] | None = Field(
         default=None,

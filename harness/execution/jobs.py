@@ -70,7 +70,11 @@ class JobRun:
         self._job, self._earlier, self._part = job, earlier, result.parts[0]
         self._context, self._cells = context, cells
         self._environment = Environment(
-            job.cell, context.replaced_in(job.cell), job.suite.ranks, job.launcher
+            job.cell,
+            context.replaced_in(job.cell),
+            job.suite.ranks,
+            job.launcher,
+            is_built=context.builder.runtime != "host",
         )
         self._ledger = Ledger(result.rules, job.suite.ranks, self._environment)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from harness.agent.launchers import LAUNCHERS
+from harness.agent.launchers import LAUNCHERS, mpi_kinds
 from harness.agent.spec import enclosing_ids
 from harness.backends.protocol import Backend
 from harness.builders.protocol import Builder
@@ -19,13 +19,13 @@ def obstacle_to(job: Job, builder: Builder, backend: Backend) -> str | None:
 
 
 def _wrong_mpi(job: Job) -> str | None:
-    kind, needed = arg_value(job.cell, "MPI_KIND"), LAUNCHERS[job.launcher].mpi_kind
-    if not (job.suite.ranks and needed) or kind in (None, needed):
+    kind, fitting = arg_value(job.cell, "MPI_KIND"), mpi_kinds(job.launcher)
+    if not (job.suite.ranks and fitting) or kind in (None, *fitting):
         return None
-    if fitting := [name for name, one in LAUNCHERS.items() if one.mpi_kind == kind]:
-        return f"its MPI_KIND is '{kind}', so the suite needs launcher = \"{fitting[0]}\""
-    known = ", ".join(f"'{one.mpi_kind}'" for one in LAUNCHERS.values() if one.mpi_kind)
-    return f"its MPI_KIND is '{kind}', and the launchers are for {known} and 'None' (Gloo)"
+    if others := [name for name in LAUNCHERS if kind in mpi_kinds(name)]:
+        return f"its MPI_KIND is '{kind}', so the suite needs launcher = \"{others[0]}\""
+    known = ", ".join(f"'{kind}'" for name in LAUNCHERS for kind in mpi_kinds(name))
+    return f"its MPI_KIND is '{kind}', and the launchers are for {known} and 'None' (no MPI)"
 
 
 def unserved_selectors(plan: Plan, results: Mapping[str, JobResult]) -> tuple[str, ...]:

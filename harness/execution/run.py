@@ -19,6 +19,7 @@ from harness.pins.check import Checker, Finding
 from harness.plan.jobs import Job, Plan
 from harness.results.model import JobResult, Results
 from harness.util.concurrency import POLL_SECONDS
+from harness.util.errors import InfrastructureError
 from harness.util.masking import masked
 from harness.verdicts.judging import wrong_pins
 from harness.verdicts.reruns import resumed
@@ -61,6 +62,9 @@ class Execution:
         self._earlier = {job.name: job for job in resuming.jobs} if resuming else {}
         runnable = [job for job in self._plan.grid if self._admit(job)]
         save(self._snapshot())
+        warnings = (one for job in runnable for one in self._context.backend.warnings(job))
+        for warning in dict.fromkeys(warnings):
+            self._observer.note(f"warning: {warning}")
         try:
             self._start_all(runnable)
             while self._running and not self._cancel.requested:
@@ -89,8 +93,12 @@ class Execution:
             result = replace(result, status="not-applicable", reason=job.inapplicable, parts=())
         elif errors := self._pin_errors(job.cell):
             result = ended(result, "finished", tests=[wrong_pins(errors)])
-        elif why := obstacle_to(job, context.builder, context.backend):
-            result = ended(result, "not-run", why)
+        else:
+            try:
+                if why := obstacle_to(job, context.builder, context.backend):
+                    result = ended(result, "not-run", why)
+            except InfrastructureError as error:
+                result = ended(result, "infrastructure", str(error))
         self._store(result)
         return result.status == "unfinished"
 

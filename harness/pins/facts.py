@@ -11,9 +11,9 @@ from packaging.version import Version
 from harness.config.cell import Cell, Location
 from harness.pins.pinned import (
     SYSTEM_ARGS,
-    Pin,
     arg_value,
-    parse_requirement,
+    build_flags,
+    extra_pins,
     parse_version,
     pins_of,
     system_version,
@@ -77,7 +77,18 @@ def facts_of(cell: Cell, machine: Mapping[str, str]) -> Facts:
         "yes" if is_legacy else "no", location=cell.environment_locations.get(_LEGACY_KERAS)
     )
     facts["gpu"] = Fact("yes" if cell.gpu else "no")
+    built_for = re.findall(r"\d+", build_flags(cell).get("HOROVOD_BUILD_CUDA_CC_LIST", ""))
+    if built_for and (gpu := facts.get("compute-capability")) and gpu.version:
+        has_kernels = _has_kernels([divmod(int(one), 10) for one in built_for], gpu.version)
+        facts["compute-capability.code"] = Fact(gpu.text.replace(".", ""))
+        facts["horovod.kernels"] = Fact("yes" if has_kernels else "no")
     return facts
+
+
+def _has_kernels(built_for: list[tuple[int, int]], gpu: Version) -> bool:
+    """Machine code serves later minor versions. The newest also gets PTX, for all later GPUs."""
+    fits = any(major == gpu.major and minor <= gpu.minor for major, minor in built_for)
+    return fits or (gpu.major, gpu.minor) >= max(built_for)
 
 
 _Entry = tuple[str, str, str, Version | None]
@@ -86,8 +97,7 @@ _Entry = tuple[str, str, str, Version | None]
 def _settings(cell: Cell) -> Iterator[_Entry]:
     for arg, value in cell.args.items():
         yield f"arg.{arg}", arg, value, None
-    for flag in (arg_value(cell, "HOROVOD_BUILD_FLAGS") or "").split():
-        name, _, value = flag.partition("=")
+    for name, value in build_flags(cell).items():
         yield f"flag.{name}", "HOROVOD_BUILD_FLAGS", value, None
 
 
@@ -101,9 +111,7 @@ def _system(cell: Cell) -> Iterator[_Entry]:
 
 
 def _packages(cell: Cell) -> Iterator[_Entry]:
-    extra = map(parse_requirement, (arg_value(cell, "EXTRA_REQUIREMENTS") or "").split())
-    extras = [Pin(name, "EXTRA_REQUIREMENTS", name, allowed) for name, allowed in extra if name]
-    for pin in (*extras, *pins_of(cell)):
+    for pin in (*extra_pins(cell), *pins_of(cell)):
         # KERAS_PACKAGE may hold either Keras.
         name = "tf-keras" if pin.distribution == "tf-keras" else pin.name
         version = pin.version

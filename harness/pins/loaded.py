@@ -14,6 +14,8 @@ _SYSTEM_LIBRARIES = {
     "cudnn": ("cuDNN", 3),
     "nccl": ("NCCL", 3),
 }
+# What the library of each MPI_KIND calls itself.
+_MPI_NAMES = {"OpenMPI": "Open MPI", "MPICH": "MPICH"}
 
 
 def pins_in_force(cell: Cell, replaced: Collection[str]) -> list[Pin]:
@@ -28,11 +30,12 @@ def differences(
     facts: Mapping[str, str],
     packages: Mapping[str, str],
     modules: Mapping[str, str],
+    is_built: bool = True,
 ) -> dict[str, str]:
     """Map each difference, in words, to the build arg that it is a difference from."""
     found = dict(_system_differences(cell, facts))
     for pin in pins:
-        if difference := _package_difference(pin, packages, modules):
+        if difference := _package_difference(pin, packages, modules, is_built):
             found[difference] = pin.arg
     return found
 
@@ -62,14 +65,15 @@ def _system_differences(cell: Cell, facts: Mapping[str, str]) -> Iterator[tuple[
             origin = f" from {facts[f'{name}.from']}" if f"{name}.from" in facts else ""
             yield f"{claim}, but the tests had {actual}{origin}", SYSTEM_ARGS[name]
     kind, mpi = arg_value(cell, "MPI_KIND"), facts.get("mpi", "")
-    if kind == "OpenMPI" and mpi[:1].isalpha() and "Open MPI" not in mpi:
-        yield f"Open MPI is pinned, but the tests had {mpi}", "MPI_KIND"
+    if (named := _MPI_NAMES.get(kind or "")) and mpi[:1].isalpha() and named not in mpi:
+        yield f"{named} is pinned, but the tests had {mpi}", "MPI_KIND"
 
 
 def _package_difference(
-    pin: Pin, packages: Mapping[str, str], modules: Mapping[str, str]
+    pin: Pin, packages: Mapping[str, str], modules: Mapping[str, str], is_built: bool
 ) -> str | None:
-    if not (pin.distribution and pin.specifier):
+    # A build may read a bare name in its own way, as Horovod's does with torch-nightly.
+    if not pin.distribution or (is_built and not pin.specifier):
         return None
     pinned = f"{pin.distribution}{pin.specifier} is pinned"
     installed = packages.get(pin.distribution)

@@ -19,6 +19,7 @@ SYSTEM_ARGS = {
     "nccl": "NCCL_VERSION_OVERRIDE",
 }
 _SUFFIX = "_PACKAGE"
+_EXTRA = "EXTRA_REQUIREMENTS"
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,11 @@ def pins_of(cell: Cell) -> list[Pin]:
     ]
 
 
+def extra_pins(cell: Cell) -> list[Pin]:
+    parsed = map(parse_requirement, (arg_value(cell, _EXTRA) or "").split())
+    return [Pin(name, _EXTRA, name, allowed) for name, allowed in parsed if name]
+
+
 def find_pin(cell: Cell, name: str) -> Pin | None:
     """Find a pin by its short name or by its distribution's."""
     wanted = canonicalize_name(name)
@@ -103,15 +109,34 @@ def usual_arg(name: str) -> str:
     return SYSTEM_ARGS.get(name) or f"{name.upper().replace('-', '_')}{_SUFFIX}"
 
 
+def build_flags(cell: Cell) -> dict[str, str]:
+    words = (arg_value(cell, "HOROVOD_BUILD_FLAGS") or "").split()
+    return {name: value for name, _, value in (word.partition("=") for word in words)}
+
+
+def _has_gloo(cell: Cell) -> bool:
+    return bool(find_pin(cell, "horovod")) and build_flags(cell).get("HOROVOD_WITHOUT_GLOO") != "1"
+
+
 _TRAITS: dict[str, Callable[[Cell], bool]] = {
     "gpu": lambda cell: cell.gpu,
     "cpu": lambda cell: not cell.gpu,
     "mpi": uses_mpi,
+    "gloo": _has_gloo,
 }
 
 
 def holds(condition: str | None, cell: Cell) -> bool:
     return condition is None or any(_term_holds(term, cell) for term in terms_of(condition))
+
+
+def may_hold(condition: str, cell: Cell) -> bool:
+    """Say whether a cell may meet a suite's need.
+
+    A cell with no build and no image takes the host as it is, so it may have any package.
+    """
+    is_about_packages = set(terms_of(condition)) - {"gpu", "cpu"}
+    return holds(condition, cell) or bool(is_about_packages and not (cell.build or cell.image))
 
 
 def _term_holds(term: str, cell: Cell) -> bool:

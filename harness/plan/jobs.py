@@ -7,7 +7,7 @@ from harness.config.cell import Cell
 from harness.config.project import Project
 from harness.config.settings import Expectation
 from harness.config.suite import Suite
-from harness.pins.pinned import holds, uses_mpi
+from harness.pins.pinned import find_pin, may_hold, uses_mpi
 from harness.plan.request import Selection
 from harness.plan.sweeps import swept
 from harness.plan.unused_axes import unused_axes
@@ -32,7 +32,10 @@ class Job:
 
     @property
     def launcher(self) -> str:
-        return self.suite.launcher or ("mpi" if uses_mpi(self.cell) else "gloo")
+        if self.suite.launcher or uses_mpi(self.cell):
+            return self.suite.launcher or "mpi"
+        has_only_torch = find_pin(self.cell, "torch") and not find_pin(self.cell, "horovod")
+        return "torchrun" if has_only_torch else "gloo"
 
     @property
     def is_narrowed(self) -> bool:
@@ -40,9 +43,9 @@ class Job:
 
     @property
     def gpus_needed(self) -> int:
-        """Count the fewest GPUs that it can run with: one for each rank or worker."""
+        """Count the fewest GPUs that it can run with. By default each rank or worker has one."""
         workers = self.suite.workers if isinstance(self.suite.workers, int) else 1
-        return (self.suite.ranks or workers) if self.cell.gpu else 0
+        return (self.suite.gpus or self.suite.ranks or workers) if self.cell.gpu else 0
 
 
 @dataclass(frozen=True)
@@ -142,7 +145,7 @@ def _job(project: Project, selection: Selection, cell: Cell, name: str) -> Job:
 def _why_inapplicable(cell: Cell, name: str, suite: Suite) -> str | None:
     if not any(matches(name, pattern) for pattern in cell.suites):
         return f"the cell runs only {' and '.join(cell.suites)}"
-    unmet = (need for need in suite.needs if not holds(need.condition, cell))
+    unmet = (need for need in suite.needs if not may_hold(need.condition, cell))
     return next((need.reason or f"the suite needs {need.condition}" for need in unmet), None)
 
 

@@ -45,9 +45,11 @@ def is_abandoned(mark: str) -> bool:
 
 
 @contextlib.contextmanager
-def scratch_folder() -> Iterator[Path]:
+def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
+    if parent:
+        parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(
-        prefix=f"{_FOLDER_PREFIX}{own_mark()}-", ignore_cleanup_errors=True
+        prefix=f"{_FOLDER_PREFIX}{own_mark()}-", dir=parent, ignore_cleanup_errors=True
     ) as folder:
         yield Path(folder).resolve()
 
@@ -81,9 +83,10 @@ def kill_marked(is_wanted: Callable[[str], bool]) -> int:
     return len(killed)
 
 
-def clear_host_leftovers() -> int:
+def clear_host_leftovers(other_parent: Path | None = None) -> int:
     cleared = kill_marked(is_abandoned)
-    for folder in Path(tempfile.gettempdir()).glob(f"{_FOLDER_PREFIX}*"):
+    parents = filter(None, [Path(tempfile.gettempdir()), other_parent])
+    for folder in (one for parent in parents for one in parent.glob(f"{_FOLDER_PREFIX}*")):
         if is_abandoned(folder.name.removeprefix(_FOLDER_PREFIX)):
             if folder.is_symlink():
                 _remove_short_folder(folder)

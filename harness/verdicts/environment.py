@@ -6,11 +6,11 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from harness.agent.launchers import LAUNCHERS
+from harness.agent.launchers import mpi_kinds
 from harness.agent.protocol import Event, Probed, Stale, World
 from harness.config.cell import Cell, Location
 from harness.pins.loaded import differences, pins_in_force
-from harness.pins.pinned import SYSTEM_ARGS, arg_value, describe_stack
+from harness.pins.pinned import SYSTEM_ARGS, arg_value, describe_stack, extra_pins
 from harness.results import names
 from harness.results.model import JobResult, Loaded, Results, Run, Test, Version
 from harness.util.text import name_ranks, printable
@@ -20,9 +20,14 @@ _PIN_ADVICE = (
     "The build did not install the pin, or something shadows it. "
     "Read the build's log, or look with `harness shell CELL`."
 )
+_HOST_ADVICE = (
+    "With --runtime host nothing is installed. Install the pin, or choose a cell that pins what "
+    "this host has, or nothing."
+)
+_STALE_HOST_ADVICE = "Install the project again, or with `pip install -e`."
 _WORLD_ADVICE = (
-    "The library was built for another launcher than the one that started the ranks, such as "
-    "MPICH under Open MPI's mpirun. Install the one that fits, or correct the suite's `launcher`."
+    "The library needs another launcher than the one that started the ranks: torchrun for "
+    "torch.distributed, or the mpirun of its own MPI. Correct the suite's `launcher`, or the cell."
 )
 _STALE_ADVICE = (
     "Build the cell from the project's files: list them in `inputs` under [venv], or COPY them "
@@ -42,15 +47,19 @@ class Environment:
         replaced: Collection[str] = (),
         ranks: int | None = None,
         launcher: str = "mpi",
+        is_built: bool = True,
     ) -> None:
+        """`is_built` is False for the host's own Python, where no build installed the pins."""
         self.loaded = Loaded()
         # Each difference from the pins, in words, and the build arg that it is about.
         self.differences: dict[str, str] = {}
         # A process has lived to give its last report.
         self.is_complete = False
         self._cell, self._pins = cell, pins_in_force(cell, replaced)
+        self._is_built = is_built
+        self._pins += [] if is_built else extra_pins(cell)
         self._lacked_gpu = False
-        self._ranks, self._launcher = ranks, LAUNCHERS[launcher]
+        self._ranks, self._is_under_mpi = ranks, bool(mpi_kinds(launcher))
         # For each library, the ranks that it put in a world of each size.
         self._worlds: dict[str, dict[int, set[int]]] = {}
         self._stale: dict[str, str] = {}
@@ -80,11 +89,11 @@ class Environment:
 
     def judge(self, tests: Sequence[Test]) -> list[Test]:
         """Add any `(environment)` error, and fail the tests that passed in the wrong place."""
-        problems = dict.fromkeys(self.differences, _PIN_ADVICE)
+        problems = dict.fromkeys(self.differences, _PIN_ADVICE if self._is_built else _HOST_ADVICE)
         for name, file in self._stale.items():
             if name not in self._imported_from_project:
                 message = f"the cell has its own copy of {name}, which differs from {file}"
-                problems[message] = _STALE_ADVICE
+                problems[message] = _STALE_ADVICE if self._is_built else _STALE_HOST_ADVICE
         voiding = None
         if worlds := list(self._wrong_worlds()):
             problems.update(dict.fromkeys(worlds, _WORLD_ADVICE))
@@ -100,8 +109,8 @@ class Environment:
 
     def _wrong_worlds(self) -> Iterator[str]:
         for library, sizes in self._worlds.items():
-            # Without an MPI launcher, as under Gloo, Horovod's world is the one that counts.
-            if library == "MPI" and not self._launcher.mpi_kind and "Horovod" in self._worlds:
+            # Under Gloo or torchrun, an import may start MPI beside the world that the tests use.
+            if library == "MPI" and not self._is_under_mpi and len(self._worlds) > 1:
                 continue
             for size, ranks in sizes.items():
                 if size != self._ranks:
@@ -120,7 +129,9 @@ class Environment:
         self.loaded.facts.update(facts)
         self.loaded.modules.update(modules)
         self.loaded.packages.update(packages)
-        self.differences.update(differences(self._cell, self._pins, facts, packages, modules))
+        self.differences.update(
+            differences(self._cell, self._pins, facts, packages, modules, self._is_built)
+        )
 
 
 def with_versions(results: Results) -> Results:

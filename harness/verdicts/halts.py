@@ -8,8 +8,9 @@ from harness.agent.protocol import HaltCause, Phase
 from harness.diagnosis import cause_of, diagnose_exit
 from harness.results.model import Cause
 from harness.util.text import name_ranks
+from harness.verdicts.blame import ranks_elsewhere
 from harness.verdicts.process import Fault, Process
-from harness.verdicts.stacks import Threads, format_stack, position, ranks_elsewhere
+from harness.verdicts.stacks import Threads, format_stack, position
 
 # A halt comes after every fault that the processes reported themselves.
 _LAST = math.inf

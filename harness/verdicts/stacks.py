@@ -1,8 +1,7 @@
-"""Show the stacks of stuck ranks, and tell the rank that is elsewhere from those that wait."""
+"""Show the stacks of stuck and dying processes."""
 
 import re
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from harness.agent.layout import TESTS_FOLDER
 from harness.agent.protocol import Frame
@@ -13,12 +12,10 @@ Threads = Sequence[Sequence[Frame]]
 
 _JOB_FOLDER = re.compile(rf"^.*?/harness-[^/]*/{TESTS_FOLDER}/")
 _LIBRARY = re.compile(r"/(site|dist)-packages/|/lib/python3")
-_COLLECTIVE = re.compile(
-    r"/horovod/|/mpi4py/|\bhvd\.\w+\(|import MPI\b"
-    r"|\b(all_?reduce|all_?gather|all_?to_?all|bcast|broadcast|barrier|reduce_?scatter)\w*\("
-    r"|\b(comm\w*|world)\.(reduce|gather|scatter|send|recv|scan|split|dup)\w*\(",
-    re.IGNORECASE,
-)
+
+
+def is_in_library(frame: Frame) -> bool:
+    return bool(_LIBRARY.search(frame.file))
 
 
 def format_stack(threads: Threads) -> str:
@@ -34,7 +31,7 @@ def format_stack(threads: Threads) -> str:
 def position(threads: Threads) -> str | None:
     """Name the innermost line of the tests' own code."""
     frames = threads[0] if threads else []
-    own = [frame for frame in frames if not _LIBRARY.search(frame.file)] or frames
+    own = [frame for frame in frames if not is_in_library(frame)] or frames
     if not own:
         return None
     file, line, function, source = own[0]
@@ -55,28 +52,3 @@ def dying_stack(output: str) -> Threads:
         if not TEST_RUNNER.search(file)
     ]
     return [frames]
-
-
-def ranks_elsewhere(stacks: Mapping[int, Threads], finished: list[int]) -> list[int]:
-    """Given the stuck ranks and those that are through, name the ones that hold the rest up."""
-    waiting = [rank for rank, threads in stacks.items() if _is_in_collective(threads)]
-    others = [rank for rank in stacks if rank not in waiting]
-    if others and (waiting or finished):
-        return others
-    if finished:
-        return finished
-    places = {rank: position(threads) for rank, threads in stacks.items()}
-    sizes = Counter(places.values())
-    # On a tie, rank 0's place counts as the usual one.
-    usual = max(places.values(), key=sizes.__getitem__, default=None)
-    return [rank for rank, place in places.items() if place != usual]
-
-
-def _is_in_collective(threads: Threads) -> bool:
-    for frame in threads[0] if threads else ():
-        if _COLLECTIVE.search(f"{frame.file} {frame.source}"):
-            return True
-        if not _LIBRARY.search(frame.file):
-            # Further out, a collective only has this code among its arguments.
-            return False
-    return False

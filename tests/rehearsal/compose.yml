@@ -1,27 +1,40 @@
 services:
-  stand-in:
+  stand-in-cuda11:
+    profiles: [base]
     build:
       context: .
+      dockerfile: Dockerfile.cuda11
       args:
         BASE_IMAGE: ${HARNESS_CPU_BASE:-debian:bookworm-slim}
 
-  # The shipped cell. HARNESS_GPU_BASE names the stand-in, which has Debian's Python.
-  as-pinned:
+  stand-in-cuda12:
+    extends: stand-in-cuda11
+    build:
+      dockerfile: Dockerfile.cuda12
+
+  # The shipped cells. HARNESS_GPU_REPOSITORY holds the stand-ins, which have Debian's Python.
+  cuda11:
     extends: { file: ../../docker-compose.test.yml, service: gpu-cuda11.8-cudnn8.6-tf2.13 }
     build:
       args:
         PYTHON_VERSION: "3.11"
-    # Only NCCL on real GPUs needs it, and an engine in a sandbox may not grant it.
-    ulimits: !reset {}
+
+  cuda12:
+    extends: { file: ../../docker-compose.test.yml, service: gpu-cuda12.3-cudnn8.9-tf2.15 }
+    build:
+      args:
+        PYTHON_VERSION: "3.11"
+
+  torch:
+    extends: { file: ../../docker-compose.test.yml, service: gpu-cuda12.8-torch2.9 }
 
   planted:
-    extends: as-pinned
+    extends: cuda11
     environment:
       LD_LIBRARY_PATH: /opt/planted
 
   without-cudnn:
-    extends: as-pinned
-    profiles: [rebuild]
+    extends: cuda11
     build:
       args:
         CUDNN_VERSION: None

@@ -1,17 +1,15 @@
 #!/usr/bin/env bash
-# Runs inside the stand-in base. Makes a local apt source like NVIDIA's.
+# Runs inside a stand-in base. Makes a local apt source like NVIDIA's, with the versions in NCCL
+# (oldest first) and CUDNN.
 set -euo pipefail
+# shellcheck source-path=SCRIPTDIR
+source "$(dirname "$0")/wheels.sh"
 
-if [[ -s /run/secrets/ca-bundle ]]; then export PIP_CERT=/run/secrets/ca-bundle; fi
-# shellcheck source=/dev/null
-if [[ -s /run/secrets/package-indexes ]]; then source /run/secrets/package-indexes; fi
 source_folder=/opt/nvidia-apt
 libraries=usr/lib/x86_64-linux-gnu
+cuda=${CUDNN#*+cuda}
+suffix=cu${cuda%.*}
 mkdir -p "$source_folder"
-work=$(mktemp -d)
-cd "$work"
-
-fetch() { python3 -m pip install --quiet --no-cache-dir --no-deps --target "$1" "$2"; }
 
 # package NAME VERSION [DEPENDS] packs the folder NAME.
 package() {
@@ -23,30 +21,31 @@ package() {
     rm -r "$1"
 }
 
-for version in 2.15.5 2.16.5; do
-    fetch "nccl-$version" "nvidia-nccl-cu11==$version"
+for version in $NCCL; do
+    fetch "nccl-$version" "nvidia-nccl-$suffix==${version%%-*}"
     install -D -t "libnccl2/$libraries" "nccl-$version"/nvidia/nccl/lib/libnccl.so.2
-    package libnccl2 "$version-1+cuda11.8"
+    package libnccl2 "$version"
     install -D -t libnccl-dev/usr/include "nccl-$version"/nvidia/nccl/include/*.h
     mkdir -p "libnccl-dev/$libraries"
     ln -s libnccl.so.2 "libnccl-dev/$libraries/libnccl.so"
-    package libnccl-dev "$version-1+cuda11.8" "libnccl2 (= $version-1+cuda11.8)"
+    package libnccl-dev "$version" "libnccl2 (= $version)"
 done
 
-fetch cudnn nvidia-cudnn-cu11==8.6.0.163
+fetch cudnn "nvidia-cudnn-$suffix==${CUDNN%%-*}"
 mkdir -p "libcudnn8/$libraries"
 mv cudnn/nvidia/cudnn/lib/*.so.8 "libcudnn8/$libraries"
-package libcudnn8 8.6.0.163-1+cuda11.8
+package libcudnn8 "$CUDNN"
 
 # For the cell that has another cuDNN planted under its pin.
-fetch other nvidia-cudnn-cu11==8.5.0.96
-mv other/nvidia/cudnn/lib /opt/planted
+if [[ -n ${PLANTED_CUDNN:-} ]]; then
+    fetch other "nvidia-cudnn-$suffix==$PLANTED_CUDNN"
+    mv other/nvidia/cudnn/lib /opt/planted
+fi
 
 cd "$source_folder"
-rm -r "$work"
 dpkg-scanpackages --multiversion . >Packages
 echo "deb [trusted=yes] file:$source_folder ./" >/etc/apt/sources.list.d/nvidia.list
 apt-get update -qq
 # As in NVIDIA's image, NCCL is installed and held, here at a later version than the cell pins.
-apt-get install -qq libnccl2=2.16.5-1+cuda11.8 libnccl-dev=2.16.5-1+cuda11.8 >/dev/null
+apt-get install -qq "libnccl2=$version" "libnccl-dev=$version" >/dev/null
 apt-mark hold libnccl2 libnccl-dev

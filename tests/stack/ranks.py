@@ -9,8 +9,11 @@ RANK, SIZE = hvd.rank(), hvd.size()
 
 _gpus = tf.config.list_physical_devices("GPU")
 if _gpus:
-    tf.config.set_visible_devices(_gpus[hvd.local_rank()], "GPU")
-    tf.config.experimental.set_memory_growth(_gpus[hvd.local_rank()], True)
+    _own = _gpus[hvd.local_rank() % len(_gpus)]
+    tf.config.set_visible_devices(_own, "GPU")
+    tf.config.experimental.set_memory_growth(_own, True)
+# Without these, TFRA lists the machine's devices, which makes the first GPU every rank's GPU:0.
+DEVICES = ["/GPU:0" if _gpus else "/CPU:0"]
 # TensorFloat-32 would round too coarsely for comparisons with NumPy.
 tf.config.experimental.enable_tensor_float_32_execution(False)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import signal
 import subprocess
@@ -9,7 +10,8 @@ from functools import partial
 from typing import Callable
 
 from .. import layout, protocol
-from ..launchers import LAUNCHERS, default_environment
+from ..gpus import visible_gpus
+from ..launchers import default_environment, find_launcher
 from ..protocol import Event, Order
 from ..spec import AttemptSpec
 from ..stacks import take_stacks
@@ -20,6 +22,15 @@ from .switchboard import Caller, Switchboard
 from .workspace import stale_packages, unshadow_installed_packages
 
 _POLL_SECONDS = 0.02
+_DEFAULT_VARIABLES = {
+    "PYTHONUNBUFFERED": "1",
+    # Parameters taken from a set must come in the same order on every rank.
+    "PYTHONHASHSEED": "0",
+    # Without it, NCCL's errors name no cause.
+    "NCCL_DEBUG": "WARN",
+    # The most that CUDA allows. Its default is too small for TensorFlow's compiled PTX.
+    "CUDA_CACHE_MAXSIZE": str(4 << 30),
+}
 # None is for a process that was killed together with its keeper.
 _KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL, None)
 
@@ -70,8 +81,8 @@ class NodeAgent:
         if spec.pinned is not None and (stale := stale_packages(spec.pinned)):
             self._emit(protocol.Stale(stale))
         unshadow_installed_packages()
-        argv = _launch_argv(spec)
-        environment = {**_launch_environment(spec), layout.SOCKET_VARIABLE: self._board.address}
+        argv, environment = _launch_command(spec)
+        environment[layout.SOCKET_VARIABLE] = self._board.address
         try:
             for command, port in spec.services:
                 processes.start_service(command, port, environment, output, self.poll)
@@ -169,23 +180,27 @@ class NodeAgent:
             output.close_section()
 
 
-def _launch_argv(spec: AttemptSpec) -> list[str]:
+def _launch_command(spec: AttemptSpec) -> tuple[list[str], dict[str, str]]:
     program = witnessed_script(spec) if spec.script else layout.agent_command("rank.runner")
-    argv = [*spec.wrapper, *program]
+    argv, launcher = [*spec.wrapper, *program], find_launcher(spec.launcher)
+    environment = _environment(spec, default_environment(spec, launcher))
     if spec.ranks is None:
         # Workers take the first slots, and their controller the one after.
-        return layout.keeper_command(spec.workers or 0, argv)
-    launcher = LAUNCHERS[spec.launcher]
-    return [*launcher.argv(spec.ranks), *layout.keeper_command(launcher.rank_variable, argv)]
+        return layout.keeper_command(spec.workers or 0, argv), environment
+    keeper = layout.keeper_command(launcher.rank_variable, [])
+    environment[layout.COMMAND_VARIABLE] = json.dumps(argv)
+    return [*launcher.argv(spec.ranks), *keeper], environment
 
 
-def _launch_environment(spec: AttemptSpec) -> dict[str, str]:
+def _environment(spec: AttemptSpec, launcher_s: dict[str, str]) -> dict[str, str]:
     """Return the launcher's environment.
 
     The cell's and the suite's variables override our defaults.
     """
-    # Parameters taken from a set must come in the same order on every rank, hence the seed.
-    defaults = {"PYTHONUNBUFFERED": "1", "PYTHONHASHSEED": "0", **default_environment(spec)}
+    defaults = {**_DEFAULT_VARIABLES, **launcher_s}
+    if 0 < len(visible_gpus(os.environ)) < spec.test_processes:
+        # TensorFlow would take all of a GPU's memory from the process that shares it.
+        defaults["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
     # A Unix socket's path has at most 107 bytes, so this has to be short. A container has its own.
     own = "/tmp" if os.access("/tmp", os.W_OK) else layout.in_root(layout.SCRATCH_FOLDER)
     temporary = os.environ.get(layout.TMPDIR_VARIABLE) or own

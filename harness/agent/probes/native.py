@@ -13,23 +13,26 @@ from .framework import Facts
 with contextlib.suppress(ImportError):
     import ctypes
 
-_LIBRARY_PATH = re.compile(r"/.*/lib(cudart|cudnn|nccl|mpi)(?:-\w+)?\.so[.\d]*$", re.MULTILINE)
+_LIBRARY_PATH = re.compile(
+    r"/.*/lib(cudart|cudnn|nccl|mpi|mpich)(?:-\w+)?\.so[.\d]*$", re.MULTILINE
+)
+_ALIASES = {"cudart": "cuda", "mpich": "mpi"}
 _MAX_MPI_VERSION_BYTES = 8192
 
 
 def add_libraries(facts: Facts) -> None:
     for name, path in _loaded_libraries().items():
         facts[name] = _version_of(name, path)
-        facts.setdefault(f"{name}.from", path)
+        facts[f"{name}.from"] = path
 
 
 def add_unused_libraries(facts: Facts, file_names: dict[str, str]) -> None:
     """Load each pinned library that no test has loaded, to see whether it is there."""
-    used = _loaded_libraries()
-    for name in [name for name in file_names if name not in used]:
+    for name in [name for name in file_names if name not in facts]:
         with contextlib.suppress(OSError):
             ctypes.CDLL(file_names[name])
         if path := _loaded_libraries().get(name):
+            facts[name] = _version_of(name, path)
             facts[f"{name}.from"] = f"{path} (on the library path; no test loaded it)"
         else:
             facts[name] = "missing"
@@ -42,7 +45,7 @@ def _loaded_libraries() -> dict[str, str]:
             line for line in file if "/libcud" in line or "/libnccl" in line or "/libmpi" in line
         ]
     found = _LIBRARY_PATH.finditer("".join(lines))
-    return {one[1].replace("cudart", "cuda"): one[0] for one in found}
+    return {_ALIASES.get(one[1], one[1]): one[0] for one in found}
 
 
 def _version_of(name: str, path: str) -> str:
@@ -97,7 +100,8 @@ def _nccl(library: ctypes.CDLL) -> str:
 def _mpi(library: ctypes.CDLL) -> str:
     text = ctypes.create_string_buffer(_MAX_MPI_VERSION_BYTES)
     library.MPI_Get_library_version(text, ctypes.byref(ctypes.c_int()))
-    return " ".join(re.split(r"[,\n]", text.value.decode(errors="replace"))[0].split())
+    first = re.split(r"[,\n]", text.value.decode(errors="replace"))[0]
+    return " ".join(first.replace("Version:", "").split())
 
 
 def _decode(code: int, major: int) -> str:

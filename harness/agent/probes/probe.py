@@ -15,9 +15,10 @@ from . import native
 from .framework import Facts, after_import
 from .horovod import HOROVOD
 from .mpi4py import MPI4PY
+from .pytorch import PYTORCH
 from .tensorflow import TENSORFLOW
 
-FRAMEWORKS = (HOROVOD, MPI4PY, TENSORFLOW)
+FRAMEWORKS = (HOROVOD, MPI4PY, PYTORCH, TENSORFLOW)
 
 _SECONDS_BETWEEN_UPDATES = 1
 
@@ -31,21 +32,18 @@ class Probe:
     def update(self, urgent: bool) -> None:
         """Report what is new, in case the process does not live to conclude."""
         if urgent or monotonic() > self._next_update:
-            self._report({}, final=False)
+            self._report(_facts(), final=False)
             self._next_update = monotonic() + _SECONDS_BETWEEN_UPDATES
 
     def conclude(self) -> None:
         """Report for the last time. Only now is it safe to load libraries and to start CUDA."""
-        facts: Facts = {}
+        facts = _facts()
         if self._gpu_libraries is not None:
             _try(_add_gpus, facts)
             _try(native.add_unused_libraries, facts, self._gpu_libraries)
         self._report(facts, final=True)
 
     def _report(self, facts: Facts, final: bool) -> None:
-        facts["python"] = ".".join(map(str, sys.version_info[:3]))
-        for add in (native.add_libraries, *(one.add_facts for one in FRAMEWORKS if one.add_facts)):
-            _try(add, facts)
         packages: dict[str, str] = {}
         if self._sent is None:
             _try(_add_packages, packages)
@@ -68,6 +66,13 @@ def watch_worlds(slot: int, send: Callable[[Event], None]) -> None:
     for framework in FRAMEWORKS:
         for module, watch in framework.world_hooks.items():
             after_import(module, functools.partial(watch, report))
+
+
+def _facts() -> Facts:
+    facts = {"python": ".".join(map(str, sys.version_info[:3]))}
+    for add in (native.add_libraries, *(one.add_facts for one in FRAMEWORKS if one.add_facts)):
+        _try(add, facts)
+    return facts
 
 
 def _try(add: Callable[..., None], *arguments: object) -> None:

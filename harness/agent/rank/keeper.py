@@ -6,12 +6,14 @@ A launcher's own report cannot tell the rank that died from the ranks it then ki
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import signal
 import subprocess
 import sys
 
-from ..layout import SLOT_PLACEHOLDER, SLOT_VARIABLE, output_pipe
+from ..gpus import VISIBLE_VARIABLE, gpus_of, visible_gpus
+from ..layout import COMMAND_VARIABLE, SLOT_PLACEHOLDER, SLOT_VARIABLE, output_pipe
 from ..protocol import Exited, Launched
 from .channel import Channel
 
@@ -19,8 +21,8 @@ _XDIST_WORKER = "--xdist-worker"
 _COMMAND_NOT_FOUND = 127
 
 
-def worker_command(python: str) -> list[str]:
-    return [_XDIST_WORKER, python]
+def worker_command(python: str, workers: int) -> list[str]:
+    return [_XDIST_WORKER, str(workers), python]
 
 
 def main(arguments: list[str]) -> int:
@@ -28,16 +30,19 @@ def main(arguments: list[str]) -> int:
     if not (name.isdigit() or name in os.environ):
         sys.exit(f"The launcher did not set {name}, so this process cannot tell its rank.")
     slot = int(name if name.isdigit() else os.environ[name])
+    command = command or json.loads(os.environ.pop(COMMAND_VARIABLE))
     command = [word.replace(SLOT_PLACEHOLDER, str(slot)) for word in command]
     environment = {**os.environ, SLOT_VARIABLE: str(slot)}
     output = os.open(output_pipe(slot), os.O_WRONLY)
+    gpus, stdout = visible_gpus(environment), None
     if command[0] == _XDIST_WORKER:
         # A worker talks to its controller on stdout.
-        command, stdout = command[1:], None
-        gpus = environment.get("CUDA_VISIBLE_DEVICES", "").split(",")
-        environment["CUDA_VISIBLE_DEVICES"] = gpus[slot % len(gpus)]
+        gpus, command = gpus_of(slot, gpus, int(command[1])), command[2:]
     else:
-        stdout = output
+        # An xdist controller passes all the GPUs on.
+        gpus, stdout = gpus if name.isdigit() else gpus_of(slot, gpus, None), output
+    if gpus:
+        environment[VISIBLE_VARIABLE] = ",".join(gpus)
 
     stop_requests = []
     signal.signal(signal.SIGTERM, lambda number, _: stop_requests.append(number))

@@ -60,7 +60,8 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, None]:
 
 
 def _worker_spec(slot: int) -> str:
-    return "popen//python=" + shlex.join(keeper_command(slot, worker_command(sys.executable)))
+    worker = worker_command(sys.executable, _SPEC.test_processes)
+    return "popen//python=" + shlex.join(keeper_command(slot, worker))
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -5,17 +5,18 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-from harness.backends.local.gpus import GpuLocks
+from harness.agent.gpus import VISIBLE_VARIABLE
+from harness.backends.local.leases import GpuLocks
 from harness.backends.local.machine import Machine
+from harness.backends.local.placement import Placement
 from harness.backends.local.pool import Pool
 from harness.backends.protocol import Command, Handle, Node, Resources
 from harness.builders.protocol import Prepared
-from harness.pins.check import Checker
+from harness.config.cell import Cell
 from harness.plan.jobs import Job
 from harness.plan.request import RunRequest
 from harness.util.concurrency import Cancel
 from harness.util.errors import Unavailable
-from harness.util.text import count_of
 
 # Each xdist worker imports and collects everything, so more gain little.
 _MAX_AUTO_WORKERS = 16
@@ -26,6 +27,11 @@ class Runner(Protocol):
     """Starts commands in one kind of built cell: as host processes, or as containers."""
 
     can_isolate: bool
+
+    def obstacle(self, cell: Cell, gpus: Sequence[str]) -> str | None:
+        """Say why it cannot start the cell with one of these GPUs, or with none."""
+
+    def warnings(self, cell: Cell) -> Sequence[str]: ...
 
     def start(self, prepared: Prepared, command: Command, gpus: Sequence[str]) -> Handle: ...
 
@@ -50,11 +56,12 @@ class LocalBackend:
         runner: Runner,
         machine: Machine,
         locks: GpuLocks,
-        checker: Checker,
+        placement: Placement,
         request: RunRequest,
         cancel: Cancel,
     ) -> None:
-        self._runner, self._machine, self._locks, self._checker = runner, machine, locks, checker
+        self._runner, self._machine, self._locks = runner, machine, locks
+        self._placement = placement
         self._without_gpus, self._cancel = request.without_gpus, cancel
         self._pool = Pool(machine, locks, request.max_jobs)
 
@@ -63,16 +70,20 @@ class LocalBackend:
         return [gpu.name for gpu in self._machine.inventory.gpus]
 
     def obstacle(self, job: Job) -> str | None:
-        needed, present = job.gpus_needed, len(self._machine.gpus)
-        if needed and not self._without_gpus:
-            if not present:
-                return "this machine has no GPU"
-            if needed > present:
-                return f"it needs {count_of(needed, 'GPU')}, and this machine has {present}"
-            for finding in self._checker.on_machine(job.cell, self._machine.gpu_facts):
-                if finding.is_red:
-                    return finding.message.removesuffix(".")
-        return _NEEDS_ISOLATION if job.suite.isolated and not self._runner.can_isolate else None
+        try:
+            gpus = self._gpu_choices(job)
+        except Unavailable as reason:
+            return str(reason)
+        if job.suite.isolated and not self._runner.can_isolate:
+            return _NEEDS_ISOLATION
+        return self._runner.obstacle(job.cell, gpus)
+
+    def warnings(self, job: Job) -> Sequence[str]:
+        inventory, choices = self._machine.inventory, self._gpu_choices(job)
+        models = {gpu.name: gpu for gpu in inventory.gpus if gpu.uuid in choices}.values()
+        findings = (f.message for gpu in models for f in self._placement.findings(job.cell, gpu))
+        own = [f"{job.cell.name}: {one}" for one in (*findings, *self._runner.warnings(job.cell))]
+        return [*own, inventory.fault] if choices and inventory.fault else own
 
     def resources_for(self, jobs: Sequence[Job]) -> list[Resources]:
         flexible = [job.cell.gpu for job in jobs if job.suite.workers == "auto"]
@@ -91,8 +102,8 @@ class LocalBackend:
         """Run a command on the user's terminal. In a GPU cell, it gets every GPU that is free."""
         if command.isolated and not self._runner.can_isolate:
             raise Unavailable(_NEEDS_ISOLATION)
-        wanted = len(self._machine.gpus) if prepared.cell.gpu else 0
-        gpus = [gpu for _ in range(wanted) for gpu in self._locks.take(1) or ()]
+        fit = self._placement.fit_for(prepared.cell) if prepared.cell.gpu else []
+        gpus = [gpu.uuid for gpu in fit if self._locks.take(1, [gpu.uuid])]
         try:
             return self._runner.interact(prepared, _seeing(gpus, command), gpus)
         finally:
@@ -102,21 +113,26 @@ class LocalBackend:
         return self._runner.clear_leftovers()
 
     def _resources(self, job: Job, rivals: int) -> Resources:
-        suite, machine = job.suite, self._machine
+        suite, machine, choices = job.suite, self._machine, self._gpu_choices(job)
         workers = self._auto_workers(job, rivals) if suite.workers == "auto" else suite.workers
         processes = suite.ranks or workers or 1
         # A rank takes half a core, and a worker a whole one. A larger job takes the whole machine.
         return Resources(
             min(2 * workers if workers else processes, 2 * machine.cores),
             min(processes * suite.memory, machine.memory),
-            processes if job.cell.gpu and not self._without_gpus else 0,
+            (suite.gpus or processes) if choices else 0,
+            choices,
             workers,
         )
+
+    def _gpu_choices(self, job: Job) -> tuple[str, ...]:
+        uses_gpus = job.cell.gpu and not self._without_gpus
+        return tuple(gpu.uuid for gpu in self._placement.choices(job)) if uses_gpus else ()
 
     def _auto_workers(self, job: Job, rivals: int) -> int:
         machine = self._machine
         if job.cell.gpu:
-            share = len(machine.gpus) // rivals
+            share = job.suite.gpus or len(self._gpu_choices(job)) // rivals
         else:
             share = max(machine.cores // rivals, min(machine.cores, 2))
         fit_in_memory = machine.memory // max(job.suite.memory, 1)
@@ -125,5 +141,5 @@ class LocalBackend:
 
 def _seeing(gpus: Sequence[str], command: Command) -> Command:
     """Show a command only these GPUs. UUIDs hold in any container, even a privileged one."""
-    visible = {"CUDA_VISIBLE_DEVICES": ",".join(gpus)}
+    visible = {VISIBLE_VARIABLE: ",".join(gpus)}
     return replace(command, environment={**command.environment, **visible})

@@ -11,31 +11,34 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from docker.errors import DockerException
-from docker.types import DeviceRequest, LogConfig, Ulimit
+from docker.types import LogConfig, Ulimit
 from requests import RequestException
 
 from docker import DockerClient
+from harness.backends.local.engine_limits import OWNER_LABEL, EngineLimits, gpu_request
 from harness.backends.protocol import Command
 from harness.builders.protocol import Prepared
 from harness.util.leftovers import own_mark
 
-OWNER_LABEL = "harness.owner"
 _ROOT = PurePosixPath("/harness-job")
+# A volume of this name keeps the kernels that CUDA compiles from PTX, which can take half an hour.
+_CUDA_CACHE = "harness-cuda-cache"
 
 
 @contextlib.contextmanager
 def created(
     client: DockerClient,
+    limits: EngineLimits,
     prepared: Prepared,
     command: Command,
     gpus: Sequence[str],
     tty: bool = False,
 ) -> Iterator[str]:
     """Yield the id of a container that is ready to start, and remove it afterwards."""
-    container = _create(client, prepared, command, gpus, tty)
+    container = _create(client, limits, prepared, command, gpus, tty)
     try:
         with tempfile.TemporaryFile() as archive:
-            _write_archive(command.files, archive)
+            _write_archive(command.files, [_CUDA_CACHE] if gpus else [], archive)
             client.api.put_archive(container, "/", archive)
         yield container
     finally:
@@ -49,23 +52,29 @@ def remove(client: DockerClient, container: str) -> None:
 
 
 def _create(
-    client: DockerClient, prepared: Prepared, command: Command, gpus: Sequence[str], tty: bool
+    client: DockerClient,
+    limits: EngineLimits,
+    prepared: Prepared,
+    command: Command,
+    gpus: Sequence[str],
+    tty: bool,
 ) -> str:
     cell, wanted = prepared.cell, prepared.cell.container
-    # A count would give every container the first GPUs, so the leased ones are named.
-    request = DeviceRequest(device_ids=list(gpus), capabilities=[["gpu"]])
+    ulimits = [one for one in wanted.ulimits if one not in limits.refused_ulimits(cell)]
     host_config = client.api.create_host_config(
-        init=True,
+        # The snap's confinement may forbid it. The supervisor then reaps orphans by itself.
+        init=not limits.is_snap,
         # Output comes over the attached stream, and must not also fill the engine's disk.
         log_config=LogConfig(type="none"),
-        device_requests=[request] if gpus else None,
+        device_requests=[gpu_request(list(gpus))] if gpus else None,
+        binds=[f"{_CUDA_CACHE}:/{_CUDA_CACHE}"] if gpus else None,
         network_mode="none" if command.isolated else wanted.network_mode,
         privileged=wanted.privileged,
         ipc_mode=wanted.ipc,
         runtime=wanted.runtime,
         shm_size=wanted.shm_size,
         mem_limit=wanted.mem_limit,
-        ulimits=[Ulimit(name=one.name, soft=one.soft, hard=one.hard) for one in wanted.ulimits],
+        ulimits=[Ulimit(name=one.name, soft=one.soft, hard=one.hard) for one in ulimits],
         cap_add=list(wanted.cap_add),
         cap_drop=list(wanted.cap_drop),
         security_opt=list(wanted.security_opt),
@@ -76,7 +85,11 @@ def _create(
         prepared.location,
         list(command.argv),
         entrypoint=None if wanted.entrypoint is None else list(wanted.entrypoint) or [""],
-        environment={**command.environment, **visible},
+        environment={
+            **(_cuda_cache(client, prepared) if gpus else {}),
+            **command.environment,
+            **visible,
+        },
         labels={**cell.labels, OWNER_LABEL: own_mark(), "harness.cell": cell.name},
         user=wanted.user,
         working_dir=str(_ROOT),
@@ -88,12 +101,21 @@ def _create(
     return str(reply["Id"])
 
 
-def _write_archive(files: Mapping[str, Path | bytes], archive: IO[bytes]) -> None:
-    """Pack the files so that anyone may write them, since the image may run as any user."""
+def _cuda_cache(client: DockerClient, prepared: Prepared) -> dict[str, str]:
+    """Give each user a folder, since CUDA keeps its files private."""
+    image = client.images.get(prepared.location).attrs
+    user = prepared.cell.container.user or image["Config"].get("User") or "root"
+    return {"CUDA_CACHE_PATH": f"/{_CUDA_CACHE}/{user}"}
+
+
+def _write_archive(
+    files: Mapping[str, Path | bytes], others: Sequence[str], archive: IO[bytes]
+) -> None:
+    """Pack the files and other folders for anyone to write, since the image may run as any user."""
     root = PurePosixPath(_ROOT.name)
     folders = {root, *(root / parent for name in files for parent in PurePosixPath(name).parents)}
     with tarfile.open(fileobj=archive, mode="w") as tar:
-        for folder in sorted(folders):
+        for folder in sorted({*folders, *map(PurePosixPath, others)}):
             entry = _entry(folder, 0o777, 0)
             entry.type = tarfile.DIRTYPE
             tar.addfile(entry)

@@ -13,45 +13,54 @@ from docker.errors import APIError
 from docker.utils.socket import SocketError, frames_iter
 
 from docker import DockerClient
-from harness.backends.local.containers import OWNER_LABEL, created, remove
+from harness.backends.local.containers import created, remove
+from harness.backends.local.engine_limits import NO_TOOLKIT, OWNER_LABEL, EngineLimits, refusal_in
 from harness.backends.protocol import Command, Exit
-from harness.builders.docker.engine import LOST_ENGINE, connect, engine_errors
+from harness.builders.docker.engine import LOST_ENGINE, connect, engine_errors, snap_folder
 from harness.builders.protocol import Prepared
+from harness.config.cell import Cell
 from harness.util.concurrency import POLL_SECONDS
 from harness.util.errors import InfrastructureError, Unavailable
 from harness.util.leftovers import clear_host_leftovers, is_abandoned
 
 _MAX_QUEUED_FRAMES = 64
-# The engine's words, and what they mean for the job.
-_REFUSALS = {
-    "could not select device driver": "the Docker engine lacks the NVIDIA Container Toolkit",
-    "unsatisfied condition: cuda>=": "the NVIDIA driver is too old for the cell's CUDA",
-}
 
 
 class DockerRunner:
     can_isolate = True
 
     def __init__(self, client: DockerClient, environ: Mapping[str, str]) -> None:
-        self._client, self._environ = client, environ
+        self._client, self._environ, self._limits = client, environ, EngineLimits(client)
+
+    def obstacle(self, cell: Cell, gpus: Sequence[str]) -> str | None:
+        if gpus and not self._limits.has_toolkit(gpus[0]):
+            return NO_TOOLKIT
+        return self._limits.obstacle(cell)
+
+    def warnings(self, cell: Cell) -> Sequence[str]:
+        return [
+            f"a rootless engine cannot raise the ulimit {ulimit.name}, so it stays as it is."
+            for ulimit in self._limits.refused_ulimits(cell)
+        ]
 
     def start(self, prepared: Prepared, command: Command, gpus: Sequence[str]) -> "_Container":
         with engine_errors(), contextlib.ExitStack() as cleanup:
-            name = cleanup.enter_context(created(self._client, prepared, command, gpus))
+            container = created(self._client, self._limits, prepared, command, gpus)
+            name = cleanup.enter_context(container)
             stream = _Stream(self._client, name)
             cleanup.callback(stream.close)
             try:
                 self._client.api.start(name)
             except APIError as error:
-                for words, reason in _REFUSALS.items():
-                    if words in str(error):
-                        raise Unavailable(reason) from error
+                if reason := refusal_in(error):
+                    raise Unavailable(reason) from error
                 raise
             return _Container(self._client, self._environ, name, stream, cleanup.pop_all())
 
     def interact(self, prepared: Prepared, command: Command, gpus: Sequence[str]) -> int:
         tty = sys.stdin.isatty() and sys.stdout.isatty()
-        with engine_errors(), created(self._client, prepared, command, gpus, tty) as container:
+        creation = created(self._client, self._limits, prepared, command, gpus, tty)
+        with engine_errors(), creation as container:
             argv = ["docker", "start", "--attach", "--interactive", container]
             return subprocess.call(argv, env=self._environ)
 
@@ -61,7 +70,7 @@ class DockerRunner:
         abandoned = [one["Id"] for one in ours if is_abandoned(one["Labels"][OWNER_LABEL])]
         for container in abandoned:
             remove(self._client, container)
-        return len(abandoned) + clear_host_leftovers()
+        return len(abandoned) + clear_host_leftovers(snap_folder(self._environ))
 
 
 class _Stream:

@@ -1,11 +1,31 @@
-"""Find the GPUs that we may use, and lease them against other harnesses on the host."""
+"""Find the GPUs and MIG slices that we may use."""
 
 import contextlib
-import fcntl
-import os
-from collections.abc import Mapping, Sequence
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Any
+
+from harness.agent.gpus import VISIBLE_VARIABLE, is_mig_slice
+
+# NVML's codes.
+_NO_PERMISSION, _LIBRARY_NOT_FOUND, _VERSION_MISMATCH = 4, 12, 18
+_ADVICE = {
+    _NO_PERMISSION: "Give this user access to /dev/nvidia*",
+    _VERSION_MISMATCH: "The driver was upgraded while it was loaded, so reboot the machine",
+}
+_USUAL_ADVICE = "See `nvidia-smi` and `dmesg`"
+_CUDA_SECONDS = 60
+_PRINT_CUDA_ORDER = """
+import ctypes, uuid
+cuda, device, name = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(), ctypes.create_string_buffer(16)
+cuda.cuInit(0)
+index = 0
+while not (cuda.cuDeviceGet(ctypes.byref(device), index) or cuda.cuDeviceGetUuid(name, device)):
+    print(f"GPU-{uuid.UUID(bytes=name.raw)}")
+    index += 1
+"""
 
 
 @dataclass(frozen=True)
@@ -13,106 +33,123 @@ class Gpu:
     uuid: str
     name: str
     compute_capability: tuple[int, int]
+    # In MIG mode, what can be used in its place. Otherwise None.
+    slices: "tuple[Gpu, ...] | None" = None
+
+    @property
+    def is_slice(self) -> bool:
+        return is_mig_slice(self.uuid)
 
 
 @dataclass(frozen=True)
 class GpuInventory:
     gpus: tuple[Gpu, ...] = ()
     driver: str | None = None
+    # Why the driver, or one of its GPUs, does not work, in NVML's words.
+    fault: str | None = None
+    # How many GPUs are in MIG mode with no slice to use.
+    undivided: int = 0
 
 
 def find_gpus(environ: Mapping[str, str]) -> GpuInventory:
     import pynvml
 
+    setting = environ.get(VISIBLE_VARIABLE)
     try:
         pynvml.nvmlInit()
-    except pynvml.NVMLError:
-        return GpuInventory()
-    try:
-        gpus = [_describe(index) for index in range(pynvml.nvmlDeviceGetCount())]
-        driver = str(pynvml.nvmlSystemGetDriverVersion())
-    except pynvml.NVMLError:
-        return GpuInventory()
-    finally:
-        pynvml.nvmlShutdown()
-    return GpuInventory(visible_gpus(gpus, environ.get("CUDA_VISIBLE_DEVICES")), driver)
+        try:
+            driver = str(pynvml.nvmlSystemGetDriverVersion())
+            cards, fault = _cards(pynvml)
+        finally:
+            pynvml.nvmlShutdown()
+    except pynvml.NVMLError as error:
+        if getattr(error, "value", None) == _LIBRARY_NOT_FOUND:
+            return GpuInventory()
+        return GpuInventory(fault=_describe_fault("the NVIDIA driver", error))
+    if setting and any(entry.strip().isdecimal() for entry in setting.split(",")):
+        cards = in_cuda_order(cards, environ, lambda: _ask_cuda_for_its_order(environ))
+    undivided = sum(card.slices == () for card in cards if card)
+    return GpuInventory(visible_gpus(cards, setting), driver, fault, undivided)
 
 
-def visible_gpus(gpus: Sequence[Gpu | None], setting: str | None) -> tuple[Gpu, ...]:
+def visible_gpus(cards: Sequence[Gpu | None], setting: str | None) -> tuple[Gpu, ...]:
     """Read CUDA_VISIBLE_DEVICES as CUDA does: indexes or UUID prefixes, up to a bad entry."""
-    if setting is None:
-        return tuple(filter(None, gpus))
-    chosen: list[Gpu | None] = []
-    for entry in map(str.strip, setting.split(",")):
+    named = [gpu for card in cards if card for gpu in (card, *(card.slices or ()))]
+    chosen = list(cards) if setting is None else []
+    for entry in map(str.strip, [] if setting is None else setting.split(",")):
         if entry.isdecimal():
-            found = list(gpus[int(entry) : int(entry) + 1])
+            found = list(cards[int(entry) : int(entry) + 1])
         else:
-            found = [gpu for gpu in gpus if gpu and entry and gpu.uuid.startswith(entry)]
+            found = [gpu for gpu in named if entry and gpu.uuid.startswith(entry)]
         if len(found) != 1:
             break
         chosen += found
-    return tuple(dict.fromkeys(filter(None, chosen)))
+    usable = (one.slices if one.slices is not None else (one,) for one in chosen if one)
+    return tuple(dict.fromkeys(gpu for gpus in usable for gpu in gpus))
 
 
-def _describe(index: int) -> Gpu | None:
-    """Describe the GPU at an index, or return None if it has failed or we may not open it."""
-    import pynvml
-
-    with contextlib.suppress(pynvml.NVMLError):
-        handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-        major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(handle)
-        name = pynvml.nvmlDeviceGetName(handle)
-        return Gpu(pynvml.nvmlDeviceGetUUID(handle), name, (major, minor))
-    return None
-
-
-def lease_folder(environ: Mapping[str, str]) -> Path:
-    # Not under TMPDIR, which CI agents set for each job.
-    return Path(environ.get("HARNESS_LEASE_DIR") or "/tmp/harness-gpu-leases")
+def in_cuda_order(
+    cards: list[Gpu | None], environ: Mapping[str, str], ask_cuda: Callable[[], list[str]]
+) -> list[Gpu | None]:
+    """Number the cards as CUDA does. NVML goes by the PCI bus, and CUDA puts the fastest first."""
+    working = [card for card in cards if card]
+    if environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID" or len({c.name for c in working}) < 2:
+        return cards
+    order = {uuid: index for index, uuid in enumerate(ask_cuda())}
+    newest_first = sorted(working, key=lambda card: card.compute_capability, reverse=True)
+    return [*sorted(newest_first, key=lambda card: order.get(card.uuid, len(order)))]
 
 
-class GpuLocks:
-    def __init__(self, gpus: Sequence[str], folder: Path) -> None:
-        self._gpus, self._folder = gpus, folder
-        self._held: dict[str, int] = {}
+def _ask_cuda_for_its_order(environ: Mapping[str, str]) -> list[str]:
+    """Ask in a process of its own, since CUDA keeps the GPUs open once it has started."""
+    unfiltered = {name: value for name, value in environ.items() if name != VISIBLE_VARIABLE}
+    argv = [sys.executable, "-I", "-S", "-c", _PRINT_CUDA_ORDER]
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        done = subprocess.run(argv, env=unfiltered, capture_output=True, timeout=_CUDA_SECONDS)
+        return done.stdout.decode().split()
+    return []
 
-    def take(self, count: int) -> list[str] | None:
-        """Take all or none, so that two harnesses never each hold half."""
-        taken: list[str] = []
-        for gpu in self._gpus:
-            if len(taken) < count and gpu not in self._held and self._lock(gpu):
-                taken.append(gpu)
-        if len(taken) == count:
-            return taken
-        self.give_back(taken)
-        return None
 
-    def give_back(self, gpus: Sequence[str]) -> None:
-        for gpu in gpus:
-            descriptor = self._held.pop(gpu)
-            # A child between fork and exec may share the descriptor, so closing is not enough.
-            fcntl.flock(descriptor, fcntl.LOCK_UN)
-            os.close(descriptor)
-
-    def _lock(self, gpu: str) -> bool:
-        descriptor = self._open(self._folder / gpu.replace("/", "-"))
+def _cards(nvml: Any) -> tuple[list[Gpu | None], str | None]:
+    """Describe each card, or give None for one that cannot be opened, and the first fault."""
+    cards: list[Gpu | None] = []
+    errors = []
+    for index in range(nvml.nvmlDeviceGetCount()):
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            os.close(descriptor)
-            return False
-        self._held[gpu] = descriptor
-        return True
+            cards.append(_describe(nvml, nvml.nvmlDeviceGetHandleByIndex(index)))
+        except nvml.NVMLError as error:
+            cards.append(None)
+            errors.append((index, error))
+    # A cluster keeps other people's GPUs from us in this way.
+    faults = [
+        _describe_fault(f"GPU {index}", error)
+        for index, error in errors
+        if getattr(error, "value", None) != _NO_PERMISSION or not any(cards)
+    ]
+    return cards, faults[0] if faults else None
 
-    def _open(self, path: Path) -> int:
-        """Open a lock file for reading, and create it if need be.
 
-        Users share the files. Reading is enough to lock one, which `filelock` cannot do.
-        """
-        with contextlib.suppress(FileExistsError):
-            self._folder.mkdir(parents=True)
-            self._folder.chmod(0o1777)
-        with contextlib.suppress(FileExistsError):
-            path.touch(exist_ok=False)
-            path.chmod(0o444)
-        return os.open(path, os.O_RDONLY | os.O_NOFOLLOW)
+def _describe(nvml: Any, card: object) -> Gpu:
+    major, minor = nvml.nvmlDeviceGetCudaComputeCapability(card)
+
+    def describe(handle: object, slices: tuple[Gpu, ...] | None = None) -> Gpu:
+        uuid, name = nvml.nvmlDeviceGetUUID(handle), nvml.nvmlDeviceGetName(handle)
+        return Gpu(uuid, name, (major, minor), slices)
+
+    is_divided = False
+    # Older cards, drivers and bindings do not know of MIG.
+    with contextlib.suppress(nvml.NVMLError, AttributeError):
+        is_divided = bool(nvml.nvmlDeviceGetMigMode(card)[0])
+    return describe(card, tuple(map(describe, _slices(nvml, card))) if is_divided else None)
+
+
+def _slices(nvml: Any, card: object) -> Iterator[object]:
+    for index in range(nvml.nvmlDeviceGetMaxMigDeviceCount(card)):
+        # The place is empty, or its slice is someone else's.
+        with contextlib.suppress(nvml.NVMLError):
+            yield nvml.nvmlDeviceGetMigDeviceHandleByIndex(card, index)
+
+
+def _describe_fault(what: str, error: Exception) -> str:
+    advice = _ADVICE.get(getattr(error, "value", 0), _USUAL_ADVICE)
+    return f'{what} does not work. NVML says "{error}". {advice}'

@@ -25,14 +25,6 @@ class Machine:
     def gpus(self) -> list[str]:
         return [gpu.uuid for gpu in self.inventory.gpus]
 
-    @property
-    def gpu_facts(self) -> dict[str, str]:
-        """Describe the GPUs for `check`'s rules. A job may get any, so the oldest counts."""
-        if not (self.inventory.gpus and self.inventory.driver):
-            return {}
-        major, minor = min(gpu.compute_capability for gpu in self.inventory.gpus)
-        return {"driver": self.inventory.driver, "compute-capability": f"{major}.{minor}"}
-
     def builds_at_once(self, max_jobs: int | None) -> int:
         """Allow at least two, so that one can download while another compiles."""
         builds = max(2, self.cores // _CORES_PER_BUILD)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from harness.backends.local.gpus import GpuLocks
+from harness.backends.local.leases import GpuLocks
 from harness.backends.local.machine import Machine
 from harness.backends.protocol import Resources
 from harness.util.concurrency import Cancel
@@ -96,11 +96,12 @@ class Pool:
         """
         contested: set[str] = set()
         for ticket in [] if self._is_paused else list(self._waiting):
-            wanted = {*ticket.amounts, *(["gpus"] if ticket.resources.gpus else [])}
+            asked = ticket.resources
+            wanted = {*ticket.amounts, *(["gpus"] if asked.gpus else [])}
             short = {kind for kind, amount in ticket.amounts.items() if amount > self._free[kind]}
             if short or wanted & contested:
                 contested |= short
-            elif (gpus := self._locks.take(ticket.resources.gpus)) is None:
+            elif (gpus := self._locks.take(asked.gpus, asked.gpu_choices)) is None:
                 contested.add("gpus")
             else:
                 for kind, amount in ticket.amounts.items():

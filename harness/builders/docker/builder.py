@@ -21,7 +21,6 @@ from harness.util.cache import cache_root, locked, mark_used
 from harness.util.concurrency import Cancel
 from harness.util.errors import InfrastructureError
 from harness.util.files import write_tree
-from harness.util.leftovers import scratch_folder
 
 REPOSITORY = "harness-cell"
 _PACKAGE_MOUNTS = (
@@ -125,7 +124,7 @@ class DockerBuilder:
         return self._ensure(request, image_key(request.cell), build, base_images(request.cell))
 
     def _with_packages(self, request: BuildRequest, base: Prepared) -> Prepared:
-        with scratch_folder() as context:
+        with self._docker.scratch_folder() as context:
             image = self._find(base.location)
             user = image.attrs["Config"].get("User") if image else None
             (context / "Dockerfile").write_text(_overlay(request, base.location, user))

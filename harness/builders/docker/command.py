@@ -2,9 +2,11 @@
 
 import shlex
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from docker import DockerClient
+from harness.builders.docker.engine import snap_folder
 from harness.builders.indexes import ca_bundle, index_settings, proxy_variables
 from harness.builders.protocol import BuildError
 from harness.config.cell import Build, Cell
@@ -39,9 +41,13 @@ class DockerCommand:
             options.append(f"--target={build.target}")
         if network := build.network or self._default_network():
             options.append(f"--network={network}")
-        with scratch_folder() as secrets:
+        with self.scratch_folder() as secrets:
             options += self._secret_options(secrets)
             self.run(["build", *options, str(build.context)], log)
+
+    def scratch_folder(self) -> AbstractContextManager[Path]:
+        """Make a temporary folder that the docker command can read."""
+        return scratch_folder(snap_folder(self._environ))
 
     def _secret_options(self, folder: Path) -> list[str]:
         bundle = ca_bundle(self._environ)

@@ -1,8 +1,10 @@
 """The connection to a Docker engine."""
 
+import os
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 
 from docker.errors import APIError, DockerException
 from requests import RequestException
@@ -31,6 +33,16 @@ def connect(environ: Mapping[str, str]) -> docker.DockerClient:
         raise Unavailable("no Docker engine answers") from error
     client.api.timeout = _CALL_SECONDS
     return client
+
+
+def snap_folder(environ: Mapping[str, str]) -> Path | None:
+    """Name a folder that the docker command can read, if it is a snap.
+
+    A snap has a /tmp of its own, and may not read hidden folders in the user's home.
+    """
+    command = shutil.which("docker", path=environ.get("PATH")) or ""
+    is_snap = "/snap/bin/" in command or os.path.basename(os.path.realpath(command)) == "snap"
+    return Path(environ.get("HOME") or Path.home(), "snap/docker/common") if is_snap else None
 
 
 @contextmanager

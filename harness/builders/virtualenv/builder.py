@@ -12,7 +12,7 @@ from pathlib import Path
 
 from harness.builders.indexes import ca_bundle, index_settings
 from harness.builders.packages import INSTALL_SCRIPT, Package
-from harness.builders.protocol import BuildError, BuildRequest, Prepared, Stored
+from harness.builders.protocol import STACK_VARIABLE, BuildError, BuildRequest, Prepared, Stored
 from harness.builders.virtualenv.installs import distributions
 from harness.builders.virtualenv.package_tree import (
     outdate_cached_wheels,
@@ -32,12 +32,6 @@ from harness.util.files import write_tree
 from harness.util.leftovers import scratch_folder
 from harness.util.processes import OnOutput, stream_process
 
-# A container would not inherit these, and each can change what a cell builds or does.
-_NOT_INHERITED = re.compile(
-    r"(PYTHON|PYTEST_|TF_|TFRA_|KERAS_|HOROVOD_|OMPI_|OPAL_|PMIX_|NCCL_|CONDA_).*"
-    r"|.*_PACKAGE|MPI_KIND|EXTRA_REQUIREMENTS|UV_PYTHON|UV_SYSTEM_PYTHON"
-)
-
 
 class VenvBuilder:
     runtime = "venv"
@@ -51,7 +45,7 @@ class VenvBuilder:
 
     def obstacle(self, cell: Cell) -> str | None:
         if cell.gpu:
-            return "a GPU cell needs Docker"
+            return "a GPU cell needs Docker, or --runtime host"
         if self._project.settings.venv is None:
             return "harness.toml has no [venv] install script, so the cell needs Docker"
         return None
@@ -84,6 +78,9 @@ class VenvBuilder:
         key = shelf.key(digests)
         identity = digest(key, [info.name for info in distributions(home)])
         return Prepared(request.cell, key, str(home), cached, identity)
+
+    def environment(self, prepared: Prepared, variables: Mapping[str, str]) -> dict[str, str]:
+        return _environment_in(Path(prepared.location), self._environ, variables)
 
     def _shelf(self, cell: Cell, packages: Sequence[Package]) -> Shelf:
         replaced = [(package.name, package.digest) for package in packages]
@@ -188,14 +185,15 @@ class VenvBuilder:
         settings = {**index_settings(self._environ), **cell.args, "HARNESS_CACHE": str(lasting)}
         if bundle := ca_bundle(self._environ):
             settings["SSL_CERT_FILE"] = str(bundle)
-        return environment_in(home, self._environ, settings)
+        return _environment_in(home, self._environ, settings)
 
 
-def environment_in(
+def _environment_in(
     home: Path, host: Mapping[str, str], variables: Mapping[str, str]
 ) -> dict[str, str]:
     """Return the environment of a process in the virtualenv at `home`, with these variables set."""
-    inherited = {name: value for name, value in host.items() if not _NOT_INHERITED.fullmatch(name)}
+    # A container would not inherit these either.
+    inherited = {name: value for name, value in host.items() if not STACK_VARIABLE.fullmatch(name)}
     environment = {**inherited, **variables, "VIRTUAL_ENV": str(home)}
     environment["PATH"] = f"{home / 'bin'}:{environment.get('PATH', os.defpath)}"
     return environment

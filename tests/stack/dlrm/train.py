@@ -104,7 +104,7 @@ def main():
 
     hvd.init()
     if gpus := tf.config.list_physical_devices("GPU"):
-        tf.config.set_visible_devices(gpus[hvd.local_rank()], "GPU")
+        tf.config.set_visible_devices(gpus[hvd.local_rank() % len(gpus)], "GPU")
     tf.config.experimental.enable_tensor_float_32_execution(False)
 
     model = Recommender(options.sharding)

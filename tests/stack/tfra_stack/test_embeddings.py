@@ -4,8 +4,10 @@ import itertools
 
 import horovod.tensorflow as hvd
 import numpy as np
+import pytest
 import tensorflow as tf
-from ranks import RANK, SIZE, assert_close, assert_same_on_all_ranks, data_of, data_of_all
+from ranks import DEVICES, RANK, SIZE, assert_close, assert_same_on_all_ranks, data_of, data_of_all
+from tensorflow.python.client import device_lib
 from tensorflow_recommenders_addons import dynamic_embedding as de
 
 WIDTH = 4
@@ -16,15 +18,30 @@ VALUES = data_of(99, len(KEYS), WIDTH)
 _serial_numbers = itertools.count()
 
 
+@pytest.fixture(autouse=True)
+def _no_listing_of_devices(monkeypatch):
+    """On GPUs, a listing stops every rank but the first. This shows it on a CPU too."""
+
+    def refuse(*_arguments):
+        raise AssertionError("TFRA listed the machine's devices. Give the table `devices=`")
+
+    monkeypatch.setattr(device_lib, "list_local_devices", refuse)
+
+
 def new_table():
-    return de.get_variable(f"table{next(_serial_numbers)}", dim=WIDTH, initializer=-1.0)
+    return de.get_variable(
+        f"table{next(_serial_numbers)}", dim=WIDTH, initializer=-1.0, devices=DEVICES
+    )
 
 
 def train_one_step(optimizer):
     """Return dense weights and embeddings whose gradients are this rank's data."""
     optimizer = de.DynamicEmbeddingOptimizer(optimizer, synchronous=True)
     layer = de.keras.layers.Embedding(
-        WIDTH, initializer=tf.keras.initializers.Zeros(), name=f"layer{next(_serial_numbers)}"
+        WIDTH,
+        initializer=tf.keras.initializers.Zeros(),
+        devices=DEVICES,
+        name=f"layer{next(_serial_numbers)}",
     )
     dense = tf.Variable(tf.zeros(WIDTH))
     with tf.GradientTape() as tape:
@@ -64,6 +81,7 @@ def test_all_to_all_embedding_reads_other_ranks():
         embedding_size=WIDTH,
         initializer=tf.keras.initializers.Zeros(),
         mpi_size=SIZE,
+        devices=DEVICES,
         name="all_to_all",
         kv_creator=de.CuckooHashTableCreator(saver=de.FileSystemSaver(SIZE, RANK)),
     )

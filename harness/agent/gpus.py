@@ -1,0 +1,23 @@
+"""Which of a job's GPUs each of its processes sees."""
+
+from __future__ import annotations
+
+from typing import Mapping
+
+VISIBLE_VARIABLE = "CUDA_VISIBLE_DEVICES"
+
+
+def visible_gpus(environment: Mapping[str, str]) -> list[str]:
+    return [gpu for gpu in environment.get(VISIBLE_VARIABLE, "").split(",") if gpu]
+
+
+def is_mig_slice(uuid: str) -> bool:
+    return uuid.startswith("MIG-")
+
+
+def gpus_of(slot: int, gpus: list[str], workers: int | None) -> list[str]:
+    """Return what one process sees. Ranks see all, and xdist workers divide them up."""
+    if workers:
+        return gpus[slot::workers] or gpus[slot % max(len(gpus), 1) :][:1]
+    # CUDA shows a process only the first slice in its list.
+    return [gpus[slot % len(gpus)]] if any(map(is_mig_slice, gpus)) else gpus

@@ -1,0 +1,103 @@
+"""What a Docker engine cannot do: give a container a GPU, or honour some of a cell's settings."""
+
+import contextlib
+import io
+import re
+import resource
+import tarfile
+from functools import cached_property
+from typing import Any
+
+from docker.errors import APIError
+from docker.types import DeviceRequest
+
+from docker import DockerClient
+from harness.builders.docker.engine import engine_errors
+from harness.config.cell import Cell, Ulimit
+from harness.util.leftovers import own_mark
+
+OWNER_LABEL = "harness.owner"
+NO_TOOLKIT = "the Docker engine lacks the NVIDIA Container Toolkit"
+
+_EMPTY_IMAGE = "harness-empty:latest"
+# The engine's words, and what they mean for the job.
+_REFUSALS = {
+    "could not select device driver": NO_TOOLKIT,
+    # From Docker 29.3.
+    "failed to discover GPU vendor": NO_TOOLKIT,
+    "unknown or invalid runtime name: nvidia": NO_TOOLKIT,
+    "unsatisfied condition: cuda>=": "the NVIDIA driver is too old for the cell's CUDA",
+}
+_NO_NEW_PRIVILEGES = re.compile(r"no-new-privileges([:=]true)?")
+
+
+def refusal_in(error: APIError) -> str | None:
+    return next((reason for words, reason in _REFUSALS.items() if words in str(error)), None)
+
+
+def gpu_request(gpus: list[str]) -> DeviceRequest:
+    # A count would give every container the first GPUs, so the leased ones are named.
+    return DeviceRequest(device_ids=gpus, capabilities=[["gpu"]])
+
+
+class EngineLimits:
+    def __init__(self, client: DockerClient) -> None:
+        self._client = client
+        self._has_toolkit: bool | None = None
+
+    @cached_property
+    def info(self) -> dict[str, Any]:
+        with engine_errors():
+            return dict(self._client.info())
+
+    @property
+    def is_snap(self) -> bool:
+        return str(self.info.get("DockerRootDir")).startswith("/var/snap/")
+
+    def has_toolkit(self, gpu: str) -> bool:
+        """Ask the engine, which may be remote or confined, and not this machine's PATH."""
+        if self._has_toolkit is None:
+            with engine_errors():
+                self._has_toolkit = "nvidia" in self.info.get("Runtimes", {}) or self._grants(gpu)
+        return self._has_toolkit
+
+    def obstacle(self, cell: Cell) -> str | None:
+        if any(map(_NO_NEW_PRIVILEGES.fullmatch, cell.container.security_opt)) and self.is_snap:
+            return "Docker's snap starts no container with no-new-privileges in its security_opt"
+        return None
+
+    def refused_ulimits(self, cell: Cell) -> list[Ulimit]:
+        """List those that a rootless engine cannot set, since they are above its user's own."""
+        ulimits = cell.container.ulimits
+        if not (ulimits and "name=rootless" in (self.info.get("SecurityOptions") or ())):
+            return []
+        return [one for one in ulimits if _is_above_ours(one)]
+
+    def _grants(self, gpu: str) -> bool:
+        """Start a container that has no files. The engine looks for the GPU before the program."""
+        api = self._client.api
+        if not api.images(_EMPTY_IMAGE):
+            archive = io.BytesIO()
+            tarfile.open(fileobj=archive, mode="w").close()
+            repository, _, tag = _EMPTY_IMAGE.partition(":")
+            api.import_image_from_data(archive.getvalue(), repository=repository, tag=tag)
+        settings = api.create_host_config(device_requests=[gpu_request([gpu])], network_mode="none")
+        labels, container = {OWNER_LABEL: own_mark()}, None
+        try:
+            container = api.create_container(
+                _EMPTY_IMAGE, ["/"], labels=labels, host_config=settings
+            )
+            api.start(container)
+        except APIError as error:
+            return refusal_in(error) != NO_TOOLKIT
+        finally:
+            with contextlib.suppress(APIError):
+                if container:
+                    api.remove_container(container, force=True)
+        return True
+
+
+def _is_above_ours(ulimit: Ulimit) -> bool:
+    kind = getattr(resource, f"RLIMIT_{ulimit.name.upper()}", None)
+    ours = resource.RLIM_INFINITY if kind is None else resource.getrlimit(kind)[1]
+    return ours != resource.RLIM_INFINITY and not 0 <= ulimit.hard <= ours
