@@ -10,7 +10,7 @@ quote = '$(subst ','\'',$(1))'
 SELECTION = $(foreach name,$(CELL),--cell $(call quote,$(name))) \
 	$(foreach name,$(SUITE),--suite $(call quote,$(name)))
 
-.PHONY: help install test-matrix sweep rehearse-gpu bench test test-fast lint pins schema
+.PHONY: help install test-matrix sweep check-gpu wheels rehearse-gpu lift-guards bench test test-fast lint pins schema
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -25,6 +25,17 @@ test-matrix: $(VENV)/run.installed ## Run every suite in every cell that this ma
 
 sweep: $(VENV)/run.installed ## Run the sweep named in SWEEP= (default: tfra)
 	@$(HARNESS) sweep $(call quote,$(SWEEP)) $(SELECTION) $(ARGS)
+
+check-gpu: $(VENV)/run.installed ## Prove the GPU path here, in five minutes; WHEELS= needs no network
+	@$(VENV)/bin/python tests/gpu/check.py $(ARGS)
+
+wheels: ## Download into WHEELS= all that installing the harness needs
+	@test -n $(call quote,$(WHEELS)) || { echo "Name a folder: make wheels WHEELS=DIR" >&2; exit 2; }
+	$(PYTHON) -m pip download --quiet --dest $(call quote,$(WHEELS)) --only-binary :all: \
+		--requirement requirements/run.txt $$(grep -o 'hatchling==[0-9.]*' pyproject.toml) editables
+
+lift-guards: $(VENV)/dev.installed ## Run upstream's GPU-only tests on a CPU, and check their skips
+	@$(VENV)/bin/pytest --verbose tests/upstream $(ARGS)
 
 rehearse-gpu: $(VENV)/dev.installed ## Build and probe the GPU images without a GPU or a registry
 	@echo "The build logs are in harness-results/rehearsal/*/builds."
@@ -56,9 +67,11 @@ schema: $(VENV)/run.installed ## Write harness.schema.json from the models in ha
 COMPILE = $(VENV)/bin/uv pip compile pyproject.toml --quiet --universal --python-version 3.10 \
 	--no-header --no-annotate
 
+BOOTSTRAP = WHEELS=$(call quote,$(WHEELS)) $(PYTHON) requirements/bootstrap.py $(VENV)
+
 $(VENV)/bin/uv:
-	@$(PYTHON) requirements/bootstrap.py $(VENV)
+	@$(BOOTSTRAP)
 
 $(VENV)/%.installed: requirements/%.txt pyproject.toml | $(VENV)/bin/uv
-	@$(PYTHON) requirements/bootstrap.py $(VENV) $<
+	@$(BOOTSTRAP) $<
 	@touch $@

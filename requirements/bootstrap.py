@@ -1,6 +1,7 @@
 """Set up a virtualenv with whatever Python the machine has: bootstrap.py VENV [PINS].
 
 Without PINS it makes the virtualenv and puts uv in it. With them it installs the harness.
+If the variable WHEELS names a folder, everything comes from there and no network is used.
 """
 
 import ast
@@ -16,6 +17,14 @@ HERE = Path(__file__).parent
 OLDEST = (3, 10)
 
 
+def offline() -> "list[str]":
+    if not (wheels := os.environ.get("WHEELS")):
+        return []
+    if not any(Path(wheels).glob("uv-*.whl")):
+        sys.exit(f"{wheels} lacks the harness's wheels. Fill it with: make wheels WHEELS=DIR")
+    return ["--no-index", "--find-links", str(Path(wheels).absolute())]
+
+
 def create(home: Path) -> None:
     if sys.version_info < OLDEST:
         newer = (shutil.which(f"python3.{minor}") for minor in range(OLDEST[1], 20))
@@ -29,13 +38,15 @@ def create(home: Path) -> None:
     if subprocess.run([python, "-m", "ensurepip"], capture_output=True).returncode:
         pip = [sys.executable, "-m", "pip", "--python", python]
     uv = re.findall(r"(?m)^uv==\S+", (HERE / "run.txt").read_text())
-    if subprocess.call([*pip, "install", "--quiet", "--disable-pip-version-check", *uv]):
+    if subprocess.call(
+        [*pip, "install", "--quiet", "--disable-pip-version-check", *offline(), *uv]
+    ):
         sys.exit("Could not install uv. On Debian or Ubuntu, install python3-venv, and retry.")
 
 
 def install(home: Path, pins: str) -> None:
     print(f"Installing the harness into {home}", flush=True)
-    uv = [str(home / "bin/uv"), "pip", "install", "--quiet", "--compile-bytecode"]
+    uv = [str(home / "bin/uv"), "pip", "install", "--quiet", "--compile-bytecode", *offline()]
     argv = [*uv, "--python", str(home / "bin/python"), "-r", pins, "-e", str(HERE.parent)]
     if status := subprocess.call(argv, env={**pip_settings(home), **os.environ}):
         sys.exit(status)

@@ -1,6 +1,7 @@
 """Why an attempt was ended early, told as a fault of each process that it concerns."""
 
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -9,13 +10,14 @@ from harness.diagnosis import cause_of, diagnose_exit
 from harness.results.model import Cause
 from harness.util.text import name_ranks
 from harness.verdicts.blame import ranks_elsewhere
-from harness.verdicts.process import Fault, Process
+from harness.verdicts.process import Death, Fault, Process
 from harness.verdicts.stacks import Threads, format_stack, position
 
 # A halt comes after every fault that the processes reported themselves.
 _LAST = math.inf
 _BUSY = ("starting", "testing", "exiting")
 _DOING = {"starting": " while starting", "exiting": " while exiting"}
+_PEERS = re.compile("gloo|horovod|nccl", re.IGNORECASE)
 _EARLY_EXIT_ADVICE = "Find where this rank leaves the script without the others."
 _TEARDOWN_ADVICE = "It did not end after its failure. See where its stack is, or raise `grace`."
 _HANG_ADVICE = "It did not finish in time. See where its stack is, or raise the suite's `timeout`."
@@ -52,14 +54,16 @@ def faults_of(halt: Halt) -> dict[int, Fault]:
 
 
 def _crash(halt: Halt) -> dict[int, Fault]:
-    deaths = sorted(
-        ((process, process.death) for process in halt.processes if process.death),
-        key=lambda pair: (pair[1].by_launcher, pair[1].order),
-    )
+    deaths = _deaths_in_order(halt)
     first, first_death = deaths[0]
     leavers = sorted((p for p in halt.processes if p.left is not None), key=lambda p: p.left or 0)
-    if first_death.by_launcher and leavers:
-        return _left_early(halt, leavers[0])
+    if leavers and not first.abort_message:
+        # MPICH kills without warning, keepers and all.
+        was_killed = first_death.by_launcher or (
+            first_death.status is None and not first_death.out_of_memory
+        )
+        if was_killed or _has_lost_a_peer(first):
+            return _left_early(halt, leavers[0])
     because = f"after {first.title.lower()} ended"
     faults = {p.slot: halt.stopped(p, f"Stopped{halt.place(p)} {because}") for p in halt.busy}
     for process, death in deaths:
@@ -74,9 +78,25 @@ def _crash(halt: Halt) -> dict[int, Fault]:
     return faults
 
 
+def _deaths_in_order(halt: Halt) -> list[tuple[Process, Death]]:
+    """Put first the death that the others followed from."""
+    deaths = [(process, process.death) for process in halt.processes if process.death]
+    deaths.sort(key=lambda pair: (not pair[0].abort_message, pair[1].by_launcher, pair[1].order))
+    if deaths[0][1].status is not None or deaths[0][0].rank is None:
+        return deaths
+    # The launcher has seen a keeper die, or a rank abort, and has killed the other keepers.
+    later = [(p, replace(d, by_launcher=d.by_launcher or d.status is None)) for p, d in deaths[1:]]
+    return [deaths[0], *later]
+
+
+def _has_lost_a_peer(process: Process) -> bool:
+    fault = process.faults[0] if process.faults else None
+    return bool(fault and fault.cause and fault.cause.follow_on and _PEERS.search(fault.message))
+
+
 def _left_early(halt: Halt, leaver: Process) -> dict[int, Fault]:
     """Blame a rank that left early. MPI ends the job when one exits without finalizing."""
-    killed = f"Killed by the launcher after {leaver.title.lower()} ended"
+    killed = f"Stopped after {leaver.title.lower()} ended"
     message = f"{leaver.title} exited with code 0 while the others were still running"
     return {
         **{p.slot: halt.stopped(p, killed) for p in halt.processes if p.left is None},

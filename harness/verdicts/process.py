@@ -13,9 +13,11 @@ from harness.verdicts.stacks import dying_stack, format_stack
 
 _EXIT_ADVICE = "It ended itself without raising an error. Read its last output."
 _KILLED_ADVICE = (
-    "Something killed its whole process group. Some launchers do that to every rank when one "
-    "calls MPI_Abort, so another rank may be at fault. Read the end of the log."
+    "Something killed its whole process group. MPICH does that to every rank when one ends "
+    "early, so another rank may be at fault. Read the end of the log."
 )
+_ABORT_ADVICE = "It called MPI_Abort, or an MPI call failed in it. Read its last output."
+_MPICH_ABORT = re.compile(r"Abort\(-?\d+\)( on node \d+|:).*|application called MPI_Abort.*")
 _WRAPPER_ADVICE = 'End the suite\'s `wrapper` with `exec "$@"`.'
 _OBJECTION_ADVICE = (
     "A plugin or a conftest.py failed the run outside any test, as a coverage floor does. "
@@ -81,6 +83,12 @@ class Process:
         self.earlier_output.add(str(self.output))
         self.output = Excerpt()
 
+    @property
+    def abort_message(self) -> str | None:
+        """Find what MPICH printed last in this process, if that made it end the whole job."""
+        found = _MPICH_ABORT.search(_last_lines(str(self.output)))
+        return found[0] if found and self.death and self.death.status is None else None
+
     def diagnose(self, message: str, details: str) -> Cause:
         # A library may explain itself only once, in whichever test first uses it.
         return diagnose_exception(message, details, f"{self.earlier_output}{self.output}")
@@ -90,6 +98,9 @@ class Process:
         if death.out_of_memory:
             message = f"{self.title} was killed by the kernel for lack of memory (SIGKILL)"
             cause = cause_of("out-of-memory", message)
+        elif aborted := self.abort_message:
+            message = f"{self.title} aborted the job: {aborted}"
+            cause = cause_of("crash", message, _ABORT_ADVICE)
         elif status is None:
             message = f"{self.title} was killed together with the process that watched it"
             cause = cause_of("crash", message, _KILLED_ADVICE)

@@ -6,7 +6,7 @@ int cuInit(unsigned flags) { return 0; }
 
 int cuDeviceGetCount(int *count) {
     *count = 0;
-    for (const char *at = getenv("CUDA_VISIBLE_DEVICES"); (at = strstr(at, "GPU-")); at++) ++*count;
+    for (const char *at = getenv("CUDA_VISIBLE_DEVICES"); at && *at; at = strchr(at + 1, ',')) ++*count;
     return 0;
 }
 

@@ -36,6 +36,15 @@ def in_docker(project):
     return project
 
 
+@pytest.fixture
+def on_host(project):
+    """A project in the host runtime, with a light cell's virtualenv as the host's Python."""
+    venv = project.harness("build").stdout.rpartition("cell: ")[2].split()[0]
+    project.environment["PATH"] = f"{venv}/bin:{project.environment['PATH']}"
+    project.runtime = "host"
+    return project
+
+
 @pytest.fixture(params=["venv", "docker"])
 def anywhere(request, project):
     """A project in each runtime in turn."""

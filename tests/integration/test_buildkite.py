@@ -1,6 +1,7 @@
 """The generated steps, executed with a stand-in agent, real containers and a real registry."""
 
 import http.server
+import os
 import re
 import socket
 import subprocess
@@ -9,7 +10,7 @@ import threading
 import pytest
 from support.buildkite import LOST, Api, Build
 from support.needs import need_command
-from support.project import wait_until
+from support.project import DATA, wait_until
 
 
 @pytest.fixture
@@ -71,6 +72,7 @@ def test_a_failing_a_retried_and_a_lost_job(in_docker):
     )
     for name in ("retried", "lost"):
         in_docker.suite("def test_a(): pass", name=name)
+    in_docker.config["buildkite"] = {"step_for_each_job": True}
 
     def interfere(step, attempt):
         if step["label"] == "cell/retried" and attempt == 0:
@@ -115,6 +117,20 @@ def test_a_report_with_no_artifact_at_all_is_red(in_docker):
     in_docker.suite("")
     build = Build(in_docker).run(interfere=lambda step, _: LOST if "/" in step["label"] else None)
     assert (build.statuses["Report"], build.annotation[0]) == ([1], "error")
+
+
+def test_the_report_is_retried_when_its_download_or_its_disk_fails(in_docker):
+    for name in "ab":
+        in_docker.suite("def test_a(): pass", name=name)
+    in_docker.write("full-disk/harness", "#!/bin/sh\nexit 3").chmod(0o755)
+
+    def interfere(step, attempt):
+        faults = [{"STAND_IN_OUTAGE": "1"}, {"PATH": f"full-disk:{DATA}:{os.environ['PATH']}"}, {}]
+        return faults[attempt] if step["label"] == "Report" else None
+
+    build = Build(in_docker).run(interfere=interfere)
+    assert (build.statuses["cell"], build.statuses["Report"]) == ([0], [3, 3, 0])
+    assert "PASSED: 2 jobs" in build.annotation[1]
 
 
 def test_a_nightly_sweep_carries_its_history(in_docker):

@@ -83,13 +83,19 @@ def test_too_few_gpus_is_not_run(on_gpus):
     assert on_gpus.run().job["reason"] == "it needs 8 GPUs, and this machine has 4"
 
 
-def test_an_engine_without_the_toolkit_is_not_run(in_docker):
-    in_docker.pretend_gpus(1)
-    in_docker.cell("cell", gpus="all")
-    in_docker.suite("def test_a(): pass")
-    run = in_docker.run()
-    assert (run.status, run.job["status"]) == (3, "not-run")
-    assert "NVIDIA Container Toolkit" in run.job["reason"]
+def test_kernels_compiled_from_ptx_outlive_the_container(on_gpus):
+    gpu_cell(on_gpus, user="1000")
+    code = f"""
+        kernel = os.path.join(os.environ["CUDA_CACHE_PATH"], "{on_gpus.mark}")
+        def test_compiles():
+            os.makedirs(kernel)
+            os._exit(1)
+        def test_reuses():
+            os.rmdir(kernel)
+            assert int(os.environ["CUDA_CACHE_MAXSIZE"]) > 1 << 30
+    """
+    on_gpus.suite(code)
+    assert on_gpus.run().verdicts == {"test_compiles": "failed", "test_reuses": "passed"}
 
 
 def test_another_cudnn_than_the_pinned_is_red_and_names_both(on_gpus):

@@ -1,7 +1,9 @@
 """The generated steps are valid, and keep clear of Buildkite's limits and traps."""
 
+import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -59,11 +61,7 @@ def test_the_shipped_matrix(project):
     assert steps["bad-cpu-keras3/tfra-stack"]["depends_on"] == shared
     gpu = "gpu-cuda12.3-cudnn8.9-tf2.15"
     assert steps[f"Build {gpu}"]["depends_on"] == [steps["Check pins"]["key"]]
-    queues = [
-        steps[n]["agents"]["queue"]
-        for n in (f"Build {gpu}", f"{gpu}/dlrm", f"{gpu}/tfra-dynamic-embedding")
-    ]
-    assert queues == ["default", "gpu-2", "gpu-1"]
+    assert not [step for step in steps.values() if "agents" in step]
     assert not [step for step in steps.values() if "$" in step["command"]]
     assert_valid(*(REPOSITORY / "buildkite").glob("*.yml"))
 
@@ -81,7 +79,7 @@ def test_awkward_names_and_arguments(project):
         "123e4567-e89b-12d3-a456-426614174000",
     ]
     for name in names:
-        project.cell(name)
+        project.cell(name, {"UNIQUE": name})
     project.add("sources", "up", git="http://127.0.0.1:1/up")
     project.suite("", name="s.1", source="up")
     nasty = "dir with 'quotes' $(x); `y`"
@@ -113,13 +111,68 @@ def test_retries_soft_failures_queues_and_timeouts(project):
     plain, soft = steps["cell/suite"], steps["gpu/suite"]
     assert (plain["agents"], soft["agents"]) == ({"queue": "cheap"}, {"queue": "large"})
     assert (plain.get("soft_fail"), soft["soft_fail"]) == (None, [{"exit_status": 1}])
-    assert plain["timeout_in_minutes"] == 7
+    assert plain["timeout_in_minutes"] == 7 + 90
     rules = [
         (rule.get("exit_status"), rule.get("signal_reason")) for rule in plain["retry"]["automatic"]
     ]
     assert rules == [(3, None), (-1, "none"), (None, "agent_stop")]
     assert steps["Report"]["allow_dependency_failure"]
     assert project.harness("pipeline", "--ranks", 9).status == 2
+
+
+@pytest.mark.parametrize(
+    ("settings", "queues", "said"),
+    [
+        ({}, [None, None, None], "create gpu-1 and gpu-4, and set gpu_queue"),
+        ({"cpu_queue": "cpu"}, ["cpu", "gpu-1", "gpu-4"], "gpu-4: 1 step, on agents with 4 GPUs"),
+        ({"gpu_queue": "big"}, [None, "big", "big"], "big: 2 steps, on agents with 4 GPUs"),
+        ({"agents": {"queue": "all"}}, ["all"] * 3, "all: 4 steps, on agents with 4 GPUs"),
+    ],
+)
+def test_only_queues_that_were_asked_for_are_named_and_all_are_listed(
+    project, settings, queues, said
+):
+    project.services = {"gpu": {"image": "x", "gpus": "all"}}
+    project.suite("", name="shared", ranks=2, gpus=1)
+    project.suite("", name="wide", gpus=4)
+    project.config["buildkite"] = settings
+    steps = steps_of(project)
+    named = [steps[label].get("agents", {}) for label in ("Report", "gpu/shared", "gpu/wide")]
+    assert [agents.get("queue") for agents in named] == queues
+    assert said in project.harness("pipeline").stderr
+
+
+def test_plugins_variables_tags_and_notifications_pass_through(project):
+    project.services = {f"c{number}": {"image": "x"} for number in range(510)}
+    project.suite("")
+    plugins = ["cache#v1.0.0", {"docker-login#v3.0.0": {"username": "ci", "retries": 2}}]
+    notify = [{"slack": "#training", "if": 'build.state == "failed"'}]
+    given = {"env": {"A": "$no: [x", "N": 1}, "agents": {"docker": True}, "cpu_queue": "q"}
+    project.config["buildkite"] = {"plugins": plugins, "notify": notify, **given}
+    for step in steps_of(project).values():
+        assert (step["plugins"], step["env"]) == (plugins, {"A": "$no: [x", "N": "1"})
+        assert step["agents"] == {"docker": "true", "queue": "q"}
+    parts = [yaml.safe_load(file.read_text()) for file in sorted(project.root.parent.glob("part*"))]
+    assert [part.get("notify") for part in parts] == [notify, None]
+
+
+def test_without_a_registry_each_image_is_built_by_one_step(project):
+    project.cell("twin", environment={"ONLY": "differs here"})
+    project.cell("other", {"UNIQUE": "1"})
+    project.services["pulled"] = {"image": "x"}
+    for name in "ab":
+        project.suite("", name=name)
+    steps = {k: step for k, step in steps_of(project).items() if step["key"].startswith("test")}
+    minutes = {label: step["timeout_in_minutes"] for label, step in steps.items()}
+    assert minutes == {"cell and 1 more": 330, "other": 210, "pulled/a": 60, "pulled/b": 60}
+    assert "--cell cell --cell twin --suite a --suite b" in steps["cell and 1 more"]["command"]
+
+
+def test_a_failed_install_is_retried(tmp_path):
+    shutil.copytree(REPOSITORY / "buildkite", tmp_path / "buildkite")
+    variables = {"HARNESS_REQUIREMENT": str(tmp_path / "absent.whl"), "PIP_NO_INDEX": "1"}
+    done = subprocess.run([tmp_path / "buildkite/harness"], env={**os.environ, **variables})
+    assert done.returncode == 3
 
 
 @pytest.mark.parametrize(("cells", "test_steps"), [(110, 550), (650, 650)])

@@ -6,7 +6,9 @@ import re
 import socket
 import socketserver
 import threading
-from contextlib import suppress
+from contextlib import closing, suppress
+
+import docker
 
 
 class EngineProxy(socketserver.ThreadingUnixStreamServer):
@@ -19,6 +21,10 @@ class EngineProxy(socketserver.ThreadingUnixStreamServer):
         self.url = f"unix://{path}"
         self.engine = os.environ.get("DOCKER_HOST", "/var/run/docker.sock").removeprefix("unix://")
         self.requests = []
+        # What to change in the engine's description of itself.
+        self.info = {}
+        # With this set, no container starts.
+        self.start_error = None
         self.sockets = []
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
@@ -30,8 +36,9 @@ class EngineProxy(socketserver.ThreadingUnixStreamServer):
                 connection.shutdown(socket.SHUT_RDWR)
 
     def rewrite(self, head, body):
-        self.requests.append(json.loads(body))
         request = json.loads(body)
+        if not request["Image"].startswith("harness-empty"):
+            self.requests.append(json.loads(body))
         # Where the engine is itself in a sandbox, it cannot grant every privilege.
         for key in ("DeviceRequests", "Privileged"):
             request["HostConfig"].pop(key, None)
@@ -47,12 +54,28 @@ class _Connection(socketserver.BaseRequestHandler):
             replies.start()
             try:
                 while data := self.request.recv(1 << 16):
+                    if self._answered(data):
+                        continue
                     is_create = re.match(rb"POST \S*/containers/create", data)
                     engine.sendall(self._rewritten(data) if is_create else data)
             finally:
                 with suppress(OSError):
                     engine.shutdown(socket.SHUT_WR)
                 replies.join()
+
+    def _answered(self, data):
+        server = self.server
+        if server.info and re.match(rb"GET \S*/info ", data):
+            with closing(docker.APIClient(f"unix://{server.engine}")) as engine:
+                status, reply = "200 OK", {**engine.info(), **server.info}
+        elif server.start_error and re.match(rb"POST \S*/containers/\w+/start", data):
+            status, reply = "500 Internal Server Error", {"message": server.start_error}
+        else:
+            return False
+        body = json.dumps(reply)
+        head = f"HTTP/1.1 {status}\r\nContent-Type: application/json\r\nContent-Length: {len(body)}"
+        self.request.sendall(f"{head}\r\n\r\n{body}".encode())
+        return True
 
     def _rewritten(self, data):
         length = int(re.search(rb"Content-Length: (\d+)", data)[1])

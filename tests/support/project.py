@@ -121,8 +121,25 @@ class Project:
             **keys,
         }
 
+    def with_pytorch(self, args=None):
+        """Give the cell PyTorch, and build it now, which may take longer than a run is given."""
+        if folders := os.environ.get("PIP_FIND_LINKS"):
+            self.environment["UV_FIND_LINKS"] = ",".join(folders.split())
+        self.cell("cell", {"REQUIREMENTS": "pytest==7.4.4 torch==2.13.0", **(args or {})})
+        assert self.start("build", "--cell", "cell", stdout=None, stderr=None).wait() == 0
+
     def pretend_gpus(self, count):
         self.environment.update(PYTHONPATH=str(DATA / "fake_nvml"), FAKE_GPUS=str(count))
+
+    def pretend_cards(self, cards, **variables):
+        """Put a stand-in driver under the real pynvml. fake_nvml.c has the format."""
+        folder = self.root.parent / "driver"
+        folder.mkdir(exist_ok=True)
+        for source, name in (("nvml", "nvidia-ml"), ("cuda", "cuda")):
+            compile_it = ["cc", "-shared", "-fPIC", DATA / f"fake_{source}.c", f"-olib{name}.so.1"]
+            subprocess.run(compile_it, check=True, cwd=folder)
+        self.environment.update(PYTHONPATH="", LD_LIBRARY_PATH=str(folder), NVML_CARDS=cards)
+        self.environment.update({name: str(value) for name, value in variables.items()})
 
     def write(self, name, text):
         path = self.root / name
