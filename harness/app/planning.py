@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from harness.config.cell import Cell
@@ -22,7 +23,8 @@ def open_project(request: RunRequest, compose: Path | None = None) -> Project:
         project = load_bare_compose(compose, os.environ)
     else:
         project = load_project(request.config, os.environ)
-    warn([*project.warnings, *likely_typos(project.config, project.settings, project.cells)])
+    project = replace(project, on_host=request.runtime == "host")
+    warn([*project.warnings, *likely_typos(project)])
     return project
 
 

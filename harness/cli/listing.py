@@ -20,6 +20,7 @@ from harness.util.text import count_of
 @options.compose_option
 @options.selection_options
 @options.no_prune_option
+@options.runtime_option
 @options.package_option
 @options.json_option
 @options.as_request

@@ -25,6 +25,8 @@ class Project:
     matrix: "Project | None" = None
     # As the user named it, for messages.
     config: Path = Path("harness.toml")
+    # With --runtime host, a cell may have packages that it does not pin.
+    on_host: bool = False
 
     @property
     def config_files(self) -> set[Path]:

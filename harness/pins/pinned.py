@@ -130,13 +130,10 @@ def holds(condition: str | None, cell: Cell) -> bool:
     return condition is None or any(_term_holds(term, cell) for term in terms_of(condition))
 
 
-def may_hold(condition: str, cell: Cell) -> bool:
-    """Say whether a cell may meet a suite's need.
-
-    A cell with no build and no image takes the host as it is, so it may have any package.
-    """
-    is_about_packages = set(terms_of(condition)) - {"gpu", "cpu"}
-    return holds(condition, cell) or bool(is_about_packages and not (cell.build or cell.image))
+def may_hold_on_host(condition: str, cell: Cell) -> bool:
+    """Like `holds`, but a cell that pins no package may have any: it takes the host as it is."""
+    is_about_packages = set(terms_of(condition)) - {"gpu", "cpu", "mpi"}
+    return holds(condition, cell) or bool(is_about_packages and not pins_of(cell))
 
 
 def _term_holds(term: str, cell: Cell) -> bool:

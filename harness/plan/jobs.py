@@ -7,7 +7,7 @@ from harness.config.cell import Cell
 from harness.config.project import Project
 from harness.config.settings import Expectation
 from harness.config.suite import Suite
-from harness.pins.pinned import find_pin, may_hold, uses_mpi
+from harness.pins.pinned import find_pin, holds, may_hold_on_host, uses_mpi
 from harness.plan.request import Selection
 from harness.plan.sweeps import swept
 from harness.plan.unused_axes import unused_axes
@@ -138,14 +138,15 @@ def _job(project: Project, selection: Selection, cell: Cell, name: str) -> Job:
         tuple(one for one in project.expectations_of(cell) if matches(name, one.suite)),
         selection.keyword,
         selection.tests,
-        _why_inapplicable(cell, name, suite),
+        _why_inapplicable(cell, name, suite, project.on_host),
     )
 
 
-def _why_inapplicable(cell: Cell, name: str, suite: Suite) -> str | None:
+def _why_inapplicable(cell: Cell, name: str, suite: Suite, on_host: bool) -> str | None:
     if not any(matches(name, pattern) for pattern in cell.suites):
         return f"the cell runs only {' and '.join(cell.suites)}"
-    unmet = (need for need in suite.needs if not may_hold(need.condition, cell))
+    is_met = may_hold_on_host if on_host else holds
+    unmet = (need for need in suite.needs if not is_met(need.condition, cell))
     return next((need.reason or f"the suite needs {need.condition}" for need in unmet), None)
 
 

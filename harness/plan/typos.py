@@ -8,9 +8,10 @@ from packaging.utils import canonicalize_name
 
 from harness.config.cell import Cell
 from harness.config.fields import packages_in
+from harness.config.project import Project
 from harness.config.settings import Settings
 from harness.config.toml_file import place_of
-from harness.pins.pinned import find_pin, package_args
+from harness.pins.pinned import find_pin, package_args, pins_of
 from harness.util.errors import suggest
 from harness.util.patterns import matches
 
@@ -19,8 +20,10 @@ _MIN_LENGTH = 5
 _MIN_LIKENESS = 0.8
 
 
-def likely_typos(config: Path, settings: Settings, cells: Sequence[Cell]) -> Iterator[str]:
-    yield from _in_needs(config, settings, cells)
+def likely_typos(project: Project) -> Iterator[str]:
+    config, settings, cells = project.config, project.settings, project.cells
+    if not project.on_host or all(map(pins_of, cells)):
+        yield from _in_needs(config, settings, cells)
     yield from _in_labels(settings, cells)
     yield from _in_expectations(config, settings, cells)
 

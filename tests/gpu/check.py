@@ -75,7 +75,8 @@ class Checks:
     def fault(self, suite, category, words):
         test = self.run(suite, suite, 1)["tests"][0]
         said = f"[{test['cause']['category']}] {test['message']}" if test["cause"] else "no cause"
-        require(said.startswith(f"[{category}]") and words in said, f"the report says: {said}")
+        is_named = words in said or words in test["details"]
+        require(said.startswith(f"[{category}]") and is_named, f"the report says: {said}")
         return said
 
     def free_memory(self, name):

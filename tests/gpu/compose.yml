@@ -1,6 +1,7 @@
 # Cells for `make check-gpu`. They run with --runtime host, so nothing is built.
 services:
   host:
+    image: unused
     gpus: all
 
   wrong-pin:

@@ -27,7 +27,7 @@ def seen_by_each(project, **keys):
 
 @pytest.fixture
 def host(on_host):
-    on_host.services = {"cell": {"gpus": "all"}}
+    on_host.services = {"cell": {"image": "unused", "gpus": "all"}}
     return on_host
 
 
@@ -91,7 +91,7 @@ def test_processes_that_share_a_gpu_grow_their_memory_and_nccl_warns(host):
 )
 def test_a_broken_driver_is_an_infrastructure_error_in_nvml_s_words(host, cards, error, words):
     host.pretend_cards(cards, NVML_ERROR=error)
-    host.services["cpu"] = {"environment": {"A": "b"}}
+    host.services["cpu"] = {"image": "unused"}
     host.suite("def test_a(): pass", gpus=2)
     run, doctor = host.run(), host.harness("doctor", "--runtime", "host")
 

@@ -12,7 +12,7 @@ def pinning(project, **args):
 
 def test_a_cell_that_pins_nothing_takes_the_host_as_it_is(on_host):
     del on_host.config["venv"]
-    on_host.services = {"cell": {}}
+    on_host.services = {"cell": {"image": "unused"}}
     on_host.write("elsewhere/a_module.py", "")
     on_host.environment.update(NCCL_DEBUG="INFO", PYTHONPATH=str(on_host.root / "elsewhere"))
     code = (
@@ -23,6 +23,7 @@ def test_a_cell_that_pins_nothing_takes_the_host_as_it_is(on_host):
 
     assert (run.status, run.results["runtime"]) == (0, "host")
     assert run.job["loaded"]["packages"]["pytest"] == "7.4.4"
+    assert "no cell pins" not in run.stderr
     assert not (run.out / "builds").exists()
     assert on_host.harness("doctor", "--strict", "--runtime", "host").status == 0
     assert on_host.harness("shell", "cell", "--", "python", "-c", "import mpi4py").status == 0
@@ -77,3 +78,10 @@ def test_a_host_without_a_working_python_runs_nothing(project):
     )
     run = project.run()
     assert (run.status, run.job["reason"].endswith("cannot be used: no such env")) == (3, True)
+
+
+def test_a_cell_that_pins_a_package_is_held_to_its_pins(on_host):
+    pinning(on_host, PYTEST_PACKAGE="pytest==7.4.4")
+    on_host.suite("def test_a(): pass", needs=["mpi4py"])
+    run = on_host.run()
+    assert (run.status, "no cell pins 'mpi4py'" in run.stderr) == (2, True)

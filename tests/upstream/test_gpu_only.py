@@ -1,7 +1,7 @@
 """Hold the GPU cells' `skips` and [[expect]] against upstream's tests, on a CPU.
 
-`make lift-guards` runs this. Each GPU cell gets a twin of the same name with a CPU cell's stack,
-so the twin is judged by what harness.toml declares for the GPU cell.
+`make lift-guards` runs this. Each GPU cell gets a twin of the same name with a CPU cell's stack
+and its own TFRA, so the twin is judged by what harness.toml declares for the GPU cell.
 """
 
 import json
@@ -13,6 +13,7 @@ import tomllib
 import yaml
 from support.project import HARNESS, REPOSITORY, to_toml
 
+from harness.config.project import load_project
 from harness.util.patterns import matches
 
 IN_CELL = Path(__file__).with_name("in_cell")
@@ -29,12 +30,31 @@ NOT_REACHED = [
     "*pple silicon*",
     "*on MacOS-12*",
     "*doesn't work with TF 2.11*",
+    "TensorFlow v2 tests",
+    "Keras legacy optimizers not available",
+]
+# What cannot pass in a twin, because it needs a kernel that exists only for GPUs.
+NEEDS_A_GPU = [
+    {"message": "No OpKernel was registered to support Op 'TFRA>HkvHashTable"},
+    {"test": "*::test_evict_strategy", "message": "False is not true"},
 ]
 
 
 def as_on_a_gpu(entries, key):
     whole = (one if isinstance(one, dict) else {key: one} for one in entries)
     return [{key: one[key]} for one in whole if one.get("when") != "cpu"]
+
+
+def expectations(config):
+    """Keep the entries that hold for a twin, so that the others raise no warning."""
+    kept = []
+    for one in config["expect"]:
+        globs = one.get("cell", "*")
+        globs = [globs] if isinstance(globs, str) else globs
+        if own := [glob for glob in globs if any(matches(cell, glob) for cell in TWINS)]:
+            kept.append({**one, "cell": own})
+    tolerated = {"cell": "*tf2.16", "suite": "tfra-dynamic-embedding", "reason": "needs a GPU"}
+    return [*kept, *({**tolerated, **one} for one in NEEDS_A_GPU)]
 
 
 @pytest.fixture(scope="module")
@@ -54,11 +74,16 @@ def config():
 def harness(config, tmp_path_factory):
     folder = tmp_path_factory.mktemp("twins")
     subprocess.run([HARNESS, "init", folder], check=True, capture_output=True)
+    args = {cell.name: cell.args for cell in load_project(folder / "harness.toml", {}).cells}
     twins = {
-        gpu: {"extends": {"file": config["compose"], "service": cpu}} for gpu, cpu in TWINS.items()
+        gpu: {
+            "extends": {"file": config["compose"], "service": cpu},
+            "build": {"args": {"TFRA_PACKAGE": args[gpu]["TFRA_PACKAGE"]}},
+        }
+        for gpu, cpu in TWINS.items()
     }
     (folder / "twins.yml").write_text(yaml.safe_dump({"services": twins}))
-    own = {**config, "compose": "twins.yml", "sweeps": {}}
+    own = {**config, "compose": "twins.yml", "sweeps": {}, "expect": expectations(config)}
     lines = (f"{key} = {to_toml(value)}\n" for key, value in own.items())
     (folder / "harness.toml").write_text("".join(lines))
 

@@ -19,6 +19,8 @@ def pytest_configure():
 
 def _is_guarded(item):
     """Look in the test, and in the methods that it names. Decorators hide the test's own source."""
+    if item.path.name.startswith("hkv_"):
+        return True  # CPU cells exclude these files whole.
     _, *methods = re.split(r"(?m)^ {1,4}def ", inspect.getsource(item.cls)) if item.cls else [""]
     bodies = {method.partition("(")[0]: method for method in methods}
     own = bodies.get(item.originalname, "")
