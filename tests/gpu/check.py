@@ -75,7 +75,7 @@ class Checks:
     def fault(self, suite, category, words):
         test = self.run(suite, suite, 1)["tests"][0]
         said = f"[{test['cause']['category']}] {test['message']}" if test["cause"] else "no cause"
-        is_named = words in said or words in test["details"]
+        is_named = words in said or any(words in run["details"] for run in test["runs"])
         require(said.startswith(f"[{category}]") and is_named, f"the report says: {said}")
         return said
 
