@@ -6,9 +6,14 @@ import shutil
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Literal
 
+from packaging.utils import canonicalize_name
+
+from harness.agent.launchers import find_launcher
 from harness.app.context import choose_runtime
 from harness.app.planning import plan_for
 from harness.backends.local.engine_limits import EngineLimits
@@ -21,7 +26,8 @@ from harness.builders.protocol import Builder
 from harness.config.cell import Cell
 from harness.execution.obstacles import obstacle_to
 from harness.pins.check import Checker
-from harness.pins.pinned import arg_value, find_pin
+from harness.pins.loaded import differences
+from harness.pins.pinned import arg_value, extra_pins, find_pin, pins_of
 from harness.plan.jobs import Job, Plan
 from harness.plan.request import RunRequest
 from harness.util.cache import cache_root
@@ -33,6 +39,12 @@ _GIB = 1 << 30
 # Rough sizes of one built cell.
 _DISK_PER_CELL = {False: 3 * _GIB, True: 15 * _GIB}
 _ANSWER_SECONDS = 20
+_LIST_VERSIONS = """
+import importlib.metadata, platform
+print(platform.python_version())
+for one in importlib.metadata.distributions():
+    print(one.metadata["Name"], one.version)
+"""
 
 
 @dataclass(frozen=True)
@@ -88,10 +100,34 @@ def examine(request: RunRequest) -> Examination:
 
 
 def _obstacle(job: Job, builder: Builder, backend: Backend, missing: set[str]) -> str | None:
-    lacking = (f"it needs {need}" for need in _needs(job, builder.runtime) if need in missing)
+    needs = _needs(job, builder.runtime)
+    lacking: Iterator[str] = (f"it needs {need}" for need in needs if need in missing)
+    if isinstance(builder, HostBuilder):
+        lacking = chain(lacking, _lacking_on_host(job, builder))
     return (
         obstacle_to(job, builder, backend) or _missing_recipe(job, builder) or next(lacking, None)
     )
+
+
+def _lacking_on_host(job: Job, builder: HostBuilder) -> Iterator[str]:
+    """No build will install these. A run does not refuse the job, as it may bring its own."""
+    suite, python = job.suite, str(builder.python)
+    version, packages = _installed(python)
+    wanted = {"pytest": suite.paths, "pytest-xdist": suite.workers}
+    yield from (f"{python} lacks {n}" for n in wanted if wanted[n] and n not in packages)
+    if suite.ranks and not shutil.which(program := find_launcher(job.launcher).argv(1)[0]):
+        yield f"{program} is not on PATH"
+    pins = [*pins_of(job.cell), *extra_pins(job.cell)]
+    for difference in differences(job.cell, pins, {"python": version}, packages, {}, False):
+        yield difference.replace("the tests had", "the host has")
+
+
+@cache
+def _installed(python: str) -> tuple[str, dict[str, str]]:
+    version, *lines = _output(python, "-c", _LIST_VERSIONS).splitlines() or [""]
+    # Of two copies, the one earlier on the path is the one imported.
+    pairs = (line.partition(" ") for line in reversed(lines))
+    return version, {canonicalize_name(name): found for name, _, found in pairs}
 
 
 def _missing_recipe(job: Job, builder: Builder) -> str | None:

@@ -13,9 +13,10 @@ from harness.config.cell import Cell
 from harness.util.cache import digest
 from harness.util.errors import Unavailable
 
-# These describe a pytest process that started the harness, and not the host.
-_OF_OUR_CALLER = re.compile(r"PYTEST_(XDIST_(WORKER|TESTRUNUID).*|CURRENT_TEST|VERSION)")
-_SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH", "LD_PRELOAD")
+# These belong to our caller's own pytest. PYTEST_ADDOPTS could leave tests out, unrecorded.
+_OF_OUR_CALLER = re.compile(r"PYTEST_(XDIST_(WORKER|TESTRUNUID).*|CURRENT_TEST|VERSION|ADDOPTS)")
+# Not every variable counts as an input, since some differ in each shell or batch job.
+_HOST_SETTING = re.compile(r"PATH|LD_LIBRARY_PATH|LD_PRELOAD|((PY)?TORCH|GLOO|MPIR_CVAR|UCX)_.*")
 _ANSWER_SECONDS = 120
 # Prints what is importable. An install or an upgrade changes a name or a time in this list.
 _LIST_PACKAGES = """
@@ -58,7 +59,7 @@ class HostBuilder:
         settings = {
             name: value
             for name, value in self._environ.items()
-            if name in _SEARCH_PATHS or STACK_VARIABLE.fullmatch(name)
+            if _HOST_SETTING.fullmatch(name) or STACK_VARIABLE.fullmatch(name)
         }
         key, python = self.key(request.cell, ()), str(self.python)
         return Prepared(request.cell, key, python, True, digest(python, listing, settings))

@@ -69,7 +69,8 @@ class BuildkiteProvider:
         queues = {step.gpus: _queue(settings, step) for step in steps}
         most = {queues[gpus]: gpus for gpus in sorted(queues)}
         counts = Counter(queues[step.gpus] for step in steps)
-        lines = ["The pipeline needs these queues. Buildkite rejects it if one does not exist."]
+        warning = " Buildkite rejects it if one does not exist." if any(most) else ""
+        lines = [f"The pipeline needs these queues.{warning}"]
         for queue, gpus in most.items():
             agents = f", on agents with {count_of(gpus, 'GPU')}" if gpus else ""
             name = queue or "the pipeline's default queue"

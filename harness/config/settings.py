@@ -1,8 +1,8 @@
 """The top level of harness.toml."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
-from pydantic import Field, model_validator
+from pydantic import Field, JsonValue, model_validator
 
 from harness.config.fields import Name, OneOrMore, PathPattern, Table, Text, Variable, Word
 from harness.config.suite import Suite
@@ -109,7 +109,7 @@ class Buildkite(Table):
         default=False,
         description="Without a registry, still give each job a step, which builds its own image.",
     )
-    plugins: list[Text | dict[Text, Any]] = Field(
+    plugins: list[Text | dict[Text, JsonValue]] = Field(
         default=[], description="Plugins for every step, as Buildkite takes them."
     )
     env: dict[Variable, Word | int | bool] = Field(
@@ -118,7 +118,7 @@ class Buildkite(Table):
     agents: dict[Text, Text | int | bool] = Field(
         default={}, description="Tags that every step's agent must have."
     )
-    notify: list[Text | dict[Text, Any]] = Field(
+    notify: list[Text | dict[Text, JsonValue]] = Field(
         default=[], description="The build's notifications, as Buildkite takes them."
     )
     build_timeout_minutes: Annotated[int, Field(ge=1)] = Field(
@@ -127,6 +127,12 @@ class Buildkite(Table):
     test_timeout_minutes: Annotated[int, Field(ge=1)] = Field(
         default=60, description="The time limit for each job of a test step."
     )
+
+    @model_validator(mode="after")
+    def _has_no_other_placeholder(self) -> "Buildkite":
+        if "{" in (self.gpu_queue or "").replace("{gpus}", ""):
+            raise ValueError("the only placeholder that `gpu_queue` can have is {gpus}")
+        return self
 
 
 class Settings(Table):

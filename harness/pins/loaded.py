@@ -35,7 +35,10 @@ def differences(
     """Map each difference, in words, to the build arg that it is a difference from."""
     found = dict(_system_differences(cell, facts))
     for pin in pins:
-        if difference := _package_difference(pin, packages, modules, is_built):
+        # Only a build can vouch for a URL or a path.
+        if not is_built and not (pin.specifier or _is_bare_name(cell, pin)):
+            found[f"{pin.arg} is not one name and version to compare with the host"] = pin.arg
+        elif difference := _package_difference(pin, packages, modules, is_built):
             found[difference] = pin.arg
     return found
 
@@ -67,6 +70,10 @@ def _system_differences(cell: Cell, facts: Mapping[str, str]) -> Iterator[tuple[
     kind, mpi = arg_value(cell, "MPI_KIND"), facts.get("mpi", "")
     if (named := _MPI_NAMES.get(kind or "")) and mpi[:1].isalpha() and named not in mpi:
         yield f"{named} is pinned, but the tests had {mpi}", "MPI_KIND"
+
+
+def _is_bare_name(cell: Cell, pin: Pin) -> bool:
+    return bool(pin.distribution) and "@" not in cell.args[pin.arg]
 
 
 def _package_difference(

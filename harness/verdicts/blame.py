@@ -1,9 +1,9 @@
 """Tell from their stacks which stuck ranks hold the others up."""
 
 import re
-from collections import Counter
 from collections.abc import Mapping
 from enum import IntEnum
+from statistics import multimode
 
 from harness.agent.protocol import Frame
 from harness.verdicts.stacks import Threads, is_in_library, position
@@ -42,7 +42,8 @@ _QUERY = re.compile(
 _BACKWARD = re.compile(r"/torch/autograd/\S+ (_engine_run_)?backward ")
 _RESULT = re.compile(
     r"/torch/cuda/\S+ synchronize |/tensorflow/\S+ (quick_execute|_call_tf_sessionrun) "
-    r"|\.(item|cpu|tolist|numpy)\(\)|\b(work|handle|req|fut)\w*\.[Ww]ait\("
+    # With no frame below it, such a call is in native code, and most likely MPI's or PyTorch's.
+    r"|\.(item|cpu|tolist|numpy)\(\)|\.([Ww]ait(all|any|some)?|[Rr]ecv|S?[Ss]end(recv)?|Split)\("
 )
 
 
@@ -56,10 +57,9 @@ def ranks_elsewhere(stacks: Mapping[int, Threads], finished: list[int]) -> list[
     if len(suspects) < len(stacks):
         return suspects
     places = {rank: position(threads) for rank, threads in stacks.items()}
-    sizes = Counter(places.values())
-    # On a tie, rank 0's place counts as the usual one.
-    usual = max(places.values(), key=sizes.__getitem__, default=None)
-    return [rank for rank, place in places.items() if place != usual]
+    usual = multimode(places.values())
+    # On a tie, the stacks do not show who waits for whom.
+    return [rank for rank, place in places.items() if len(usual) == 1 and place not in usual]
 
 
 def _waiting(threads: Threads) -> _Waiting:

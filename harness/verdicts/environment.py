@@ -26,8 +26,8 @@ _HOST_ADVICE = (
 )
 _STALE_HOST_ADVICE = "Install the project again, or with `pip install -e`."
 _WORLD_ADVICE = (
-    "The library needs another launcher than the one that started the ranks: torchrun for "
-    "torch.distributed, or the mpirun of its own MPI. Correct the suite's `launcher`, or the cell."
+    "Each library needs its own launcher: torchrun for torch.distributed, or the mpirun of its "
+    "own MPI. Check the suite's `launcher`, the cell's MPI, and any world size that a test sets."
 )
 _STALE_ADVICE = (
     "Build the cell from the project's files: list them in `inputs` under [venv], or COPY them "

@@ -20,6 +20,8 @@ _DOING = {"starting": " while starting", "exiting": " while exiting"}
 _PEERS = re.compile("gloo|horovod|nccl", re.IGNORECASE)
 _EARLY_EXIT_ADVICE = "Find where this rank leaves the script without the others."
 _TEARDOWN_ADVICE = "It did not end after its failure. See where its stack is, or raise `grace`."
+_ELSEWHERE_ADVICE = "The named rank did not get to where the others were. See what it was doing."
+_TIE_ADVICE = "The stacks do not show who waits for whom. Compare them, or raise the time limit."
 _HANG_ADVICE = "It did not finish in time. See where its stack is, or raise the suite's `timeout`."
 
 
@@ -130,19 +132,26 @@ def _timeout(halt: Halt) -> dict[int, Fault]:
 
     through = [p for p in halt.processes if halt.phases[p.slot] not in _BUSY]
     elsewhere: list[int] = []
+    by_place: dict[str, list[int]] = {}
     if stuck[0].rank is not None:
         stacks = {p.slot: halt.stacks[p.slot] for p in halt.busy}
         elsewhere = ranks_elsewhere(stacks, [process.slot for process in through])
+        for process in stuck:
+            by_place.setdefault(halt.place(process), []).append(process.slot)
     faults = {}
     for process in halt.processes:
         doing = _DOING.get(halt.phases[process.slot], "")
         if process.slot in elsewhere:
             message = f"{timed_out}{doing}: {_elsewhere(halt, process, elsewhere)}"
-            cause = cause_of("stall", message)
+            cause = cause_of("stall", message, _ELSEWHERE_ADVICE)
         elif elsewhere and process in halt.busy:
             message = f"{timed_out}{halt.place(process)}, waiting for {name_ranks(elsewhere)}"
             faults[process.slot] = halt.stopped(process, message)
             continue
+        elif process in stuck and not elsewhere and len(by_place) > 1:
+            places = (f"{name_ranks(by_place[at])}{at or ' with no stack'}" for at in by_place)
+            message = f"{timed_out}{doing} at different lines: {'; '.join(places)}"
+            cause = cause_of("stall", message, _TIE_ADVICE)
         elif process in stuck and not elsewhere:
             message = f"{timed_out}{doing}{halt.place(process)}"
             cause = cause_of("stall", message, _HANG_ADVICE)

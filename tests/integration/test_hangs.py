@@ -1,5 +1,7 @@
 """A test, an import or an exit that never ends."""
 
+import re
+
 import pytest
 from support.fast_clock import HANG, with_fast_clock
 
@@ -136,3 +138,11 @@ def test_daemons_neither_hold_the_job_nor_outlive_it(anywhere, keys):
         **keys,
     )
     assert anywhere.run().verdicts == {"test_child": "passed", "test_daemon": "passed"}
+
+
+def test_two_ranks_at_lines_that_say_nothing_are_both_shown_and_neither_is_blamed(project):
+    code = "def test_it():\n    if comm.rank: time.sleep(999)\n    time.sleep(998)"
+    project.suite(code, ranks=2, timeout=2)
+    test = project.run().tests["test_it"]
+    assert (test["cause"]["category"], test["cause"]["rank"]) == ("stall", None)
+    assert re.search(r"different lines: rank 0 at .*998.*; rank 1 at .*999", test["message"])

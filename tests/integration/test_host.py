@@ -36,6 +36,8 @@ def test_a_cell_that_pins_nothing_takes_the_host_as_it_is(on_host):
         ({"PYTEST_PACKAGE": "pytest==8.0.0"}, "pytest==8.0.0 is pinned, but the tests had 7.4.4"),
         ({"HOROVOD_PACKAGE": "horovod"}, "horovod is pinned, but is not installed"),
         ({"EXTRA_REQUIREMENTS": "mpi4py<4"}, "mpi4py<4 is pinned, but the tests had 4.1.2"),
+        ({"PYTEST_PACKAGE": "git+file:///pytest@v1"}, "PYTEST_PACKAGE is not one name and version"),
+        ({"PYTEST_PACKAGE": "pytest @ git+file:///p"}, "PYTEST_PACKAGE is not one name and"),
         ({"PYTHON_VERSION": "3.7"}, "Python 3.7 is pinned, but the tests had 3.1"),
     ],
 )
@@ -44,6 +46,21 @@ def test_pins_are_still_compared(on_host, args, problem):
     run = on_host.run()
     assert run.status == bool(problem)
     assert not problem or problem in run.tests["(environment)"]["message"]
+    assert on_host.harness("doctor", "--strict").status == (3 if problem else 0)
+
+
+def test_doctor_says_what_the_host_lacks(on_host):
+    on_host.services = {"cell": {"image": "unused"}}
+    on_host.suite("def test_a(): pass", ranks=2, launcher="gloo")
+    doctor = on_host.harness("doctor", "--strict")
+    assert (doctor.status, "horovodrun is not on PATH" in doctor.stdout) == (3, True)
+
+
+def test_the_shell_s_pytest_options_leave_no_test_out(on_host):
+    on_host.suite("def test_a(): pass\ndef test_b(): assert 0")
+    on_host.services = {"cell": {"image": "unused"}}
+    on_host.environment["PYTEST_ADDOPTS"] = "-k test_a"
+    assert on_host.run().verdicts == {"test_a": "passed", "test_b": "failed"}
 
 
 def test_a_change_of_the_host_is_a_change_of_the_inputs(on_host):

@@ -181,3 +181,13 @@ def test_a_cell_with_only_pytorch_takes_torchrun_and_is_probed(project):
     project.add("suites", "suite", paths=["test_it.py"], ranks=2)
     run = project.run()
     assert (run.status, "torch.built" in run.job["loaded"]["facts"]) == (0, True)
+
+
+def test_a_later_world_of_pytorch_is_checked_too(project):
+    code = """
+        def test_alone():
+            dist.destroy_process_group()
+            dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    """
+    run = Ranks(project, "torchrun").run(code)
+    assert run.verdicts == {"test_alone": "failed", "(environment)": "error"}

@@ -194,3 +194,16 @@ def test_steps_that_the_disk_cuts_short_are_exit_three(project, unbuffered):
     with open(project.root / "steps.yml", "w") as steps:
         result = project.harness_with_little_room("pipeline", stdout=steps)
     assert (result.status, "File too large" in result.stderr) == (3, True)
+
+
+@pytest.mark.parametrize(
+    ("line", "key"),
+    [('gpu_queue = "gpu-{gpu}"', "gpu_queue"), ("plugins = [{a = {at = 07:30:00}}]", "plugins")],
+)
+def test_a_setting_that_buildkite_cannot_take_is_refused(project, line, key):
+    project.suite("def test_a(): pass")
+    project.harness("list")
+    own = (project.root / "harness.toml").read_text()
+    config = project.write("other.toml", f"{own}\n[buildkite]\n{line}\n")
+    run = project.harness("pipeline", "--config", str(config))
+    assert (run.status, key in run.stderr, run.stdout) == (2, True, "")

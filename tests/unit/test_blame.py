@@ -28,6 +28,9 @@ MAYBE_WAITING = {
     "backward": stack("loss.backward()", ("torch/autograd/graph.py", "_engine_run_backward", "")),
     "nccl-result": stack("print(loss.item())"),
     "cuda": stack("sync()", ("torch/cuda/__init__.py", "synchronize", "")),
+    "async": stack("w.wait()"),
+    "mpi-request": stack("MPI.Request.Waitall(all)"),
+    "mpi-receive": stack("w.recv(source=0)"),
     "graph": stack("model.fit(data)", EXECUTE),
 }
 ELSEWHERE = {
@@ -60,3 +63,9 @@ def test_a_rank_that_waits_for_a_result_is_blamed_last(waiter, suspect):
 def test_a_rank_that_ran_out_of_batches_holds_up_ddp():
     assert ranks_elsewhere({0: MAYBE_WAITING["backward"]}, finished=[1]) == [1]
     assert ranks_elsewhere({0: MAYBE_WAITING["cuda"]}, finished=[1]) == [0]
+
+
+def test_on_a_tie_no_rank_is_blamed():
+    here, there = stack("time.sleep(9)"), stack("exchange(halo)")
+    assert ranks_elsewhere({0: here, 1: there}, []) == []
+    assert ranks_elsewhere({0: here, 1: there, 2: there}, []) == [0]

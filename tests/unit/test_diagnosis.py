@@ -67,6 +67,8 @@ def test_the_labelled_logs(disguise):
         ("cudnn", "UnknownError: CUDNN_STATUS_EXECUTION_FAILED"),
         ("keras-api", "AttributeError: 'Adam' object has no attribute 'get_updates'"),
         ("keras-api", "ModuleNotFoundError: No module named 'keras.engine'"),
+        ("build", "ModuleNotFoundError: No module named 'pytest'"),
+        ("launcher", "ValueError: using env:// rendezvous: environment variable RANK expected"),
         ("keras-api", "AttributeError: 'Variable' object has no attribute 'ref'"),
         ("keras-api", "KeyError: 'The optimizer cannot recognize variable dense/kernel:0.'"),
         ("user-code", "AttributeError: 'Variable' object has no attribute 'export_with_scores'"),

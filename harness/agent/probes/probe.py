@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
 import sys
 from typing import Callable
 
@@ -55,12 +56,15 @@ class Probe:
 
 
 def watch_worlds(slot: int, send: Callable[[Event], None]) -> None:
-    """Report each library's world as it starts. A script may shut it down before it ends."""
-    reported = set()
+    """Report each library's worlds as they start. A script may shut one down and start another."""
+    reported: dict[str, set[int]] = {}
+    rank_pid = os.getpid()
 
     def report(library: str, size: int) -> None:
-        if library not in reported:
-            reported.add(library)
+        sizes = reported.setdefault(library, set())
+        # A rank that has its world may fork a helper that is alone.
+        if not sizes or (size not in sizes and os.getpid() == rank_pid):
+            sizes.add(size)
             send(World(slot, library, size))
 
     for framework in FRAMEWORKS:
