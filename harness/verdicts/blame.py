@@ -1,7 +1,7 @@
 """Tell from their stacks which stuck ranks hold the others up."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from enum import IntEnum
 from statistics import multimode
 
@@ -47,9 +47,13 @@ _RESULT = re.compile(
 )
 
 
-def ranks_elsewhere(stacks: Mapping[int, Threads], finished: list[int]) -> list[int]:
+def ranks_elsewhere(
+    stacks: Mapping[int, Threads], finished: list[int], exiting: Collection[int] = ()
+) -> list[int]:
     """Given the stuck ranks and those that are through, name the ones that hold the rest up."""
     waiting = {rank: _waiting(threads) for rank, threads in stacks.items()}
+    # MPI_Finalize waits for the other ranks after Python has ended, so it leaves no stack.
+    waiting.update({rank: _Waiting.FOR_A_RESULT for rank in exiting if not position(stacks[rank])})
     least = min(waiting.values(), default=_Waiting.IN_COLLECTIVE)
     suspects = [rank for rank in stacks if waiting[rank] == least]
     if finished:

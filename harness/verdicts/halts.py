@@ -135,7 +135,8 @@ def _timeout(halt: Halt) -> dict[int, Fault]:
     by_place: dict[str, list[int]] = {}
     if stuck[0].rank is not None:
         stacks = {p.slot: halt.stacks[p.slot] for p in halt.busy}
-        elsewhere = ranks_elsewhere(stacks, [process.slot for process in through])
+        exiting = [slot for slot in stacks if halt.phases[slot] == "exiting"]
+        elsewhere = ranks_elsewhere(stacks, [process.slot for process in through], exiting)
         for process in stuck:
             by_place.setdefault(halt.place(process), []).append(process.slot)
     faults = {}

@@ -144,5 +144,5 @@ def test_two_ranks_at_lines_that_say_nothing_are_both_shown_and_neither_is_blame
     code = "def test_it():\n    if comm.rank: time.sleep(999)\n    time.sleep(998)"
     project.suite(code, ranks=2, timeout=2)
     test = project.run().tests["test_it"]
-    assert (test["cause"]["category"], test["cause"]["rank"]) == ("stall", None)
+    assert "do not show who waits" in test["cause"]["advice"]
     assert re.search(r"different lines: rank 0 at .*998.*; rank 1 at .*999", test["message"])

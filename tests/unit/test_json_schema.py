@@ -121,7 +121,7 @@ def test_every_key_has_a_description():
     described = {
         (table["title"], name): bool(key.get("description"))
         for table in (schema, *schema["$defs"].values())
-        for name, key in table["properties"].items()
+        for name, key in table.get("properties", {}).items()
     }
     assert described["Suite", "ranks"]
     assert [key for key in described if not described[key]] == []

@@ -5,6 +5,9 @@ from dataclasses import replace
 import pytest
 from support.streams import SCENARIOS, TICK, decisions, load
 
+from harness.agent import protocol
+from harness.agent.coordinator.watchdog import Watchdog
+
 
 def halts(spec, events):
     return [(cause, at) for kind, cause, _, at in decisions(spec, events) if kind == "halt"]
@@ -98,3 +101,16 @@ def test_a_rank_that_never_starts_runs_into_the_startup_timeout():
     assert halts(spec, until(100, [launcher_start(events), *alone])) == [
         ("timeout", pytest.approx(60 + began, abs=2 * TICK))
     ]
+
+
+def test_a_worker_that_ran_out_of_tests_waits_for_the_slowest():
+    spec, _ = load("lost-worker")
+    watchdog = Watchdog(replace(spec, workers=2, timeout=300, startup_timeout=300), 0)
+    for slot, test in enumerate([None, "slow"]):
+        watchdog.observe(protocol.Ready(slot, test), 0)
+    watchdog.release(0)
+    assert watchdog.check(299) is None
+
+    watchdog.observe(protocol.Ready(1, None), 299)
+    watchdog.release(299)
+    assert (watchdog.check(358), watchdog.check(360).cause) == (None, "timeout")

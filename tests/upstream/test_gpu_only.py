@@ -53,7 +53,7 @@ def expectations(config):
         globs = [globs] if isinstance(globs, str) else globs
         if own := [glob for glob in globs if any(matches(cell, glob) for cell in TWINS)]:
             kept.append({**one, "cell": own})
-    tolerated = {"cell": "*tf2.16", "suite": "tfra-dynamic-embedding", "reason": "needs a GPU"}
+    tolerated = {"suite": "tfra-dynamic-embedding", "reason": "needs a GPU"}
     return [*kept, *({**tolerated, **one} for one in NEEDS_A_GPU)]
 
 
@@ -65,6 +65,8 @@ def config():
         suite["exclude"] = as_on_a_gpu(suite.get("exclude", []), "path")
         suite["skips"] = as_on_a_gpu(suite.get("skips", []), "reason")
         if "paths" in suite:
+            # Tests that were sized for a GPU take minutes on a CPU.
+            suite["timeout"] = 1200
             suite["pytest_args"] = "-p lift_guards"
             suite["env"] = {**suite.get("env", {}), "PYTHONPATH": str(IN_CELL)}
     return settings

@@ -177,11 +177,14 @@ class Watchdog:
             "exiting": min(self._spec.startup_timeout, _MAX_EXIT_SECONDS),
         }
         watched = [slot for slot in self.slots if slot.phase in limits]
+        if self._spec.workers:
+            # xdist keeps a worker that has run out of tests until the last one is through.
+            watched = [slot for slot in watched if slot.phase != "exiting"]
         for slot in watched:
             if now > slot.since + limits[slot.phase]:
                 alone = self._spec.workers and slot.phase == "testing"
                 return _halt("timeout", [slot] if alone else self.slots, limits[slot.phase])
-        # Nobody is at work, so the launcher, the xdist controller or a plugin is stuck.
+        # Nobody is at work, so the launcher, xdist or a plugin is stuck.
         if not watched and now > self._last_event + limits["exiting"]:
             return _halt("timeout", self.slots, limits["exiting"])
         return None
