@@ -29,11 +29,11 @@ STARTS = {
             return int(total)
     """,
     "gloo": """
-        import horovod.tensorflow as hvd
+        import horovod.tensorflow as hvd, tensorflow as tf
         hvd.init()
         rank, size = hvd.rank(), hvd.size()
         def allreduce(number):
-            return int(hvd.allreduce(number, op=hvd.Sum))
+            return int(hvd.allreduce(tf.constant(number), op=hvd.Sum))
     """,
 }
 # Each leaves a rank unaware of the others.

@@ -65,9 +65,7 @@ def config():
         suite["exclude"] = as_on_a_gpu(suite.get("exclude", []), "path")
         suite["skips"] = as_on_a_gpu(suite.get("skips", []), "reason")
         if "paths" in suite:
-            # Tests that were sized for a GPU take minutes on a CPU.
-            suite["timeout"] = 1200
-            suite["pytest_args"] = "-p lift_guards"
+            suite["pytest_args"] = f"-p lift_guards {suite.get('pytest_args', '')}"
             suite["env"] = {**suite.get("env", {}), "PYTHONPATH": str(IN_CELL)}
     return settings
 
