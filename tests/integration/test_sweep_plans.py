@@ -3,6 +3,7 @@
 import shlex
 import subprocess
 import sys
+from itertools import pairwise
 
 import pytest
 import yaml
@@ -14,6 +15,12 @@ SHIPPED = ("--config", REPOSITORY / "harness.toml")
 def job_steps(project, *arguments):
     steps = yaml.safe_load(project.harness("pipeline", *arguments).stdout)["steps"]
     return {step["label"]: step for step in steps if step["key"].startswith("test-")}
+
+
+def jobs_of(step):
+    options = list(pairwise(shlex.split(step["command"])))
+    cells, suites = ([v for key, v in options if key == name] for name in ("--cell", "--suite"))
+    return [f"{cell}/{suite}" for cell in cells for suite in suites]
 
 
 def test_the_ranks_axis_is_run_rerun_and_bisected(project):
@@ -35,6 +42,7 @@ def test_the_ranks_axis_chooses_the_gpu_queue(project):
     project.cell("cell", runtime="nvidia")
     project.suite("", ranks=2)
     project.add("sweeps", "s", base="cell", axes={"ranks": [1, 4]})
+    project.config["buildkite"] = {"gpu_queue": "gpu-{gpus}"}
     steps = job_steps(project, "--sweep", "s")
     assert [step["agents"]["queue"] for step in steps.values()] == ["gpu-1", "gpu-4"]
     listed = project.harness("list", "--sweep", "s", "--json").json
@@ -70,7 +78,7 @@ def test_list_and_pipeline_agree_on_the_shipped_sweeps(project, options, count):
     listed = project.harness("list", "--json", *arguments)
     jobs = [f"{job['cell']}/{job['suite']}" for job in listed.json["jobs"]]
     assert (len(jobs), listed.stderr) == (count, "")
-    assert jobs == list(job_steps(project, *arguments))
+    assert jobs == [job for s in job_steps(project, *arguments).values() for job in jobs_of(s)]
 
 
 def test_list_says_why_a_cell_is_ruled_out(project):
