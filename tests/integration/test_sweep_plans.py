@@ -38,13 +38,14 @@ def test_the_ranks_axis_is_run_rerun_and_bisected(project):
     assert (refused.status, "running" in refused.text) == (2, False)
 
 
-def test_the_ranks_axis_chooses_the_gpu_queue(project):
+@pytest.mark.parametrize(("is_apart", "queues"), [(True, ["gpu-1", "gpu-4"]), (False, ["gpu-4"])])
+def test_the_ranks_axis_chooses_the_gpu_queue(project, is_apart, queues):
     project.cell("cell", runtime="nvidia")
     project.suite("", ranks=2)
     project.add("sweeps", "s", base="cell", axes={"ranks": [1, 4]})
-    project.config["buildkite"] = {"gpu_queue": "gpu-{gpus}"}
+    project.config["buildkite"] = {"gpu_queue": "gpu-{gpus}", "step_for_each_job": is_apart}
     steps = job_steps(project, "--sweep", "s")
-    assert [step["agents"]["queue"] for step in steps.values()] == ["gpu-1", "gpu-4"]
+    assert [step["agents"]["queue"] for step in steps.values()] == queues
     listed = project.harness("list", "--sweep", "s", "--json").json
     assert [job["ranks"] for job in listed["jobs"]] == [1, 4]
 
