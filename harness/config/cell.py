@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,20 @@ class Ulimit:
 
 
 @dataclass(frozen=True)
+class Volume:
+    kind: Literal["bind", "volume", "tmpfs"]
+    # An absolute path on the host, or the engine's name for a volume. None if it is anonymous.
+    source: str | None
+    # An absolute path in the container.
+    target: str
+    read_only: bool = False
+    # If the source does not exist, Compose would create it.
+    may_create: bool = False
+    # "z" or "Z", to relabel a bind for SELinux.
+    selinux: str | None = None
+
+
+@dataclass(frozen=True)
 class Container:
     """The service's settings that only a container can honour."""
 
@@ -47,6 +62,7 @@ class Container:
     cap_add: tuple[str, ...] = ()
     cap_drop: tuple[str, ...] = ()
     security_opt: tuple[str, ...] = ()
+    volumes: tuple[Volume, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -84,6 +84,9 @@ class Run:
     is_stack: bool = False
     # `message` starts with "Rank N".
     names_its_rank: bool = False
+    # The innermost line of the copied files that its first fault came through, if that is known.
+    file: str | None = None
+    line: int | None = None
 
     @property
     def is_failure(self) -> bool:
