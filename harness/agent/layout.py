@@ -5,10 +5,16 @@ from __future__ import annotations
 import os
 import sys
 
+# Where that folder is in a container.
+CONTAINER_ROOT = "/harness-job"
 AGENT_FOLDER = "agent/harness_agent"
 SPEC_FILE = "attempt.json"
 TESTS_FOLDER = "work"
 SCRATCH_FOLDER = "scratch"
+# The data files of all attempts, for the program that combines them.
+COVERAGE_FOLDER = "coverage"
+# Among its reports, what the harness needs to combine jobs without coverage.py.
+LINES_FILE = "lines.json"
 
 SOCKET_VARIABLE = "HARNESS_AGENT_SOCKET"
 SLOT_VARIABLE = "HARNESS_AGENT_SLOT"
@@ -18,6 +24,8 @@ PARENT_SLOT_VARIABLE = "HARNESS_AGENT_PARENT_SLOT"
 TMPDIR_VARIABLE = "HARNESS_AGENT_TMPDIR"
 # What a launcher's keepers are to run, as JSON. Launchers read `:` and `$` in their arguments.
 COMMAND_VARIABLE = "HARNESS_AGENT_COMMAND"
+# Names a folder for each process. All that it writes there is an artifact.
+ARTIFACTS_VARIABLE = "HARNESS_ARTIFACTS"
 # In a command, a keeper puts its slot in place of this.
 SLOT_PLACEHOLDER = "{harness-slot}"
 
@@ -30,6 +38,10 @@ def in_root(*parts: str) -> str:
 
 def output_pipe(slot: int) -> str:
     return in_root(SCRATCH_FOLDER, f"output-{slot}")
+
+
+def own_artifacts(slot: int) -> str:
+    return in_root(SCRATCH_FOLDER, f"artifacts-{slot}")
 
 
 def agent_command(role: str, *arguments: str) -> list[str]:

@@ -10,7 +10,7 @@ These are named tuples because every keeper imports them, and dataclasses are sl
 from __future__ import annotations
 
 from json import dumps, loads
-from typing import Any, Literal, NamedTuple, NoReturn, Union
+from typing import Any, Literal, NamedTuple, NoReturn, Sequence, Union
 
 # Marks our events among whatever an image's entrypoint prints.
 EVENT_PREFIX = "@harness "
@@ -19,6 +19,7 @@ EVENT_PREFIX = "@harness "
 Phase = Literal["starting", "testing", "idle", "waiting", "exiting", "exited"]
 # Where a failure happened. An early one is a unittest method's, reported before its tearDown.
 Stage = Literal["collect", "setup", "early", "call", "subtest", "teardown", "script", "internal"]
+Purpose = Literal["artifact", "coverage-data", "coverage-report"]
 HaltCause = Literal["crash", "blocked", "timeout", "launcher", "diverged", "mismatch"]
 
 
@@ -66,7 +67,8 @@ class Collected(NamedTuple):
     left_out: list[str]
     # Under ranks, the other files that pytest found. Each gets its own attempt.
     deferred: list[str]
-    all_files: bool
+    # The tests whose `parallel` marker asks for another number of ranks, with that number.
+    other_ranks: dict[str, int]
 
 
 class Ready(NamedTuple):
@@ -86,6 +88,8 @@ class Failed(NamedTuple):
     place: str
     # The line of the tests' own code that it came from.
     origin: str = ""
+    file: str | None = None
+    line: int | None = None
 
 
 class Rerun(NamedTuple):
@@ -103,6 +107,8 @@ class Finished(NamedTuple):
     duration: float
     skipped_subtests: list[str]
     xfailed: bool
+    # What the test gave to `record_property`.
+    properties: list[tuple[str, str]]
 
 
 class Objection(NamedTuple):
@@ -111,6 +117,31 @@ class Objection(NamedTuple):
     slot: int
     status: int
     reason: str
+
+
+class Summarising(NamedTuple):
+    """What the process prints from now on is, or is no longer, its plugins' summary."""
+
+    slot: int
+    has_begun: bool
+
+
+class Measuring(NamedTuple):
+    """pytest-cov is at work with these settings. Its floor and its reports are left to us."""
+
+    slot: int
+    data_file: str
+    config_file: str
+    floor: float | None
+    precision: int | None
+    # Each kind of report that was asked for, with its destination or modifier.
+    reports: dict[str, str | None]
+
+
+class Prompt(NamedTuple):
+    """With --pdb, the process waits for a line from the user."""
+
+    slot: int
 
 
 class World(NamedTuple):
@@ -166,6 +197,50 @@ class Output(NamedTuple):
     text: str
 
 
+class Printed(NamedTuple):
+    """A line has matched a pattern of `must_print`, or a forbidden one of `must_not_print`."""
+
+    slot: int
+    pattern: str
+    line: str
+    is_forbidden: bool
+
+
+class Resumed(NamedTuple):
+    """The process has left the debugger."""
+
+    slot: int
+
+
+class FilePiece(NamedTuple):
+    """A piece of a file that is to be kept. The pieces of one file follow each other."""
+
+    purpose: Purpose
+    name: str
+    # In base64.
+    content: str
+    is_last: bool
+
+
+class Gathered(NamedTuple):
+    """The attempt's artifacts have been sent."""
+
+    # The globs of `artifacts` that matched something.
+    matched: list[str]
+    # Why each file that was not sent was left behind.
+    left_behind: dict[str, str]
+
+
+class Covered(NamedTuple):
+    """The coverage of a job's attempts, combined."""
+
+    percent: float
+    # The percentage as coverage.py shows it, and any floor that it is under.
+    shown: str
+    missed_floor: float | None
+    table: str
+
+
 class Disconnected(NamedTuple):
     """A Python process of this slot has ended. Its keeper is still there."""
 
@@ -184,6 +259,8 @@ class SlotState(NamedTuple):
     phase: Phase
     # The main thread comes first, and in each thread the innermost frame.
     threads: list[list[Frame]]
+    # What the main thread was doing below its innermost Python frame, if py-spy could tell.
+    native: Sequence[Frame] = ()
 
 
 class Halted(NamedTuple):
@@ -209,6 +286,9 @@ Event = Union[
     Rerun,
     Finished,
     Objection,
+    Summarising,
+    Measuring,
+    Prompt,
     World,
     Probed,
     Stale,
@@ -216,6 +296,11 @@ Event = Union[
     LauncherEnded,
     Started,
     Output,
+    Printed,
+    Resumed,
+    FilePiece,
+    Gathered,
+    Covered,
     Disconnected,
     Halted,
     Ended,
@@ -258,7 +343,13 @@ class End(NamedTuple):
     """End the attempt, and answer with `Ended`."""
 
 
-Order = Union[Release, Dismiss, Halt, End]
+class Answer(NamedTuple):
+    """Give the user's line to the process that has the prompt. It is empty at the end of input."""
+
+    line: str
+
+
+Order = Union[Release, Dismiss, Halt, End, Answer]
 
 # A job's rank-N.jsonl files keep these names.
 _KINDS: dict[str, Any] = {
@@ -272,6 +363,9 @@ _KINDS: dict[str, Any] = {
     "rerun": Rerun,
     "finish": Finished,
     "objection": Objection,
+    "summarising": Summarising,
+    "measuring": Measuring,
+    "prompt": Prompt,
     "world": World,
     "probe": Probed,
     "stale": Stale,
@@ -279,6 +373,11 @@ _KINDS: dict[str, Any] = {
     "launcher_ended": LauncherEnded,
     "start": Started,
     "output": Output,
+    "printed": Printed,
+    "resumed": Resumed,
+    "file": FilePiece,
+    "gathered": Gathered,
+    "covered": Covered,
     "disconnected": Disconnected,
     "halt": Halted,
     "end": Ended,
@@ -296,10 +395,14 @@ def from_dict(fields: dict[str, Any]) -> Event:
     if not isinstance(event, Halted):
         return event
     slots = [
-        SlotState(slot, phase, [[Frame(*frame) for frame in thread] for thread in threads])
-        for slot, phase, threads in event.slots
+        SlotState(slot, phase, list(map(_frames, threads)), _frames(native))
+        for slot, phase, threads, native in event.slots
     ]
     return event._replace(slots=slots)
+
+
+def _frames(listed: Sequence[Any]) -> list[Frame]:
+    return [Frame(*frame) for frame in listed]
 
 
 def to_line(stamped: Stamped) -> str:
@@ -314,6 +417,14 @@ def from_line(line: str) -> Stamped | None:
         return Stamped(from_dict(fields), fields["node"], fields["time"])
     except (ValueError, KeyError, TypeError):
         return None
+
+
+def leaves_the_debugger(line: str) -> bool:
+    return line.strip() in ("c", "cont", "continue") or quits_the_debugger(line)
+
+
+def quits_the_debugger(line: str) -> bool:
+    return not line or line.strip() in ("q", "quit", "exit")
 
 
 def unhandled(message: NoReturn) -> NoReturn:

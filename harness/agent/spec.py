@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import json
+import os
 from dataclasses import asdict, dataclass, field
-from typing import Iterable
+from typing import Any, Iterable
 
-from .layout import SPEC_FILE, in_root
+from .layout import SPEC_FILE, TESTS_FOLDER, in_root
 
 
 @dataclass(frozen=True)
@@ -31,14 +32,32 @@ class AttemptSpec:
     # Under ranks an attempt runs one file: this one, or else the first that is not yet done.
     only_file: str | None = None
     done_files: list[str] = field(default_factory=list)
-    # All of the suite's paths. Their conftest.py files and a coverage floor apply to each attempt.
+    # All of the suite's paths. Their conftest.py files apply to each attempt.
     suite_paths: list[str] = field(default_factory=list)
-    # An earlier attempt ran all these tests, so its coverage is the one that counts.
-    is_coverage_judged: bool = False
     # The packages whose installed copy may differ from the project's. None means all.
     pinned: list[str] | None = None
     # Set in a GPU cell: the file name of each pinned library, to look for if no test loads it.
     gpu_libraries: dict[str, str] | None = None
+    # Where the processes start, among the copied files. Other paths start from the top of those.
+    cwd: str = "."
+    must_print: list[str] = field(default_factory=list)
+    must_not_print: list[str] = field(default_factory=list)
+    # Globs from `cwd`, and the bytes that the job may still keep.
+    artifacts: list[str] = field(default_factory=list)
+    artifact_room: int = 0
+    # End after a failed test, so that the harness can decide whether to go on.
+    exit_first: bool = False
+    pdb: bool = False
+    # For the program that combines coverage: the fields of a `Measuring` event, if there was one.
+    coverage: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def folder(self) -> str:
+        return os.path.normpath(in_root(TESTS_FOLDER, self.cwd))
+
+    def path_to(self, name: str) -> str:
+        """Return the argument that names a copied file, and cannot pass for an option."""
+        return os.path.join(".", os.path.relpath(in_root(TESTS_FOLDER, name), self.folder))
 
     @property
     def test_processes(self) -> int:

@@ -1,13 +1,17 @@
-"""Python stacks of processes that may be blocked in native code."""
+"""The stacks of processes that may be blocked in native code."""
 
 from __future__ import annotations
 
 import contextlib
 import faulthandler
+import itertools
+import json
 import linecache
 import os
 import re
+import shutil
 import signal
+import subprocess
 import time
 
 from .layout import SCRATCH_FOLDER, TESTS_FOLDER, in_root
@@ -16,6 +20,9 @@ from .protocol import Frame
 # Launchers, UCX and tests all use USR1 and USR2.
 _DUMP_SIGNAL = signal.SIGRTMIN + 7
 _DUMP_PATIENCE_SECONDS = 2
+# py-spy reads the symbols of every library, which takes seconds and much memory for TensorFlow's.
+_NATIVE_PATIENCE_SECONDS = 15
+_MAX_NATIVE_STACKS, _MAX_NATIVE_FRAMES = 8, 40
 # A line of faulthandler's output.
 FRAME = re.compile(r'  File "(.*)", line (\d+) in (.*)')
 TEST_RUNNER = re.compile(r"/(_pytest|pluggy|xdist|execnet|harness_agent)/|^<frozen |^<string>")
@@ -30,17 +37,54 @@ def offer_stack(slot: int) -> None:
     os.rename(path + ".new", path)
 
 
-def take_stacks(slots: list[int], alive: list[int]) -> dict[int, list[list[Frame]]]:
-    """Return the threads of each slot. Only the pids in `alive` are signalled."""
+def take_stacks(
+    slots: list[int], alive: list[int], with_native: bool
+) -> dict[int, tuple[list[list[Frame]], list[Frame]]]:
+    """Return each slot's Python threads, and its native frames.
+
+    Only the pids in `alive` are signalled. It lists children after their parents, and a slot's
+    innermost process is the one that runs its test.
+    """
+    matches = (re.fullmatch(r"stack-(\d+)-(\d+)", n) for n in os.listdir(in_root(SCRATCH_FOLDER)))
+    offered = {int(match[2]): int(match[1]) for match in matches if match}
+    pids = {offered[pid]: pid for pid in alive if offered.get(pid) in slots}
     dumps: dict[int, str] = {}
-    for name in sorted(os.listdir(in_root(SCRATCH_FOLDER))):
-        match = re.fullmatch(r"stack-(\d+)-(\d+)", name)
-        if match and int(match[1]) in slots and int(match[2]) in alive:
-            with contextlib.suppress(OSError):
-                os.kill(int(match[2]), _DUMP_SIGNAL)
-                dumps[int(match[1])] = in_root(SCRATCH_FOLDER, name)
+    for slot, pid in sorted(pids.items()):
+        with contextlib.suppress(OSError):
+            os.kill(pid, _DUMP_SIGNAL)
+            dumps[slot] = in_root(SCRATCH_FOLDER, f"stack-{slot}-{pid}")
     _wait_until_written(list(dumps.values()))
-    return {slot: _threads_in(path) for slot, path in dumps.items()}
+    spies = _start_spies({slot: pids[slot] for slot in dumps} if with_native else {})
+    deadline = time.monotonic() + _NATIVE_PATIENCE_SECONDS
+    native = {slot: _native_frames(spy, pids[slot], deadline) for slot, spy in spies.items()}
+    return {slot: (_threads_in(path), native.get(slot, [])) for slot, path in dumps.items()}
+
+
+def _start_spies(pids: dict[int, int]) -> dict[int, subprocess.Popen[bytes]]:
+    spies = {}
+    if program := shutil.which("py-spy"):
+        for slot, pid in list(pids.items())[:_MAX_NATIVE_STACKS]:
+            with contextlib.suppress(OSError):
+                spies[slot] = subprocess.Popen(
+                    [program, "dump", "--native", "--json", f"--pid={pid}"],
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.DEVNULL,
+                )
+    return spies
+
+
+def _native_frames(spy: subprocess.Popen[bytes], pid: int, deadline: float) -> list[Frame]:
+    """Return nothing where py-spy may not read the process, or does not know its Python."""
+    try:
+        threads = json.loads(spy.communicate(timeout=max(deadline - time.monotonic(), 0.1))[0])
+        frames = next(one["frames"] for one in threads if one["os_thread_id"] == pid)
+    except (subprocess.TimeoutExpired, ValueError, LookupError, StopIteration):
+        spy.kill()
+        return []
+    # Only a native frame has a module.
+    innermost = itertools.takewhile(lambda frame: frame.get("module"), frames[:_MAX_NATIVE_FRAMES])
+    return [Frame(os.path.basename(one["module"]), 0, one["name"]) for one in innermost]
 
 
 def _wait_until_written(paths: list[str]) -> None:

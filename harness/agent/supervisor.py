@@ -1,11 +1,12 @@
 """Run one attempt on one node, and stream its events to the harness on stdout.
 
 With a single node, the coordinator runs in the node agent's process. So no barrier waits for a
-round trip to the harness, and an image's entrypoint need not pass stdin on.
+round trip to the harness, and only --pdb needs an image's entrypoint to pass stdin on.
 """
 
 from __future__ import annotations
 
+import json
 import os
 import select
 import signal
@@ -14,7 +15,7 @@ import sys
 from .clock import WatchClock
 from .coordinator.coordinator import Coordinator
 from .node.node import NodeAgent
-from .protocol import to_line
+from .protocol import Answer, to_line
 from .spec import AttemptSpec
 
 _NODE = 0
@@ -38,6 +39,9 @@ def main(_arguments: list[str]) -> int:
                 node.obey(order)
             if not coordinator.has_ended:
                 node.poll()
+            if spec.pdb and select.select([sys.stdin], [], [], 0)[0]:
+                # The harness sends one line for each prompt. An entrypoint may have cut it off.
+                node.obey(Answer(json.loads(sys.stdin.readline() or '""')))
         stdout.flush()
     return 0
 

@@ -15,7 +15,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from .layout import SCRATCH_FOLDER, SLOT_PLACEHOLDER, TESTS_FOLDER, bare_agent_command, in_root
+from .layout import SCRATCH_FOLDER, SLOT_PLACEHOLDER, bare_agent_command, in_root
 from .protocol import Event, World, from_dict, to_dict
 from .spec import AttemptSpec
 
@@ -70,7 +70,9 @@ def watch_for_python_file(spec: AttemptSpec, slot: int) -> None:
     if not (spec.script and _is_python_file(spec)):
         return
     # The wrapper may have changed the folder.
-    paths = {os.path.realpath(p) for p in (spec.script[0], in_root(TESTS_FOLDER, spec.script[0]))}
+    paths = {
+        os.path.realpath(p) for p in (spec.script[0], os.path.join(spec.folder, spec.script[0]))
+    }
 
     mark, first_pid = Path(_mark(slot)), None
 

@@ -14,6 +14,7 @@ from harness.execution.cells import Cells, FailedBuild
 from harness.execution.context import Context
 from harness.execution.jobs import first_result
 from harness.pins.check import Checker
+from harness.pins.conditions import expectations_of
 from harness.plan.jobs import Plan
 from harness.plan.request import RunRequest
 from harness.reports.console import Console
@@ -90,17 +91,21 @@ class Builds:
         if self._publisher and self._publisher.is_published(cell, context.packages_of(cell)):
             return ExitStatus.OK, "READY", "already in the registry"
         prepared = self.cells.prepared(cell)
-        for declared in context.project.expectations_of(cell):
-            if declared.build:
+        for declared in expectations_of(context.project, cell):
+            if declared.build and declared.strict:
                 return ExitStatus.RED, "FAIL", f"built, but is expected not to: {declared.reason}"
         if self._publisher:
             self._pushed.get(prepared.key, partial(self._publisher.publish, prepared))
+        else:
+            for job in self._plan.jobs if context.request.selection.suites else ():
+                if job.cell is cell:
+                    self.cells.prepared_for(job)
         remark = " (pushed)" if self._publisher else " (cached)" if prepared.cached else ""
         return ExitStatus.OK, "READY", f"{prepared.location}{remark}"
 
     def _failed(self, cell: Cell, failure: FailedBuild) -> _Outcome:
         context, cause = self._context, failure.cause
-        for known in context.project.expectations_of(cell):
+        for known in expectations_of(context.project, cell):
             if known.build and known.fits(failure.log_tail):
                 return ExitStatus.OK, "KNOWN", known.reason
         own = (job for job in self._plan.jobs if job.cell is cell)

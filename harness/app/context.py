@@ -23,6 +23,7 @@ from harness.history.durations import Durations
 from harness.pins.check import Checker
 from harness.plan.jobs import Plan
 from harness.plan.request import RunRequest
+from harness.reports.attached import AttachedTerminal
 from harness.reports.console import Console
 from harness.sources.checkouts import Sources, check_checkouts
 from harness.sources.git import GitCache
@@ -43,6 +44,8 @@ def open_context(plan: Plan, request: RunRequest, console: Console) -> Iterator[
     check_checkouts(project, checkouts)
     packages = [load_package(name, path, project.cells) for name, path in request.packages]
     learn_secrets(index_settings(os.environ))
+    is_attached = request.show_output or request.pdb
+    terminal = AttachedTerminal(console, len(plan.jobs) > 1) if is_attached else None
     with _cancelling_on_signals(cancel):
         machine = inspect_machine(os.environ)
         builder, backend, why = choose_runtime(request, project, machine, cancel)
@@ -60,6 +63,7 @@ def open_context(plan: Plan, request: RunRequest, console: Console) -> Iterator[
                 Durations(os.environ),
                 machine.builds_at_once(request.max_jobs),
                 cancel,
+                terminal=terminal,
             )
         except Cancelled:
             raise Interruption(cancel.signal_name) from None

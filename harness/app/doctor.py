@@ -6,12 +6,9 @@ import shutil
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import Literal
-
-from packaging.utils import canonicalize_name
 
 from harness.agent.launchers import find_launcher
 from harness.app.context import choose_runtime
@@ -39,12 +36,6 @@ _GIB = 1 << 30
 # Rough sizes of one built cell.
 _DISK_PER_CELL = {False: 3 * _GIB, True: 15 * _GIB}
 _ANSWER_SECONDS = 20
-_LIST_VERSIONS = """
-import importlib.metadata, platform
-print(platform.python_version())
-for one in importlib.metadata.distributions():
-    print(one.metadata["Name"], one.version)
-"""
 
 
 @dataclass(frozen=True)
@@ -112,22 +103,15 @@ def _obstacle(job: Job, builder: Builder, backend: Backend, missing: set[str]) -
 def _lacking_on_host(job: Job, builder: HostBuilder) -> Iterator[str]:
     """No build will install these. A run does not refuse the job, as it may bring its own."""
     suite, python = job.suite, str(builder.python)
-    version, packages = _installed(python)
+    version, packages = builder.versions
     wanted = {"pytest": suite.paths, "pytest-xdist": suite.workers}
     yield from (f"{python} lacks {n}" for n in wanted if wanted[n] and n not in packages)
     if suite.ranks and not shutil.which(program := find_launcher(job.launcher).argv(1)[0]):
         yield f"{program} is not on PATH"
+    yield from builder.unmet(suite.requirements)
     pins = [*pins_of(job.cell), *extra_pins(job.cell)]
     for difference in differences(job.cell, pins, {"python": version}, packages, {}, False):
         yield difference.replace("the tests had", "the host has")
-
-
-@cache
-def _installed(python: str) -> tuple[str, dict[str, str]]:
-    version, *lines = _output(python, "-c", _LIST_VERSIONS).splitlines() or [""]
-    # Of two copies, the one earlier on the path is the one imported.
-    pairs = (line.partition(" ") for line in reversed(lines))
-    return version, {canonicalize_name(name): found for name, _, found in pairs}
 
 
 def _missing_recipe(job: Job, builder: Builder) -> str | None:

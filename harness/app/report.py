@@ -12,6 +12,7 @@ from harness.junit.reader import JunitJobs
 from harness.plan.request import RunRequest
 from harness.reports.files import write_reports
 from harness.results.counts import Counts, counts_of
+from harness.results.coverage import with_coverage
 from harness.results.discovery import Found
 from harness.results.exit_status import exit_status
 from harness.results.folder import mark_as_ours
@@ -45,6 +46,7 @@ def report(
     if against_plan:
         results = _against_plan(results, request)
         counts = counts_of(results, counts.files)
+    results = with_coverage(results, out or Path(), may_write=bool(out))
     if request.history:
         results = with_regressions(results, request.history)
     if baseline:
@@ -67,7 +69,7 @@ def _against_plan(results: Results, request: RunRequest) -> Results:
 
 
 def _gather(found: Found, out: Path | None) -> Report:
-    """Read all the files into one set of results, whose logs are linked from `out`."""
+    """Read all the files into one set of results, whose files are linked from `out`."""
     runs, counter, jobs = [], JunitCounter(), JunitJobs()
     problems = {}
     for file in found.runs:
@@ -93,8 +95,17 @@ def _gather(found: Found, out: Path | None) -> Report:
 
 def _load(file: Path, out: Path | None) -> Results:
     results = with_versions(load_results(file))
+
+    def moved(path: str | None) -> str | None:
+        return path and os.path.relpath(file.parent / path, out or os.curdir)
+
     jobs = (
-        replace(job, log=job.log and os.path.relpath(file.parent / job.log, out or os.curdir))
+        replace(
+            job,
+            log=moved(job.log),
+            artifacts_folder=moved(job.artifacts_folder),
+            coverage=job.coverage and replace(job.coverage, file=moved(job.coverage.file)),
+        )
         for job in results.jobs
     )
     return replace(results, jobs=tuple(jobs))

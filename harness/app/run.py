@@ -20,6 +20,7 @@ from harness.reports.console import Console
 from harness.reports.files import write_reports, write_results
 from harness.reports.progress import showing_progress
 from harness.reports.terminal import print_summary
+from harness.results.coverage import with_coverage
 from harness.results.exit_status import exit_status, selection_problem
 from harness.results.folder import claimed, earlier_name, locked_folder
 from harness.results.model import JUNIT_FILE, RESULTS_FILE, Results
@@ -90,7 +91,7 @@ def execute(
                 reserve.unlink(missing_ok=True)
                 write_results(amend(results), out)
 
-        with showing_progress(console, out) as progress:
+        with showing_progress(console, out, is_shared=bool(context.terminal)) as progress:
             results = amend(Execution(plan, context, progress, rerun).run(save, resuming))
         has_earlier = earlier_name(out / RESULTS_FILE).exists()
         if has_earlier and not may_match_nothing and (problem := selection_problem(results)):
@@ -100,6 +101,7 @@ def execute(
             raise ConfigError(f"{problem} The earlier results in {out} are kept.")
         try:
             reserve.unlink(missing_ok=True)
+            results = with_coverage(results, out)
             results = with_regressions(results, history) if history else results
         finally:
             try:

@@ -15,7 +15,8 @@ from harness.sources.workload import workload_of
 from harness.util.errors import ConfigError, ExitStatus, InfrastructureError, Unavailable
 
 _ENTER = f"""\
-mkdir -p {TESTS_FOLDER} && cd {TESTS_FOLDER} || exit
+mkdir -p {TESTS_FOLDER} && cd "{TESTS_FOLDER}/$1" || exit
+shift
 [ $# -gt 0 ] && exec "$@"
 command -v bash >/dev/null && exec bash --norc
 exec sh
@@ -36,8 +37,9 @@ def shell(request: RunRequest, argv: Sequence[str], console: Console) -> int:
             prepared, files = builds.cells.prepared(cell), {}
             if job:
                 tree = context.sources.tree_of(job, lambda: builds.cells.installed(cell))
-                files = workload_of(job, tree.root).files
-            entry = ["sh", "-c", _ENTER, "sh", *argv]
+                files = workload_of(job, tree.root, plan.project.root).files
+                prepared = builds.cells.prepared_for(job)
+            entry = ["sh", "-c", _ENTER, "sh", job.suite.cwd if job else ".", *argv]
             command = command_in(cell, job.suite if job else None, files, entry)
             return context.backend.interact(prepared, command)
         except (Unavailable, FailedBuild) as reason:

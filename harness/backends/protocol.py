@@ -44,6 +44,8 @@ class Command:
     environment: Mapping[str, str] = field(default_factory=dict)
     # It must have no network.
     isolated: bool = False
+    # It starts from the files that an earlier command left, which `Handle.snapshot` has named.
+    snapshot: str | None = None
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,9 @@ class Handle(Protocol):
 
     def wait(self) -> Exit:
         """Return how it ended. Call this once its output has ended."""
+
+    def snapshot(self) -> AbstractContextManager[str]:
+        """Keep the files that it left until the block ends, and name them. Call it after `wait`."""
 
     def stop(self) -> None:
         """End it if it still runs, and remove all that it left. Always call this."""

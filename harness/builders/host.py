@@ -7,6 +7,9 @@ import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
 from harness.builders.packages import Package
 from harness.builders.protocol import STACK_VARIABLE, BuildRequest, Prepared, Stored
 from harness.config.cell import Cell
@@ -31,6 +34,12 @@ for folder in filter(os.path.isdir, sys.path):
             is_dated = name.endswith("-info") or os.path.isfile(path)
             print(ascii(path), is_dated and os.path.getmtime(path))
 """
+_LIST_VERSIONS = """
+import importlib.metadata, platform
+print(platform.python_version())
+for one in importlib.metadata.distributions():
+    print(one.metadata["Name"], one.version)
+"""
 
 
 class HostBuilder:
@@ -54,7 +63,7 @@ class HostBuilder:
 
     def prepare(self, request: BuildRequest) -> Prepared:
         listing, problem = self._listing
-        if problem:
+        if problem := problem or next(self.unmet(request.requirements), None):
             raise Unavailable(problem)
         settings = {
             name: value
@@ -70,12 +79,34 @@ class HostBuilder:
     def environment(self, _prepared: Prepared, variables: Mapping[str, str]) -> dict[str, str]:
         return {**self._environ, **variables}
 
+    def unmet(self, requirements: Sequence[str]) -> Iterator[str]:
+        """Say which of a suite's requirements the host does not meet."""
+        for one in map(Requirement, requirements):
+            python, packages = self.versions
+            facts = {"python_full_version": python, "python_version": python.rpartition(".")[0]}
+            if one.marker and not one.marker.evaluate(facts):
+                continue
+            found = packages.get(canonicalize_name(one.name))
+            if not (found and one.specifier.contains(found, prereleases=True)):
+                yield f"the suite requires {one}, and the host has {found or 'none'}"
+
+    @cached_property
+    def versions(self) -> tuple[str, dict[str, str]]:
+        """Return the version of the Python, and of each package that it has."""
+        version, *lines = self._ask(_LIST_VERSIONS)[0].splitlines() or [""]
+        # Of two copies, the one earlier on the path is the one imported.
+        pairs = (line.partition(" ") for line in reversed(lines))
+        return version, {canonicalize_name(name): found for name, _, found in pairs}
+
     @cached_property
     def _listing(self) -> tuple[str, str | None]:
-        """Return what the Python has installed, and why it cannot be used, if it cannot."""
+        return self._ask(_LIST_PACKAGES)
+
+    def _ask(self, code: str) -> tuple[str, str | None]:
+        """Return what the Python prints, and why it cannot be used, if it cannot."""
         if not self.python:
             return "", "there is no python or python3 on PATH"
-        argv = [self.python, "-c", _LIST_PACKAGES]
+        argv = [self.python, "-c", code]
         try:
             done = subprocess.run(
                 argv, env=self._environ, capture_output=True, timeout=_ANSWER_SECONDS

@@ -24,6 +24,18 @@ if command -v uv >/dev/null; then
 fi
 exec "$python" -m pip install --force-reinstall --no-deps "$2"
 """
+# Takes a suite's requirements. The secrets exist only in an image's build.
+REQUIREMENTS_SCRIPT = """\
+set -e
+if [ -s /run/secrets/package-indexes ]; then . /run/secrets/package-indexes; fi
+if [ -s /run/secrets/ca-bundle ]; then
+    export SSL_CERT_FILE=/run/secrets/ca-bundle PIP_CERT=/run/secrets/ca-bundle
+fi
+export PIP_BREAK_SYSTEM_PACKAGES=1 UV_BREAK_SYSTEM_PACKAGES=1
+python=$(command -v python || command -v python3)
+if command -v uv >/dev/null; then exec uv pip install --no-config --python "$python" -- "$@"; fi
+exec "$python" -m pip install -- "$@"
+"""
 
 
 @dataclass(frozen=True)

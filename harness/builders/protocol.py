@@ -40,6 +40,8 @@ class BuildRequest:
     packages: Sequence[Package]
     # Entered only when there is something to build. It waits for a turn, and gives the log.
     turn: Callable[[], AbstractContextManager[OnOutput]]
+    # What one suite needs on top of the cell and its packages.
+    requirements: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,34 @@ from harness.plan.request import RunRequest
 from harness.reports.console import Console
 from harness.util.errors import ExitStatus
 
+# pytest's options that the harness has to carry out itself, and their fields in the request.
+_TAKEN_OVER = {"-x": "exit_first", "--exitfirst": "exit_first", "-s": "show_output", "--pdb": "pdb"}
 
-@click.command("run", cls=RunningCommand)
+
+class _RunCommand(RunningCommand):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Give pytest only what follows --, so that a stray word stays an error."""
+        end = args.index("--") if "--" in args else len(args)
+        theirs, rest = args[end + 1 :], super().parse_args(ctx, args[:end])
+        ctx.params["pytest_args"] = tuple(word for word in theirs if word not in _TAKEN_OVER)
+        ctx.params.update({_TAKEN_OVER[word]: True for word in theirs if word in _TAKEN_OVER})
+        return rest
+
+
+@click.command("run", cls=_RunCommand, options_metavar="[OPTIONS] [-- PYTEST_ARGS...]")
 @options.config_option
 @options.test_selection_options
+@click.option("-m", "markers", metavar="EXPR", help="Only tests with these markers, as in pytest.")
 @click.option("--failed", is_flag=True, help="Only what failed in the last run into --out.")
+@click.option("-x", "--exitfirst", "exit_first", is_flag=True, help="Stop at the first red test.")
+@click.option("-s", "show_output", is_flag=True, help="Show each rank's output as it comes.")
+@click.option("--pdb", is_flag=True, help="Debug a failure or a breakpoint(), on its own rank.")
+@click.option(
+    "--env",
+    multiple=True,
+    metavar="NAME[=VALUE]",
+    help="Set a variable in every job, or pass on your own. Repeatable.",
+)
 @options.input_options
 @options.control_options
 @options.no_check_option

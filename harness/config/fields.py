@@ -116,10 +116,43 @@ def _inside(pattern: str) -> str:
     return str(path)
 
 
+def _in_folder(pattern: str) -> str:
+    path = PurePosixPath(pattern)
+    if path.is_absolute() or ".." in path.parts:
+        raise ValueError(f"{pattern!r} leaves the job's folder. Give a path inside it, with no ..")
+    return _inside(pattern)
+
+
 def _name(name: str) -> str:
     if not re.fullmatch(r"\w[\w.+-]{0,99}", name):
         raise ValueError("a name is up to 100 letters, digits and the signs . _ + -")
     return name
+
+
+def _requirement(text: str) -> str:
+    try:
+        Requirement(text)
+    except InvalidRequirement:
+        raise ValueError(
+            f"{text!r} is not a requirement. Give one package in each entry, like tqdm==4.66.4"
+        ) from None
+    return text
+
+
+def _line_pattern(text: str) -> str:
+    try:
+        is_empty = re.search(text, "") is not None
+    except (re.error, RecursionError, OverflowError) as error:
+        raise ValueError(
+            f"{text!r} is not a regular expression ({error}). Put a backslash before a plain "
+            "( [ * + or ?"
+        ) from None
+    # Either would make a check that cannot fail.
+    if re.search(r"\n|(?<!\\)\\n", re.sub(r"\[\^.*?\]", "", text)):
+        raise ValueError(f"{text!r} is matched within one line, so it cannot hold a line break")
+    if is_empty:
+        raise ValueError(f"{text!r} matches even an empty line. Give the text to look for")
+    return text
 
 
 def check_condition(condition: str) -> str:
@@ -127,14 +160,17 @@ def check_condition(condition: str) -> str:
         packages_in(condition)
     except InvalidRequirement:
         raise ValueError(
-            f"{condition!r} is not a condition. Write gpu, cpu, mpi, gloo, a pin such as tfra "
-            "or tfra<0.8, or several joined by 'or'"
+            f"{condition!r} is not a condition. Write gpu, cpu, mpi, gloo, python>=3.9, a pin "
+            "such as tfra or tfra<0.8, or several joined by 'or'"
         ) from None
     return condition
 
 
 def packages_in(condition: str) -> list[str]:
-    return [Requirement(term).name for term in terms_of(condition) if term not in TRAITS]
+    required = [Requirement(term) for term in terms_of(condition) if term not in TRAITS]
+    if any(one.marker or one.url or one.extras for one in required):
+        raise InvalidRequirement(condition)
+    return [one.name for one in required]
 
 
 def terms_of(condition: str) -> list[str]:
@@ -166,3 +202,10 @@ PathPattern = Annotated[
     InSchema(lambda text: {**text, "not": {"pattern": _BAD_PATH_IN_SCHEMA}}),
 ]
 Condition = Annotated[str, AfterValidator(check_condition)]
+JobPath = Annotated[
+    Text,
+    AfterValidator(_in_folder),
+    InSchema(lambda text: {**text, "not": {"pattern": _BAD_PATH_IN_SCHEMA}}),
+]
+PackageRequirement = Annotated[Text, AfterValidator(_requirement)]
+LinePattern = Annotated[Text, AfterValidator(_line_pattern)]

@@ -1,16 +1,15 @@
 """A project: harness.toml and the cells of the Compose file that it names."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from harness.config.cell import Cell
 from harness.config.compose import read_compose
-from harness.config.settings import Expectation, Settings
+from harness.config.settings import Settings
 from harness.config.toml_file import place_of, read_table
 from harness.util.errors import ConfigError, suggest
 from harness.util.masking import learn_secrets
-from harness.util.patterns import matches
 
 
 @dataclass(frozen=True)
@@ -32,13 +31,6 @@ class Project:
     def config_files(self) -> set[Path]:
         return {self.root / self.config.name, self.root / self.settings.compose}
 
-    def expectations_of(self, cell: Cell) -> list[Expectation]:
-        return [
-            one
-            for one in self.settings.expect
-            if any(matches(cell.name, glob) for glob in one.cell)
-        ]
-
 
 def load_project(config: Path, environ: Mapping[str, str]) -> Project:
     if not config.exists():
@@ -55,9 +47,10 @@ def load_project(config: Path, environ: Mapping[str, str]) -> Project:
             )
     compose = read_compose(config.parent / settings.compose, environ)
     learn_secrets_of(settings, compose.cells)
-    return Project(
-        config.parent.absolute(), settings, compose.cells, compose.warnings, config=config
-    )
+    cells = compose.cells
+    if "volumes" in settings.ignore_compose_keys:
+        cells = tuple(replace(c, container=replace(c.container, volumes=())) for c in cells)
+    return Project(config.parent.absolute(), settings, cells, compose.warnings, config=config)
 
 
 def load_bare_compose(path: Path, environ: Mapping[str, str]) -> Project:

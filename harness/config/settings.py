@@ -4,7 +4,16 @@ from typing import Annotated
 
 from pydantic import Field, JsonValue, model_validator
 
-from harness.config.fields import Name, OneOrMore, PathPattern, Table, Text, Variable, Word
+from harness.config.fields import (
+    Condition,
+    Name,
+    OneOrMore,
+    PathPattern,
+    Table,
+    Text,
+    Variable,
+    Word,
+)
 from harness.config.suite import Suite
 from harness.config.sweep import SweepSettings
 
@@ -27,8 +36,8 @@ class Source(Table):
     )
     ref: Text | None = Field(
         default=None,
-        description="A tag, branch or commit. {NAME} stands for the cell's version of that "
-        "package.",
+        description="A tag, a branch, or a commit of 7 or more digits. {NAME} stands for the "
+        "cell's version of that package.",
     )
     path: Text | None = Field(default=None, description="A local folder, in place of `git`.")
 
@@ -46,6 +55,13 @@ class Expectation(Table):
         default=["*"], description="Globs of the cells in which it fails."
     )
     suite: Text = Field(default="*", description="A glob of the suites in which it fails.")
+    when: Condition | None = Field(
+        default=None, description="It fails only in the cells that meet this condition."
+    )
+    strict: bool = Field(
+        default=True,
+        description="With false, a pass is allowed too. Use it for a fault that comes and goes.",
+    )
     test: OneOrMore[Text] = Field(
         default=[],
         description="Globs of test ids. Every test that matches must fail or be skipped.",

@@ -9,8 +9,11 @@ from harness.config.fields import (
     Command,
     Condition,
     Count,
+    JobPath,
+    LinePattern,
     Name,
     OneOrMore,
+    PackageRequirement,
     PathPattern,
     Processes,
     Seconds,
@@ -26,6 +29,7 @@ from harness.config.fields import (
 
 _MIN_STARTUP_SECONDS = 60
 _DEFAULT_MEMORY = "256MB"
+_DEFAULT_ARTIFACT_LIMIT = "512MB"
 
 if TYPE_CHECKING:
     LauncherName = str
@@ -35,7 +39,8 @@ else:
 
 class Need(Table):
     condition: Condition = Field(
-        description="gpu, cpu, mpi, gloo, a pin such as tfra<0.8, or several joined by `or`."
+        description="gpu, cpu, mpi, gloo, python>=3.9, a pin such as tfra<0.8, or several joined "
+        "by `or`."
     )
     reason: Text | None = Field(
         default=None,
@@ -85,6 +90,21 @@ class Suite(Table):
         description="What to copy into the cell besides `paths`. By default all that git does "
         "not ignore.",
     )
+    project_files: OneOrMore[PathPattern] = Field(
+        default=[],
+        description="With a `source`: files of this project to copy in beside the source's.",
+    )
+    requirements: OneOrMore[PackageRequirement] = Field(
+        default=[], description="Packages to install on top of the cell, for this suite alone."
+    )
+    setup: Words = Field(
+        default=[],
+        description="A command that runs once, before any rank, in the ranks' folder. No shell "
+        "reads it.",
+    )
+    cwd: JobPath = Field(
+        default=".", description="The folder, among the copied files, in which the ranks start."
+    )
     pytest_args: Words = Field(default=[], description="More options for pytest.")
     command: Words = Field(
         default=[],
@@ -93,6 +113,21 @@ class Suite(Table):
     )
     variants: dict[Name, Words] = Field(
         default={}, description="Named sets of flags for `command`. Each is one test."
+    )
+
+    must_print: OneOrMore[LinePattern] = Field(
+        default=[], description="Regular expressions. Each must match a line that a rank prints."
+    )
+    must_not_print: OneOrMore[LinePattern] = Field(
+        default=[], description="Regular expressions. None may match a line that a rank prints."
+    )
+    artifacts: OneOrMore[JobPath] = Field(
+        default=[], description="Globs of the files to keep, relative to the ranks' folder."
+    )
+    artifact_limit: Size = Field(
+        default=as_bytes(_DEFAULT_ARTIFACT_LIMIT),
+        json_schema_extra={"default": _DEFAULT_ARTIFACT_LIMIT},
+        description="The most that one job's artifacts may take together.",
     )
 
     needs: OneOrMore[Annotated[Need, ShortFor("condition")]] = Field(
@@ -143,8 +178,8 @@ class Suite(Table):
     timeout: Seconds = Field(default=300, description="Seconds that each test may take.")
     startup_timeout: Seconds | None = Field(
         default=None,
-        description="Seconds to start, and to import each file. By default `timeout`, but at "
-        "least 60.",
+        description="Seconds for `setup`, to start, and to import each file. By default "
+        "`timeout`, but at least 60.",
     )
     grace: Seconds = Field(
         default=10,
@@ -172,6 +207,8 @@ class Suite(Table):
             raise ValueError("give `ranks` or `workers`, not both")
         if self.launcher and not self.ranks:
             raise ValueError("`launcher` needs `ranks`")
+        if self.project_files and not self.source:
+            raise ValueError("`project_files` is for a suite with a `source`. Use `files`")
         if self.variants and not self.command:
             raise ValueError("`variants` needs a `command`")
         if self.command and (self.workers or self.pytest_args):

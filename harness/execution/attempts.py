@@ -1,24 +1,25 @@
 """Launch a job's processes as often as it takes for every test to have a result."""
 
+import os
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from harness.agent.protocol import Stamped, Started
 from harness.agent.spec import AttemptSpec
-from harness.execution.agent import PROBE, SUPERVISOR, Agent
-from harness.execution.logs import JobLogs
+from harness.execution.launching import Launches
 from harness.pins.loaded import gpu_library_files
 from harness.plan.jobs import Job
 from harness.results.model import Attempt
-from harness.results.names import START_UP
+from harness.results.names import OUTPUT, SETUP, START_UP
 from harness.sources.workload import Target, Workload, files_asked_for
-from harness.util.processes import Silent
 from harness.util.text import count_of
+from harness.verdicts.coverage import coverage_failure
 from harness.verdicts.journal import Journal
+from harness.verdicts.judging import error_test, judge
 from harness.verdicts.ledger import Ledger
+from harness.verdicts.printing import MISSING_ADVICE, never_printed
 
 _NO_START_ADVICE = (
     "Mend the failure that ended the launch. If there is none, check pytest's options."
@@ -39,54 +40,90 @@ class _Progress:
     killers: list[str] = field(default_factory=list)
     # Under ranks, the files that pytest found beside this target's own.
     deferred: dict[str, None] = field(default_factory=dict)
+    # The tests that ask for another number of ranks.
+    other_ranks: dict[str, int] = field(default_factory=dict)
     is_collected: bool = False
-    # One attempt ran all its tests, and pytest had its say on them together.
-    is_judged: bool = False
 
 
 class Attempts:
-    def __init__(
-        self,
-        job: Job,
-        workload: Workload,
-        agent: Agent,
-        ledger: Ledger,
-        logs: JobLogs,
-        on_progress: Callable[[str], None],
-    ) -> None:
-        self._job, self._workload, self._agent = job, workload, agent
-        self._ledger, self._logs, self._on_progress = ledger, logs, on_progress
+    def __init__(self, job: Job, workload: Workload, launches: Launches, ledger: Ledger) -> None:
+        self._job, self._workload, self._launches, self._ledger = job, workload, launches, ledger
+        self._context = launches.context
         self._relaunches_left = job.suite.max_relaunches
         self._paths = [path for target in workload.targets for path in target.paths]
         self._done_files: list[str] = []
+        self._printed: set[str] = set()
         self._workers: int | None = None
         self._pinned: list[str] | None = None
 
     def run(self, workers: int | None, pinned: list[str] | None) -> None:
         """Run every target. `AttemptSpec` describes the two arguments."""
         self._workers, self._pinned = workers, pinned
+        if self._job.suite.setup and not self._set_up():
+            return
         waiting = deque(self._workload.targets)
         while waiting:
             progress = _Progress(waiting.popleft())
             if progress.target.file in self._done_files:
                 continue
-            self._run_with_retries(progress)
+            self._run_with_retries(progress, list(self._job.tests) or None)
+            for own in _on_other_ranks(progress.other_ranks):
+                self._run_with_retries(_Progress(own, dict.fromkeys(own.tests)), own.tests)
             target = progress.target
-            if self._job.suite.ranks and target.paths == self._paths and len(self._paths) > 1:
-                break
             self._done_files += [target.file] if target.file else []
             waiting.extendleft(Target(f, target.paths, f) for f in reversed(progress.deferred))
-        environment = self._ledger.environment
+        spec = self._spec(_Progress(Target("probe")), None)
         # A command that is not Python, or that leaves by `os._exit`, tells us nothing.
-        if self._ledger.attempts and not environment.is_complete:
-            spec = self._spec(_Progress(Target("probe")), None)
-            self._agent.run(PROBE, spec, lambda stamped: environment.feed(stamped.event))
+        if self._ledger.attempts and not self._ledger.environment.is_complete:
+            self._launches.probe(spec)
+        if self._ledger.has_run_a_test:
+            self._judge_together(spec)
 
-    def _run_with_retries(self, progress: _Progress) -> None:
-        self._run_to_the_end(progress, list(self._job.tests) or None, "first")
+    def _set_up(self) -> bool:
+        suite = self._job.suite
+        spec = AttemptSpec(
+            suite.startup_seconds,
+            suite.startup_seconds,
+            suite.grace,
+            script=suite.setup,
+            script_name=SETUP,
+            pinned=self._pinned,
+            cwd=suite.cwd,
+            artifacts=suite.artifacts,
+            pdb=self._context.request.pdb,
+        )
+        journal, self._pinned = Journal(0, spec), None
+        self._launches.attempt(0, SETUP, "first", spec, journal)
+        test = judge(SETUP, journal.runs.by_test()[SETUP], None)
+        if test.is_red:
+            self._ledger.add_error(replace(test, verdict="error"))
+            self._ledger.is_listed = False
+        return not test.is_red
+
+    def _judge_together(self, spec: AttemptSpec) -> None:
+        """Apply the rules that are about all the attempts: `must_print`, and a coverage floor."""
+        job, ledger, outputs = self._job, self._ledger, self._launches.outputs
+        missing = [one for one in job.suite.must_print if one not in self._printed]
+        if job.suite.paths and missing and not ledger.has_red():
+            ledger.add_error(
+                error_test(OUTPUT, never_printed(missing), MISSING_ADVICE, "user-code")
+            )
+        said = ""
+        if outputs.coverage_data:
+            said = self._launches.combine_coverage(len(ledger.attempts) + 1, spec)
+        floor = outputs.measuring.get("floor")
+        if failure := coverage_failure(outputs.covered, floor, said, job.is_narrowed):
+            ledger.add_error(failure)
+
+    def _run_with_retries(self, progress: _Progress, only: list[str] | None) -> None:
+        self._run_to_the_end(progress, only, "first")
         self._ledger.is_listed &= progress.is_collected or bool(progress.target.script)
+        if not self._context.request.exit_first:
+            self._retry(progress, progress.due)
+
+    def _retry(self, progress: _Progress, tests: Iterable[str]) -> None:
         for _ in range(self._job.suite.retries):
-            if failed := self._ledger.worth_retrying(progress.due):
+            if failed := self._ledger.worth_retrying(tests):
                 self._run_to_the_end(replace(progress, due={}, done=set()), failed, "retry")
 
     def _run_to_the_end(self, progress: _Progress, only: list[str] | None, kind: _Kind) -> None:
@@ -96,7 +133,6 @@ class Attempts:
             runs = journal.runs.by_test()
             progress.done.update(runs)
             remaining = [test for test in progress.due if test not in progress.done]
-            progress.is_judged |= kind == "first" and not remaining
             # A file that kills its importer is left out, so that the other files still run.
             killers = [] if journal.collected else self._killers_among(runs, progress)
             if not remaining and not killers:
@@ -108,7 +144,9 @@ class Attempts:
             # Under ranks the next file has an attempt of its own anyway.
             is_next_file = bool(killers and self._job.suite.ranks)
             has_failure = any(its_runs[0].is_failure for its_runs in runs.values())
-            self._relaunches_left -= has_failure and not is_next_file
+            # With -x every failure ends its attempt, and the first red one ends the job.
+            is_counted = has_failure and not self._context.request.exit_first
+            self._relaunches_left -= is_counted and not is_next_file
             if self._relaunches_left < 0 and not is_next_file:
                 limit = count_of(self._job.suite.max_relaunches, "relaunch")
                 why = f"the job reached its limit of {limit}"
@@ -132,34 +170,23 @@ class Attempts:
         return killers if set(target.paths) - {*killers, *progress.killers} else []
 
     def _attempt(self, progress: _Progress, only: list[str] | None, kind: _Kind) -> Journal:
+        self._context.check_not_stopped()
         number, title = len(self._ledger.attempts) + 1, progress.target.title
         spec, began = self._spec(progress, only), time.monotonic()
-        journal = Journal(number, spec)
-        self._logs.begin_attempt(number, f"{title} ({kind})")
-        self._on_progress(f"starting {title}")
-
-        def on_event(stamped: Stamped) -> None:
-            journal.feed(stamped)
-            self._ledger.environment.feed(event := stamped.event)
-            self._logs.write(event)
-            if isinstance(event, Started) and event.test:
-                self._on_progress(event.test)
-
+        # One look at the cell's packages serves the whole job.
+        journal, self._pinned = Journal(number, spec), None
         try:
-            ending = self._agent.run(SUPERVISOR, spec, on_event)
-            if not journal.ended:
-                journal.lose_agent(
-                    f"the agent ended with status {ending.status}", ending.out_of_memory
-                )
-        except Silent as silence:
-            journal.lose_agent(f"the agent froze, with {silence}", out_of_memory=False)
+            self._launches.attempt(number, title, kind, spec, journal)
         finally:
             seconds = round(time.monotonic() - began, 3)
-            self._record(
-                progress,
-                journal,
-                Attempt(number, kind, journal.file or title, seconds, journal.halted_by),
-            )
+            attempt = Attempt(number, kind, journal.file or title, seconds, journal.halted_by)
+            self._record(progress, journal, attempt)
+        if self._context.request.exit_first and kind != "retry":
+            # A known failure or a flaky test is no reason to stop.
+            tests = list(journal.runs.by_test())
+            self._retry(progress, [test for test in tests if test in progress.due])
+            if self._ledger.has_red(tests):
+                self._context.note_failure()
         return journal
 
     def _record(self, progress: _Progress, journal: Journal, attempt: Attempt) -> None:
@@ -170,31 +197,36 @@ class Attempts:
             else [t for own in journal.collected.values() for t in own]
         )
         progress.due.update(dict.fromkeys(collected))
-        self._ledger.record(attempt, collected, journal.runs.by_test())
+        self._ledger.record(attempt, collected, journal.runs.by_test(), target.ranks)
+        self._printed |= journal.printed
         if progress.is_collected or not journal.collected:
             return
-        progress.is_collected, progress.deferred = True, journal.deferred
+        progress.is_collected = True
+        if target.ranks:
+            return
+        progress.deferred, progress.other_ranks = journal.deferred, journal.other_ranks
         self._ledger.deselected += journal.deselected + len(journal.left_out)
         self._ledger.left_out.update(journal.left_out)
-        if self._job.suite.ranks and journal.has_all_files:
-            progress.target = Target(self._job.suite_name, self._paths)
-        elif journal.file:
+        if journal.file:
             progress.target = Target(journal.file, target.paths, journal.file)
 
     def _spec(self, progress: _Progress, only: list[str] | None) -> AttemptSpec:
         job, suite, target, killers = self._job, self._job.suite, progress.target, progress.killers
+        request = self._context.request
+        workers = None if target.ranks or request.pdb else self._workers
+        ignored = (f"--ignore={os.path.relpath(name, suite.cwd)}" for name in killers)
         return AttemptSpec(
             timeout=suite.timeout,
             startup_timeout=suite.startup_seconds,
             grace=suite.grace,
-            ranks=suite.ranks,
+            ranks=target.ranks or suite.ranks,
             launcher=job.launcher,
-            workers=self._workers and min(self._workers, len(only or ()) or self._workers),
+            workers=workers and min(workers, len(only or ()) or workers),
             wrapper=suite.wrapper,
             services=[(service.command, service.port) for service in suite.services],
             script=target.script,
             script_name=target.title if target.script else None,
-            pytest_args=[*suite.pytest_args, *(f"--ignore={name}" for name in killers)],
+            pytest_args=[*suite.pytest_args, *job.pytest_options, *ignored],
             paths=[path for path in target.paths if path not in killers],
             keyword=job.keyword,
             only=only,
@@ -202,8 +234,22 @@ class Attempts:
             only_file=target.file,
             done_files=self._done_files,
             suite_paths=self._paths,
-            is_coverage_judged=progress.is_judged,
-            # One look at the cell's packages serves the whole job.
-            pinned=None if self._ledger.attempts else self._pinned,
+            pinned=self._pinned,
             gpu_libraries=gpu_library_files(job.cell),
+            cwd=suite.cwd,
+            must_print=suite.must_print,
+            must_not_print=suite.must_not_print,
+            artifacts=suite.artifacts,
+            exit_first=request.exit_first,
+            pdb=request.pdb,
         )
+
+
+def _on_other_ranks(tests: dict[str, int]) -> list[Target]:
+    """Group tests by their file and the number of ranks that they ask for."""
+    targets: dict[tuple[str, int], Target] = {}
+    for test, ranks in tests.items():
+        file = test.partition("::")[0]
+        own = Target(f"{file} on {count_of(ranks, 'rank')}", [file], file, ranks=ranks)
+        targets.setdefault((file, ranks), own).tests.append(test)
+    return list(targets.values())

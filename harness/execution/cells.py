@@ -3,7 +3,7 @@
 import re
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +16,7 @@ from harness.diagnosis import cause_of, diagnose_log
 from harness.execution.agent import PROBE, Agent, command_in
 from harness.execution.context import Context
 from harness.pins.pinned import describe_stack
+from harness.plan.jobs import Job
 from harness.results import names
 from harness.results.folder import build_log, mark_as_ours
 from harness.results.model import Cause, CellResult, JobResult, Run, Test
@@ -65,6 +66,17 @@ class Cells:
     def prepared(self, cell: Cell) -> Prepared:
         return self._prepared.get(cell.name, lambda: self._prepare(cell))
 
+    def prepared_for(self, job: Job) -> Prepared:
+        """Prepare a job's cell, and then the same with the suite's requirements on top."""
+        cell, requirements = job.cell, tuple(job.suite.requirements)
+        prepared = self.prepared(cell)
+        if not requirements:
+            return prepared
+        name = f"{cell.name}+{job.suite_name}"
+        return self._prepared.get(
+            (cell.name, requirements), lambda: self._build(cell, name, requirements)
+        )
+
     def installed(self, cell: Cell) -> Mapping[str, str]:
         return self._installed.get(cell.name, lambda: self._list_packages(cell))
 
@@ -80,27 +92,31 @@ class Cells:
         )
 
     def _prepare(self, cell: Cell) -> Prepared:
-        request = BuildRequest(cell, self._context.packages_of(cell), lambda: self._turn(cell))
-        try:
-            prepared = self._context.builder.prepare(request)
-        except BuildError as error:
-            raise self._explain(cell, error) from error
+        prepared = self._build(cell, cell.name)
         result = replace(self.result_of(cell), key=prepared.key, cached=prepared.cached)
         self._results[cell.name] = result
         if not prepared.cached:
             self._announce(f"built {cell.name} in {result.build_seconds:.0f} s")
         return prepared
 
+    def _build(self, cell: Cell, name: str, requirements: Sequence[str] = ()) -> Prepared:
+        packages = self._context.packages_of(cell)
+        request = BuildRequest(cell, packages, lambda: self._turn(cell, name), requirements)
+        try:
+            return self._context.builder.prepare(request)
+        except BuildError as error:
+            raise self._explain(name, error) from error
+
     @contextmanager
-    def _turn(self, cell: Cell) -> Iterator[OnOutput]:
-        path = self._out / build_log(cell.name)
+    def _turn(self, cell: Cell, name: str) -> Iterator[OnOutput]:
+        path = self._out / build_log(name)
         mark_as_ours(self._out)
         path.parent.mkdir(exist_ok=True)
         # A cell may take two turns: its own build, and then its packages.
-        mode = "a" if cell.name in self._results else "w"
+        mode = "a" if name in self._results else "w"
         with self._context.cancel.holding(self._turns), path.open(mode, encoding="utf-8") as log:
-            self._context.check_budget()
-            self._announce(f"building {cell.name}; log: {path}")
+            self._context.check_may_start()
+            self._announce(f"building {name}; log: {path}")
             began = time.monotonic()
             lines = LineSplitter(
                 lambda line: print(printable(mask(line.rstrip())), file=log, flush=True),
@@ -114,8 +130,8 @@ class Cells:
                 seconds = round(result.build_seconds + time.monotonic() - began, 1)
                 self._results[cell.name] = replace(result, build_seconds=seconds)
 
-    def _explain(self, cell: Cell, error: BuildError) -> FailedBuild:
-        path = self._out / build_log(cell.name)
+    def _explain(self, name: str, error: BuildError) -> FailedBuild:
+        path = self._out / build_log(name)
         with path.open("rb") as log:
             cause = diagnose_log(log)
             log.seek(max(0, path.stat().st_size - _LOG_TAIL_BYTES))
@@ -124,7 +140,7 @@ class Cells:
             cause = cause_of("build", _last_own_line(tail) or str(error))
         elif cause.category == "user-code":
             cause = cause_of("build", cause.error or str(error))
-        return FailedBuild(cause, build_log(cell.name), f"{tail}\n{error}")
+        return FailedBuild(cause, build_log(name), f"{tail}\n{error}")
 
     def _list_packages(self, cell: Cell) -> Mapping[str, str]:
         context, environment = self._context, Environment(cell)

@@ -3,8 +3,9 @@
 import os
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Protocol
 
 from harness.backends.protocol import Backend
 from harness.builders.packages import Package, packages_for
@@ -17,6 +18,15 @@ from harness.plan.request import RunRequest
 from harness.sources.checkouts import Sources
 from harness.util.concurrency import Cancel
 from harness.util.errors import Unavailable
+
+
+class Terminal(Protocol):
+    """Where -s shows the ranks' output, and --pdb asks for commands. Any thread may call it."""
+
+    def show(self, job: str, slot: int | None, lines: Sequence[str]) -> None: ...
+
+    def ask(self, job: str, slot: int, prompt: str, cancel: Cancel) -> str:
+        """Return the user's line, or "" at the end of input."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +42,9 @@ class Context:
     cancel: Cancel
     # With --budget, the monotonic time after which no build or job may start.
     last_start: float | None = None
+    terminal: Terminal | None = None
+    # Why no more tests may start, once -x or the user has decided that.
+    stops: list[str] = field(default_factory=list)
 
     def packages_of(self, cell: Cell) -> list[Package]:
         return packages_for(cell, self.packages, self.project.cells)
@@ -39,10 +52,19 @@ class Context:
     def replaced_in(self, cell: Cell) -> list[str]:
         return [package.name for package in self.packages_of(cell)]
 
-    def check_budget(self) -> None:
+    def check_may_start(self) -> None:
         """Raise if it is too late to start more work. What is under way may finish."""
+        self.check_not_stopped()
         if self.last_start is not None and time.monotonic() > self.last_start:
             raise Unavailable("the time budget was spent; --resume goes on from here")
+
+    def check_not_stopped(self) -> None:
+        if self.stops:
+            raise Unavailable(self.stops[0])
+
+    def note_failure(self) -> None:
+        if self.request.exit_first:
+            self.stops.append("-x stopped the run at its first failure")
 
     def history_files(self) -> set[Path]:
         """Name the history's files. They change with every run, and are no input of a test."""

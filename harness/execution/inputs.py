@@ -20,7 +20,7 @@ def inputs_digest(
         [prepared.key, prepared.identity, dict(cell.environment), asdict(cell.container), cell.gpu],
         digest_files(files),
         [job.suite.model_dump(mode="json"), job.launcher],
-        [job.keyword, sorted(job.tests)],
+        [job.keyword, sorted(job.tests), job.pytest_options],
         [one.model_dump(mode="json", exclude={"cell", "suite"}) for one in job.expectations],
         _own_version(),
         sorted(set(gpu_models)) if cell.gpu else [],

@@ -2,7 +2,9 @@
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 
 from packaging.utils import canonicalize_name
 
@@ -13,15 +15,19 @@ from harness.execution.attempts import Attempts
 from harness.execution.cells import Cells, FailedBuild
 from harness.execution.context import Context
 from harness.execution.inputs import inputs_digest
+from harness.execution.launching import Launches
 from harness.execution.logs import JOB_LOG, JobLogs, append_causes
+from harness.execution.outputs import Outputs
 from harness.pins.pinned import pins_of
 from harness.plan.jobs import Job
 from harness.results import names
 from harness.results.folder import job_folder
 from harness.results.model import Ending, JobResult, Part, Test
 from harness.sources.workload import Workload, workload_of
+from harness.util.cache import digest
 from harness.util.concurrency import Cancelled
 from harness.util.errors import InfrastructureError, Unavailable, describe_os_error
+from harness.util.masking import masked_variables
 from harness.verdicts.conclusion import conclude
 from harness.verdicts.environment import Environment
 from harness.verdicts.judging import error_test
@@ -42,6 +48,8 @@ def first_result(job: Job, context: Context) -> JobResult:
         runtime=context.builder.runtime,
         packages=tuple(sorted(context.replaced_in(job.cell))),
         from_checkout=job.suite.source in checkouts,
+        pytest_options=job.pytest_options,
+        env=digest(masked_variables(job.env)) if job.env else None,
     )
     result = JobResult(
         job.cell.name, job.suite_name, "unfinished", ranks=part.ranks, rules=rules_of(job)
@@ -91,17 +99,19 @@ class JobRun:
             self._end("infrastructure", str(error))
         except OSError as error:
             self._end("infrastructure", describe_os_error(error))
+        if self.result.status == "failed":
+            self._context.note_failure()
 
     def _run(self, resources: Resources, on_start: Callable[[], None]) -> None:
         workload = self._fetch_tests()
-        if workload.targets:
+        if workload.targets and not workload.problem:
             self.activity = "preparing the cell"
-            prepared = self._cells.prepared(self._job.cell)
+            prepared = self._cells.prepared_for(self._job)
             if self._keeps_earlier(prepared, workload):
                 return
             self.activity, self.is_queued = "waiting for its turn", True
             with self._context.backend.allocate(prepared, resources) as allocation:
-                self._context.check_budget()
+                self._context.check_may_start()
                 self.is_running, started = True, time.time()
                 self.result = replace(self.result, started=started, workers=resources.workers)
                 on_start()
@@ -110,7 +120,12 @@ class JobRun:
                 finally:
                     # Stopped within the allocation, or the timeline would put two jobs on one GPU.
                     self.result = replace(self.result, seconds=round(time.time() - started, 3))
-        self._end("finished")
+                # Also within it, so that with -x the next job knows of a failure.
+                self._end("finished")
+                if self.result.status == "failed":
+                    self._context.note_failure()
+        else:
+            self._end("finished")
         if self.result.log:
             append_causes(self._context.request.out / self.result.log, self.result.tests)
 
@@ -118,7 +133,7 @@ class JobRun:
         job, context = self._job, self._context
         self.activity = "fetching the tests"
         tree = context.sources.tree_of(job, lambda: self._cells.installed(job.cell))
-        workload = workload_of(job, tree.root, context.history_files())
+        workload = workload_of(job, tree.root, context.project.root, context.history_files())
         self.result = replace(self.result, source=tree.origin, uncopied=(*workload.uncopied,))
         self._ledger.deselected += len(workload.left_out)
         self._ledger.left_out.update(dict.fromkeys(workload.left_out))
@@ -126,6 +141,9 @@ class JobRun:
             message = f"No file in {tree.root} matches {', '.join(workload.unmatched_paths)}"
             advice = "Correct the suite's `paths`."
             self._ledger.add_error(error_test(names.NO_TESTS, message, advice))
+        if workload.problem:
+            self._ledger.add_error(error_test(names.START_UP, *workload.problem))
+            self._ledger.is_listed = False
         return workload
 
     def _keeps_earlier(self, prepared: Prepared, workload: Workload) -> bool:
@@ -147,9 +165,21 @@ class JobRun:
         if driver := allocation.nodes[0].driver:
             self._environment.loaded.facts["driver"] = driver
         agent = Agent(allocation, command_in(job.cell, job.suite, workload.files), context.cancel)
-        with JobLogs(context.request.out / folder, ranked=bool(job.suite.ranks)) as logs:
-            attempts = Attempts(job, workload, agent, self._ledger, logs, self._show)
-            attempts.run(self.result.workers, self._pinned())
+        out, terminal = context.request.out, context.terminal
+        echo = partial(terminal.show, job.name) if terminal else None
+        with (
+            JobLogs(out / folder, bool(job.suite.ranks), echo) as logs,
+            Outputs(out, folder, job.suite) as outputs,
+            ExitStack() as cleanup,
+        ):
+            launches = Launches(
+                job.name, context, agent, self._environment, logs, outputs, self._show, cleanup
+            )
+            try:
+                attempts = Attempts(job, workload, launches, self._ledger)
+                attempts.run(self.result.workers, self._pinned())
+            finally:
+                self.result = outputs.add_to(self.result)
 
     def _pinned(self) -> list[str] | None:
         """Name the packages of which the cell is meant to have another copy than the project's."""

@@ -1,7 +1,7 @@
 """A job's files: one log of all ranks, and each rank's events."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -17,10 +17,14 @@ from harness.verdicts.stacks import format_stack
 JOB_LOG = "job.log"
 _MAX_UNFINISHED_LINE = 1 << 16
 
+Echo = Callable[[int | None, list[str]], None]
+
 
 class JobLogs(ExitStack):
-    def __init__(self, folder: Path, ranked: bool) -> None:
+    def __init__(self, folder: Path, ranked: bool, echo: Echo | None = None) -> None:
+        """`echo` also gets the lines that each slot prints."""
         super().__init__()
+        self._echo = echo
         folder.mkdir(parents=True, exist_ok=True)
         self._folder, self._ranked = folder, ranked
         self._log = self._open(JOB_LOG)
@@ -34,16 +38,23 @@ class JobLogs(ExitStack):
         self._attempt = number
         self._log.write(f"harness: attempt {number}, {mask(printable(title))}\n")
 
+    def take_prompt(self, slot: int) -> str:
+        """Return what a process has printed since its last newline."""
+        return self._unfinished.pop(slot, "")
+
+    def write_answer(self, slot: int, line: str) -> None:
+        self._write(slot, [line.rstrip("\n")])
+
     def write(self, event: protocol.Event) -> None:
         if isinstance(event, protocol.Output):
             self._print(event.slot, event.text)
         elif isinstance(event, protocol.Halted):
-            for slot, phase, threads in event.slots:
-                stack = format_stack(threads)
+            for slot, phase, threads, native in event.slots:
+                stack = format_stack(threads, native)
                 self._say(slot, f"harness: halted by {event.cause}\n{stack}")
                 own = {"cause": event.cause, "slot": slot, "phase": phase, "stack": stack}
                 self._journal(slot, {"kind": "halt", **own})
-        else:
+        elif not isinstance(event, protocol.FilePiece):
             fields = protocol.to_dict(event)
             if "slot" in fields:
                 self._journal(fields["slot"], fields)
@@ -73,8 +84,13 @@ class JobLogs(ExitStack):
         else:
             self._unfinished[slot] = rest
         if lines:
-            tag = "" if slot is None else f"[{slot}]<stdout>:"
-            self._log.write(mask(printable(tag + f"\n{tag}".join(lines) + "\n")))
+            self._write(slot, lines)
+            if self._echo:
+                self._echo(slot, lines)
+
+    def _write(self, slot: int | None, lines: list[str]) -> None:
+        tag = "" if slot is None else f"[{slot}]<stdout>:"
+        self._log.write(mask(printable(tag + f"\n{tag}".join(lines) + "\n")))
 
     def _finish_lines(self) -> None:
         for slot in [slot for slot, rest in self._unfinished.items() if rest]:

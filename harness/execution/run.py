@@ -99,6 +99,8 @@ class Execution:
                     result = ended(result, "not-run", why)
             except InfrastructureError as error:
                 result = ended(result, "infrastructure", str(error))
+        if result.status == "failed":
+            context.note_failure()
         self._store(result)
         return result.status == "unfinished"
 

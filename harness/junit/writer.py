@@ -93,6 +93,21 @@ def _test_properties(test: Test) -> Iterator[tuple[str, object]]:
         yield "relaunched", "true"
     if test.cause:
         yield from {"category": test.cause.category, "rank": test.cause.rank}.items()
+    yield from _recorded(test)
+
+
+def _recorded(test: Test) -> Iterator[tuple[str, str]]:
+    """Yield the lowest rank's properties, and where the ranks differ, each one's."""
+    last = [run for run in test.runs if run.attempt == test.runs[-1].attempt and run.properties]
+    by_name: dict[str, dict[int | None, list[str]]] = {}
+    for run in sorted(last, key=lambda run: run.rank or 0):
+        for name, value in run.properties:
+            by_name.setdefault(name, {}).setdefault(run.rank, []).append(value)
+    for name, by_rank in by_name.items():
+        first, *others = by_rank.values()
+        yield from ((name, value) for value in first)
+        if any(values != first for values in others):
+            yield from ((f"{name}.rank{r}", value) for r in by_rank for value in by_rank[r])
 
 
 def _account(test: Test) -> str:

@@ -6,6 +6,7 @@ from typing import Literal
 
 from harness.config.cell import Cell
 from harness.config.project import Project
+from harness.pins.conditions import expectations_of
 from harness.pins.conflicts import Conflict, conflicts_in, nearest_pin
 from harness.pins.facts import Facts, facts_of, is_specifier
 from harness.pins.pinned import SYSTEM_ARGS, usual_arg
@@ -88,7 +89,7 @@ class Checker:
         )
 
     def _declare(self, cell: Cell, findings: list[Finding]) -> list[Finding]:
-        for expectation in self._project.expectations_of(cell):
+        for expectation in expectations_of(self._project, cell):
             if not expectation.rule:
                 continue
             met = [
@@ -97,7 +98,7 @@ class Checker:
             findings = [
                 replace(f, declared=expectation.reason) if f in met else f for f in findings
             ]
-            if not met:
+            if not met and expectation.strict:
                 findings.append(self._stale(cell, expectation.rule))
         return findings
 

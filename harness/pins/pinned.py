@@ -1,7 +1,7 @@
 """The Python packages that a cell pins: the build arg TFRA_PACKAGE pins `tfra`."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -10,7 +10,6 @@ from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel
 from packaging.version import InvalidVersion, Version
 
 from harness.config.cell import Cell
-from harness.config.fields import terms_of
 
 SYSTEM_ARGS = {
     "python": "PYTHON_VERSION",
@@ -112,36 +111,3 @@ def usual_arg(name: str) -> str:
 def build_flags(cell: Cell) -> dict[str, str]:
     words = (arg_value(cell, "HOROVOD_BUILD_FLAGS") or "").split()
     return {name: value for name, _, value in (word.partition("=") for word in words)}
-
-
-def _has_gloo(cell: Cell) -> bool:
-    return bool(find_pin(cell, "horovod")) and build_flags(cell).get("HOROVOD_WITHOUT_GLOO") != "1"
-
-
-_TRAITS: dict[str, Callable[[Cell], bool]] = {
-    "gpu": lambda cell: cell.gpu,
-    "cpu": lambda cell: not cell.gpu,
-    "mpi": uses_mpi,
-    "gloo": _has_gloo,
-}
-
-
-def holds(condition: str | None, cell: Cell) -> bool:
-    return condition is None or any(_term_holds(term, cell) for term in terms_of(condition))
-
-
-def may_hold_on_host(condition: str, cell: Cell) -> bool:
-    """Like `holds`, but a cell that pins no package may have any: it takes the host as it is."""
-    is_about_packages = set(terms_of(condition)) - {"gpu", "cpu", "mpi"}
-    return holds(condition, cell) or bool(is_about_packages and not pins_of(cell))
-
-
-def _term_holds(term: str, cell: Cell) -> bool:
-    if term in _TRAITS:
-        return _TRAITS[term](cell)
-    requirement = Requirement(term)
-    pin = find_pin(cell, requirement.name)
-    if pin is None:
-        return False
-    # With a floating pin we cannot tell, and a suite that runs is safer than one that vanishes.
-    return pin.version is None or requirement.specifier.contains(pin.version, prereleases=True)

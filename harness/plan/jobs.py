@@ -1,5 +1,6 @@
 """Cells by suites, narrowed by the selection: the one plan that every command works from."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -7,11 +8,13 @@ from harness.config.cell import Cell
 from harness.config.project import Project
 from harness.config.settings import Expectation
 from harness.config.suite import Suite
-from harness.pins.pinned import find_pin, holds, may_hold_on_host, uses_mpi
+from harness.pins.conditions import expectations_of, meets
+from harness.pins.pinned import find_pin, uses_mpi
 from harness.plan.request import Selection
 from harness.plan.sweeps import swept
 from harness.plan.unused_axes import unused_axes
 from harness.util.errors import ConfigError, suggest
+from harness.util.masking import is_masked, learn_secrets
 from harness.util.patterns import keyword_matches, matches
 
 
@@ -25,6 +28,10 @@ class Job:
     tests: tuple[str, ...] = ()
     # Why the suite does not apply to the cell, if it does not.
     inapplicable: str | None = None
+    markers: str | None = None
+    # What the command line adds to the suite's `pytest_args` and `env`.
+    pytest_args: tuple[str, ...] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -39,7 +46,12 @@ class Job:
 
     @property
     def is_narrowed(self) -> bool:
-        return bool(self.keyword or self.tests)
+        return bool(self.keyword or self.tests or self.pytest_options)
+
+    @property
+    def pytest_options(self) -> tuple[str, ...]:
+        """Return the command line's options for pytest, besides -k."""
+        return (*(["-m", self.markers] if self.markers else []), *self.pytest_args)
 
     @property
     def gpus_needed(self) -> int:
@@ -118,35 +130,60 @@ def make_plan(project: Project, selection: Selection) -> Plan:
     cell_names = _select("cell", selection.cells, cell_profiles, profiles)
     suite_names = _select("suite", selection.suites, suite_profiles, profiles)
     cells = tuple(cell for cell in project.cells if cell.name in cell_names)
+    env = dict(map(_variable, selection.env))
     grid = tuple(
-        _job(project, selection, cell, name)
+        _job(project, selection, cell, name, env)
         for cell in cells
         for name in suites
         if name in suite_names
     )
+    if selection.pytest_args and all(job.suite.command for job in grid):
+        raise ConfigError(
+            "What follows -- is for pytest, and every selected suite runs a `command`. Give a "
+            "command its flags with `variants`."
+        )
     return Plan(project, selection, cells, grid)
 
 
-def _job(project: Project, selection: Selection, cell: Cell, name: str) -> Job:
+def _variable(given: str) -> tuple[str, str]:
+    name, has_value, value = given.partition("=")
+    if not name or name != "".join(name.split()):
+        raise ConfigError(f"--env: {name!r} is not a variable's name. Write --env NAME=VALUE.")
+    if not (has_value or name in os.environ):
+        raise ConfigError(f"--env {name}: that variable is not set. Write --env {name}=VALUE.")
+    if is_masked(value):
+        raise ConfigError(f"--env {name}: its value is a secret, and was not kept. Give it again.")
+    value = value if has_value else os.environ[name]
+    learn_secrets({name: value})
+    return name, value
+
+
+def _job(
+    project: Project, selection: Selection, cell: Cell, name: str, env: Mapping[str, str]
+) -> Job:
     suite = project.settings.suites[name]
+    if env:
+        suite = suite.model_copy(update={"env": {**suite.env, **env}})
     if suite.ranks and (ranks := cell.ranks or selection.ranks):
         suite = suite.model_copy(update={"ranks": ranks})
     return Job(
         cell,
         name,
         suite,
-        tuple(one for one in project.expectations_of(cell) if matches(name, one.suite)),
+        tuple(one for one in expectations_of(project, cell) if matches(name, one.suite)),
         selection.keyword,
         selection.tests,
         _why_inapplicable(cell, name, suite, project.on_host),
+        selection.markers,
+        () if suite.command else selection.pytest_args,
+        env,
     )
 
 
 def _why_inapplicable(cell: Cell, name: str, suite: Suite, on_host: bool) -> str | None:
     if not any(matches(name, pattern) for pattern in cell.suites):
         return f"the cell runs only {' and '.join(cell.suites)}"
-    is_met = may_hold_on_host if on_host else holds
-    unmet = (need for need in suite.needs if not is_met(need.condition, cell))
+    unmet = (need for need in suite.needs if not meets(need.condition, cell, on_host))
     return next((need.reason or f"the suite needs {need.condition}" for need in unmet), None)
 
 

@@ -74,7 +74,7 @@ def _scripts_beside(project: Project, dockerfile: Path) -> Iterator[Path]:
 
 
 def _words(suite: Suite) -> list[str]:
-    lists = [suite.wrapper, suite.command, suite.pytest_args, *suite.variants.values()]
+    lists = [suite.setup, suite.wrapper, suite.command, suite.pytest_args, *suite.variants.values()]
     return [word for words in (*lists, *(s.command for s in suite.services)) for word in words]
 
 
@@ -90,6 +90,13 @@ def _suite_files(project: Project, suites: Collection[Suite]) -> Iterator[Path]:
         yield from (path for path in _walk(named) if path.suffix in _CODE)
         if suite.files is None:
             yield root / "conftest.py"
+    extra = (
+        path
+        for suite in suites
+        for one in suite.project_files
+        for path in expand(project.root, one)
+    )
+    yield from (path for path in _walk(extra) if path.suffix in _CODE)
     of_others = {
         path
         for suite in project.settings.suites.values()

@@ -21,6 +21,11 @@ class Selection:
     sweep: str | None = None
     # Floating pins are built afresh for each new value of this.
     refresh: str = ""
+    # -m, and what follows `--`. Any of pytest's options may leave tests out.
+    markers: str | None = None
+    pytest_args: tuple[str, ...] = ()
+    # Each --env, as NAME=VALUE, or as NAME for the value that the harness itself has.
+    env: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,9 @@ class RunRequest:
     history: Path | None = None
     fail_on: str = "any"
     out: Path = DEFAULT_OUT
+    exit_first: bool = False
+    show_output: bool = False
+    pdb: bool = False
 
     @property
     def replaced(self) -> list[str]:
@@ -71,7 +79,12 @@ class RunRequest:
             "--cell": selection.cells,
             "--suite": selection.suites,
             "-k": [selection.keyword],
+            "-m": [selection.markers],
             "--test": selection.tests,
+            "--env": selection.env,
+            "-x": [self.exit_first],
+            "-s": [self.show_output],
+            "--pdb": [self.pdb],
             "--jobs": [self.max_jobs],
             "--history": [self.history],
             "--fail-on": [self.fail_on != "any" and self.fail_on],
@@ -81,36 +94,42 @@ class RunRequest:
         for flag, values in options.items():
             for value in filter(None, values):
                 argv += [flag] if value is True else [flag, str(value)]
-        return argv
+        return [*argv, "--", *selection.pytest_args] if selection.pytest_args else argv
 
     def setup(self) -> "RunRequest":
         """Keep what decides how a test runs, and drop which tests run and how they are reported."""
         own = self.selection
         return replace(
             self,
-            selection=Selection(ranks=own.ranks, sweep=own.sweep, refresh=own.refresh),
+            selection=Selection(ranks=own.ranks, sweep=own.sweep, refresh=own.refresh, env=own.env),
             no_prune=False,
             strict=False,
             max_jobs=None,
             history=None,
             fail_on="any",
             out=DEFAULT_OUT,
+            exit_first=False,
+            show_output=False,
+            pdb=False,
         )
 
     def repeating(self, earlier: "RunRequest") -> "RunRequest":
         """Take from an earlier request each option that this one does not give.
 
         --fail-on is not taken: a failure that is run again is never new, and so would pass.
+        Nor are the options for watching and debugging one run.
         """
         own, theirs = self.selection, earlier.selection
         unset = {
             field.name: getattr(earlier, field.name)
             for field in fields(self)
             if getattr(self, field.name) == field.default
-            and field.name not in ("selection", "fail_on", "out")
+            and field.name
+            not in ("selection", "fail_on", "out", "exit_first", "show_output", "pdb")
         }
         return replace(self, **unset).selecting(
             ranks=own.ranks or theirs.ranks,
             sweep=own.sweep or theirs.sweep,
             refresh=own.refresh or theirs.refresh,
+            env=tuple({one.partition("=")[0]: one for one in (*theirs.env, *own.env)}.values()),
         )

@@ -47,6 +47,11 @@ class Progress:
             self.note(f"after {elapsed}, {len(activities)} to go; {name}: {first_line(activity)}")
 
 
+class QuietProgress(Progress):
+    def tick(self, activities: Mapping[str, str]) -> None:
+        """Print no heartbeat, which could land in the middle of a prompt."""
+
+
 class LiveProgress(Progress):
     def __init__(self, console: Console, out: Path, live: "Live") -> None:
         super().__init__(console, out)
@@ -79,7 +84,11 @@ class LiveProgress(Progress):
 
 
 @contextlib.contextmanager
-def showing_progress(console: Console, out: Path) -> Iterator[Progress]:
+def showing_progress(console: Console, out: Path, is_shared: bool) -> Iterator[Progress]:
+    """`is_shared` says that the ranks write to the terminal too."""
+    if is_shared:
+        yield QuietProgress(console, out)
+        return
     # A CI system may give its jobs a terminal, and keep every redraw.
     if not console.is_terminal or console.has_groups:
         yield Progress(console, out)

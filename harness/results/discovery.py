@@ -5,7 +5,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.results.model import JOBS_FOLDER, JUNIT_FILE, RESULTS_FILE, TRIALS_MARKER
+from harness.results.model import (
+    ARTIFACTS_FOLDER,
+    COVERAGE_FILE,
+    COVERAGE_FOLDER,
+    JOBS_FOLDER,
+    JUNIT_FILE,
+    RESULTS_FILE,
+    TRIALS_MARKER,
+)
 from harness.util.errors import ConfigError
 
 _ONE_CELL = "all"
@@ -50,15 +58,23 @@ def _walk(path: Path, reports: set[str]) -> Iterator[tuple[str, list[str]]]:
     for folder, subfolders, names in os.walk(path, onerror=_refuse, followlinks=True):
         subfolders.sort()
         real, is_below = os.path.realpath(folder), folder != str(path)
-        if real in visited or (is_below and TRIALS_MARKER in names):
+        if real in visited or (is_below and (TRIALS_MARKER in names or _is_a_job_s_own(folder))):
             subfolders.clear()
             continue
         visited.add(real)
         wanted = sorted(name for name in names if name.lower().endswith(".xml"))
         if RESULTS_FILE in names:
             own = [] if is_below and real in reports else [RESULTS_FILE]
-            wanted = [*own, *(name for name in wanted if name != JUNIT_FILE)]
+            wanted = [*own, *(name for name in wanted if name not in (JUNIT_FILE, COVERAGE_FILE))]
         yield folder, wanted
+
+
+def _is_a_job_s_own(folder: str) -> bool:
+    """Say whether a folder holds what a job's tests made, in a run that has judged them."""
+    if os.path.basename(folder) not in (ARTIFACTS_FOLDER, COVERAGE_FOLDER):
+        return False
+    jobs = Path(os.path.abspath(folder)).parent.parent.parent
+    return jobs.name == JOBS_FOLDER and (jobs.parent / RESULTS_FILE).exists()
 
 
 def _refuse(error: OSError) -> None:

@@ -7,7 +7,8 @@ import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from harness.results.model import JOBS_FOLDER, JUNIT_FILE, RESULTS_FILE
+from harness.results.coverage import is_our_coverage
+from harness.results.model import COVERAGE_FILE, JOBS_FOLDER, JUNIT_FILE, RESULTS_FILE
 from harness.results.store import load_results
 from harness.util.errors import ConfigError
 from harness.util.files import RUN_FOLDER_MARKER
@@ -63,6 +64,8 @@ def claimed(out: Path, resuming: bool = False) -> Iterator[Path]:
     """
     names = [*_REPORTS, *_REPORTS_OF_A_SWEEP, *(() if resuming else (_JOBS, _BUILDS))]
     with locked_folder(out):
+        # Other tools write a file of this name too.
+        names += [COVERAGE_FILE] if is_our_coverage(out / COVERAGE_FILE) else []
         for name in names:
             _set_aside(out / name, keep=resuming and name == RESULTS_FILE)
         (out / _JOBS).mkdir(exist_ok=True)

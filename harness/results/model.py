@@ -11,6 +11,9 @@ from harness.util.masking import mask
 
 RESULTS_FILE = "results.json"
 JUNIT_FILE = "junit.xml"
+COVERAGE_FILE = "coverage.xml"
+# In a job's folder. Whatever they hold, it is not results.
+ARTIFACTS_FOLDER, COVERAGE_FOLDER = "artifacts", "coverage"
 # Every run has this folder, and a merged report does not.
 JOBS_FOLDER = "jobs"
 # Marks a bisection's folder. Its runs are of mixed cells, and many are meant to fail.
@@ -87,6 +90,8 @@ class Run:
     # The innermost line of the copied files that its first fault came through, if that is known.
     file: str | None = None
     line: int | None = None
+    # What the test gave to `record_property`.
+    properties: tuple[tuple[str, str], ...] = ()
 
     @property
     def is_failure(self) -> bool:
@@ -175,6 +180,10 @@ class Part:
     inputs: str | None = None
     # None when it is the job's only part, whose tests are the job's.
     tests: tuple[Test, ...] | None = None
+    # Its -m and what followed `--`, which may have left out any tests.
+    pytest_options: tuple[str, ...] = ()
+    # A digest of its --env, if it had any.
+    env: str | None = None
 
 
 @dataclass(frozen=True)
@@ -191,6 +200,7 @@ class Expected:
     messages: tuple[str, ...]
     tests: tuple[str, ...] = ()
     build: bool = False
+    strict: bool = True
 
     @property
     def covers_job(self) -> bool:
@@ -207,6 +217,32 @@ class Rules:
     # None allows every skip.
     skips: tuple[SkipRule, ...] | None = None
     expected: tuple[Expected, ...] = ()
+
+
+@dataclass(frozen=True)
+class Artifact:
+    # Relative to the job's folder of artifacts.
+    name: str
+    size: int
+    # The script or the test file of the attempt that made it.
+    made_by: str
+
+
+@dataclass(frozen=True)
+class Coverage:
+    percent: float
+    # The percentage, rounded as the project's settings say.
+    shown: str
+    # Its Cobertura report, relative to the run's folder like a job's log.
+    file: str | None = None
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What pytest's plugins printed at the end of an attempt."""
+
+    title: str
+    text: str
 
 
 @dataclass(frozen=True)
@@ -234,6 +270,13 @@ class JobResult:
     versions: tuple[Version, ...] = ()
     # The conftest.py and configuration files that plain pytest would read, but this job lacked.
     uncopied: tuple[str, ...] = ()
+    # The folder is relative to the run's, like the log.
+    artifacts_folder: str | None = None
+    artifacts: tuple[Artifact, ...] = ()
+    # Why each file or glob gave no artifact.
+    left_behind: dict[str, str] = field(default_factory=dict)
+    coverage: Coverage | None = None
+    summaries: tuple[Summary, ...] = ()
 
     @property
     def name(self) -> str:
@@ -329,6 +372,8 @@ class Results:
     # failures that this run did not repeat.
     earlier_request: RunRequest | None = None
     not_repeated: tuple[str, ...] = ()
+    # Of all the jobs together.
+    coverage: Coverage | None = None
 
 
 def count_verdicts(tests: Iterable[Test]) -> dict[Verdict, int]:

@@ -6,8 +6,11 @@ from harness.util.masking import is_masked
 
 BUILD = "(build)"
 PINS = "(pins)"
+SETUP = "(setup)"
 START_UP = "(start-up)"
 EXIT = "(exit)"
+COVERAGE = "(coverage)"
+OUTPUT = "(output)"
 NO_TESTS = "(no tests)"
 MISSING = "(missing)"
 SKIPS = "(skips)"

@@ -38,17 +38,21 @@ def parts_of(
 
 
 def is_whole(part: Part) -> bool:
-    return part.selected == () and not part.keyword
+    return part.selected == () and not (part.keyword or part.pytest_options)
 
 
 def same_setup(part: Part, other: Part) -> bool:
-    """Say whether two parts had the same ranks, runtime, --package and --source.
+    """Say whether two parts had the same ranks, runtime, --package, --source and --env.
 
     A pass on two ranks says nothing about a failure on four. What was not recorded fits anything.
     """
     recorded = [(part.runtime, other.runtime), (part.from_checkout, other.from_checkout)]
     is_alike = all(None in pair or pair[0] == pair[1] for pair in recorded)
-    return is_alike and (part.ranks, part.packages) == (other.ranks, other.packages)
+    return is_alike and (part.ranks, part.packages, part.env) == (
+        other.ranks,
+        other.packages,
+        other.env,
+    )
 
 
 def encloses(scope: str | None, name: str) -> bool:
@@ -61,6 +65,8 @@ def repeats(later: Part, earlier: Part, scope: str | None = None) -> bool:
     if later.selected is None:
         return False
     if later.keyword and (later.keyword != earlier.keyword or earlier.selected is None):
+        return False
+    if later.pytest_options and later.pytest_options != earlier.pytest_options:
         return False
     asked = [
         name if encloses(scope, name) else scope
@@ -97,7 +103,11 @@ def make_a_whole(parts: Sequence[Part]) -> bool:
 
 def _that_listed_tests(parts: Iterable[Part]) -> list[Part]:
     """Keep the parts in which pytest collected, since only they tell what was left out."""
-    return [part for part in parts if part.selected is not None and part.is_listed]
+    return [
+        part
+        for part in parts
+        if part.selected is not None and part.is_listed and not part.pytest_options
+    ]
 
 
 class _LeftOut:

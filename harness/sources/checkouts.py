@@ -4,11 +4,12 @@ import re
 import subprocess
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from packaging.utils import canonicalize_name
 
 from harness.config.project import Project
+from harness.config.suite import Suite
 from harness.pins.pinned import find_pin
 from harness.plan.jobs import Job
 from harness.sources.git import GitCache
@@ -16,6 +17,8 @@ from harness.util.concurrency import Once
 from harness.util.errors import ConfigError, Unavailable, suggest
 from harness.util.text import hide_credentials
 
+ONLY_FOR_PYTEST = ("conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml")
+ALSO_FOR_PYTEST = ("pyproject.toml", "tox.ini", "setup.cfg")
 _PLACEHOLDER = re.compile(r"\{([\w.-]+)\}")
 
 
@@ -63,19 +66,30 @@ class Sources:
         local = self._project.root / source.git
         url = str(local) if ":" not in source.git else source.git
         ref = _PLACEHOLDER.sub(lambda m: _version(job, m[1], installed), source.ref or "HEAD")
+        globs = _needed_by(job.suite)
         try:
-            return self._trees.get((url, ref), lambda: self._fetched(url, ref))
+            return self._trees.get((url, ref, globs), lambda: self._fetched(url, ref, globs))
         except Unavailable as reason:
             raise Unavailable(f"{reason}; --source {name}=PATH takes a checkout") from reason
 
-    def _fetched(self, url: str, ref: str) -> Tree:
-        root, commit = self._git.checkout(url, ref)
+    def _fetched(self, url: str, ref: str, globs: tuple[str, ...] | None) -> Tree:
+        root, commit = self._git.checkout(url, ref, globs)
         return Tree(root, f"{hide_credentials(url)} {ref} {commit}")
 
     def _local(self, root: Path) -> Tree:
         if not root.is_dir():
             raise Unavailable(f"{root} is not a folder")
         return self._trees.get(root, lambda: Tree(root, ask_git(root, "rev-parse", "HEAD")))
+
+
+def _needed_by(suite: Suite) -> tuple[str, ...] | None:
+    """Return the globs that a suite takes from its source, or None if it takes everything."""
+    if suite.files is None or "." in (*suite.paths, *suite.files):
+        return None
+    # These are fetched even if they are not copied, so that the reports can say so.
+    above = {folder for path in suite.paths for folder in PurePosixPath(path).parents}
+    for_pytest = (str(f / name) for f in above for name in (*ONLY_FOR_PYTEST, *ALSO_FOR_PYTEST))
+    return tuple(sorted({*suite.paths, *suite.files, *for_pytest}))
 
 
 def ask_git(root: Path, *arguments: str) -> str | None:

@@ -1,8 +1,10 @@
-"""Fetch a repository's files at one ref into the cache."""
+"""Fetch the files that a job needs, from a repository at one ref, into the cache."""
 
+import contextlib
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 from harness.util.cache import cache_root, digest, locked
@@ -14,51 +16,98 @@ from harness.util.text import first_line, hide_credentials, printable
 _ANSWER_SECONDS = 10
 _STALL_SECONDS = 120
 _COMMIT = re.compile(r"[0-9a-f]{40}")
+_SHORT_COMMIT = re.compile(r"[0-9a-fA-F]{7,40}")
+_LINK = re.compile(r"(?:^|\0)120000 blob \w+\t([^\0]+)")
+# A repository on this machine gives a part of itself only when it is told that it may.
+_LOCAL_SERVER = (
+    "git -c uploadpack.allowFilter=true -c uploadpack.allowAnySHA1InWant=true upload-pack"
+)
+
+_Git = Callable[..., str]
 
 
 class GitCache:
     def __init__(self, environ: Mapping[str, str], cancel: Cancel) -> None:
         self._home, self._cancel = cache_root(environ) / "sources", cancel
         # A hook or a CI step may have pointed git at the project's own repository.
-        own = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+        own = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_NO_LAZY_FETCH")
         self._environ = {name: value for name, value in environ.items() if name not in own}
         self._environ.update(GIT_TERMINAL_PROMPT="0", LC_ALL="C")
 
-    def checkout(self, url: str, ref: str) -> tuple[Path, str]:
-        """Return the tree and its commit. A tag is looked up once, and a branch every time."""
-        tag_record = self._home / f"tag-{digest(url, ref)}"
-        with locked(tag_record, self._cancel):
-            commit = tag_record.read_text() if tag_record.exists() else ref
-            is_tag = False
+    def checkout(self, url: str, ref: str, globs: Sequence[str] | None = None) -> tuple[Path, str]:
+        """Return a tree that has what the globs match, or else everything, and its commit.
+
+        A tag or a commit is looked up once, and a branch every time.
+        """
+        record = self._home / f"tag-{digest(url, ref)}"
+        with locked(record, self._cancel):
+            commit = record.read_text() if record.exists() else ref
+            is_lasting = False
             if not _COMMIT.fullmatch(commit):
-                commit, is_tag = self._look_up(url, ref)
+                commit, is_lasting = self._look_up(url, ref, record)
             tree = self._home / commit
+            if globs is not None and not tree.exists():
+                tree = self._home / f"{commit}-{digest(sorted(globs))}"
             with locked(tree, self._cancel):
                 if not tree.exists():
-                    self._fetch(url, ref, tree)
-            if is_tag:
-                tag_record.write_text(commit)
+                    self._fetch(url, commit if commit.startswith(ref.lower()) else ref, globs, tree)
+            if is_lasting:
+                record.write_text(commit)
         return tree, commit
 
-    def _look_up(self, url: str, ref: str) -> tuple[str, bool]:
+    def _look_up(self, url: str, ref: str, record: Path) -> tuple[str, bool]:
         listing = self._git(url, _ANSWER_SECONDS, "ls-remote", "--", url, ref, f"{ref}^{{}}")
         commits = {name: commit for commit, name in re.findall(r"(?m)^(\w{40})\t(.+)", listing)}
         for name in (f"refs/tags/{ref}^{{}}", f"refs/tags/{ref}", f"refs/heads/{ref}", ref):
             if name in commits:
                 return commits[name], name.startswith("refs/tags/")
-        raise Unavailable(f"{hide_credentials(url)} has no tag or branch '{ref}'")
+        if not _SHORT_COMMIT.fullmatch(ref):
+            raise Unavailable(f"{hide_credentials(url)} has no tag or branch '{ref}'")
+        # No server completes a short commit, so get the history, without its trees and files.
+        with self._repository(url, record) as (git, _):
+            git(
+                "fetch",
+                "--progress",
+                "--filter=tree:0",
+                "--tags",
+                "origin",
+                "refs/heads/*:refs/all/*",
+            )
+            found: list[str] = re.findall(rf"(?m)^{ref.lower()}\w*$", git("rev-list", "--all"))
+        if len(found) != 1:
+            problem = "several commits that start with" if found else "no tag, branch or commit"
+            raise Unavailable(f"{hide_credentials(url)} has {problem} '{ref}'")
+        return found[0], True
 
-    def _fetch(self, url: str, ref: str, tree: Path) -> None:
-        partial = tree.with_name(f"{tree.name}.partial")
-        shutil.rmtree(partial, ignore_errors=True)
-        self._git(url, _STALL_SECONDS, "init", "--quiet", str(partial))
-        for arguments in (
-            ["fetch", "--progress", "--depth=1", "--", url, ref],
-            ["checkout", "--quiet", "FETCH_HEAD"],
-        ):
-            self._git(url, _STALL_SECONDS, "-C", str(partial), *arguments)
-        shutil.rmtree(partial / ".git")
-        partial.rename(tree)
+    def _fetch(self, url: str, ref: str, globs: Sequence[str] | None, tree: Path) -> None:
+        with self._repository(url, tree) as (git, folder):
+            without_files = [] if globs is None else ["--filter=blob:none"]
+            git("fetch", "--progress", "--depth=1", *without_files, "--", "origin", ref)
+            # Checking out may fetch again, which would overwrite FETCH_HEAD.
+            git("update-ref", "refs/wanted", "FETCH_HEAD^{commit}")
+            options = []
+            if globs is not None and not _meets_a_link(globs, git("ls-tree", "-rz", "refs/wanted")):
+                (folder / ".git/info").mkdir(exist_ok=True)
+                (folder / ".git/info/sparse-checkout").write_text(_sparse_patterns(globs), "utf-8")
+                options = ["-c", "core.sparseCheckout=true", "-c", "core.sparseCheckoutCone=false"]
+            git(*options, "checkout", "--progress", "--detach", "refs/wanted")
+            shutil.rmtree(folder / ".git")
+            folder.rename(tree)
+
+    @contextlib.contextmanager
+    def _repository(self, url: str, entry: Path) -> Iterator[tuple[_Git, Path]]:
+        """Make an empty repository beside a cache entry. The URL is not saved in it."""
+        folder = entry.with_name(f"{entry.name}.partial")
+        shutil.rmtree(folder, ignore_errors=True)
+        git = partial(self._git, url, _STALL_SECONDS)
+        try:
+            git("init", "--quiet", str(folder))
+            options = ["-C", str(folder), "-c", f"remote.origin.url={url}", "-c", "gc.auto=0"]
+            if git("ls-remote", "--get-url", "--", url).startswith(("/", "file://")):
+                options += ["-c", f"remote.origin.uploadpack={_LOCAL_SERVER}"]
+            yield partial(git, *options), folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
 
     def _git(self, url: str, patience: float, *arguments: str) -> str:
         said = bytearray()
@@ -77,3 +126,18 @@ class GitCache:
             why = hide_credentials(printable(first_line(fatal[1] if fatal else text)))
             raise Unavailable(f"cannot fetch {place} ({why})")
         return text
+
+
+def _sparse_patterns(globs: Sequence[str]) -> str:
+    """Write each glob as it is, and escaped, since it may be the name of a file."""
+    escaped = (re.sub(r"[][*?\\ ]", r"\\\g<0>", glob) for glob in globs)
+    return "".join(f"/{pattern}\n" for pattern in (*globs, *escaped))
+
+
+def _meets_a_link(globs: Sequence[str], listing: str) -> bool:
+    """Say whether a glob may take in a symbolic link, which can lead anywhere in the tree."""
+    stems = [re.split(r"[*?[]", glob)[0] for glob in globs]
+    links = _LINK.findall(listing)
+    return any(
+        link.startswith(stem) or stem.startswith(f"{link}/") for link in links for stem in stems
+    )

@@ -6,16 +6,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness.agent.spec import is_selected
-from harness.pins.pinned import holds
+from harness.pins.conditions import holds
 from harness.plan.jobs import Job
-from harness.sources.checkouts import ask_git
+from harness.sources.checkouts import ALSO_FOR_PYTEST, ONLY_FOR_PYTEST, ask_git
+from harness.sources.volumes import is_hidden_by_a_volume, mounted_paths
 from harness.util.errors import ConfigError
 from harness.util.files import expand, files_under
 from harness.util.patterns import keyword_matches
 
 _MAX_COPIED_BYTES = 1 << 30
-_ONLY_FOR_PYTEST = ("conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml")
-_ALSO_FOR_PYTEST = ("pyproject.toml", "tox.ini", "setup.cfg")
 _PYTEST_SECTION = re.compile(rb"\[(tool[.:])?pytest[\].]")
 
 
@@ -28,6 +27,9 @@ class Target:
     # Under ranks, its one file. pytest finds those of a folder.
     file: str | None = None
     script: list[str] | None = None
+    # Some tests of one file that a `parallel` marker gives another number of ranks than the suite.
+    tests: list[str] = field(default_factory=list)
+    ranks: int | None = None
 
 
 @dataclass(frozen=True)
@@ -39,10 +41,12 @@ class Workload:
     left_out: list[str]
     # The conftest.py and configuration files that plain pytest would read, but are not copied.
     uncopied: list[str]
+    # Why the job cannot start with these files, and how to mend that.
+    problem: tuple[str, str] | None = None
 
 
-def workload_of(job: Job, root: Path, own_files: Collection[Path] = ()) -> Workload:
-    """Work out what a job runs, and which files it needs.
+def workload_of(job: Job, root: Path, project: Path, own_files: Collection[Path] = ()) -> Workload:
+    """Work out what a job runs, and which files it needs, from its source and from the project.
 
     `own_files` are the harness's, such as its history, and are not copied.
     """
@@ -51,7 +55,18 @@ def workload_of(job: Job, root: Path, own_files: Collection[Path] = ()) -> Workl
     paths = list(dict.fromkeys(path for found in named.values() for path in found))
     excluded = _excluded(job, root)
     copied = _files(job, root, paths, excluded)
-    files = {name: path for name, path in copied.items() if path not in own_files}
+    extra = files_under(project, (p for one in suite.project_files for p in expand(project, one)))
+    files = {
+        name: path
+        for name, path in (copied | extra).items()
+        if path not in own_files and not is_hidden_by_a_volume(name, job.cell)
+    }
+    if sum(path.stat().st_size for path in files.values()) > _MAX_COPIED_BYTES:
+        raise ConfigError(
+            f"{root}: over {_MAX_COPIED_BYTES >> 30} GiB to copy into each attempt of "
+            f"{job.suite_name}. List what its tests need in the suite's `files`, or mount data "
+            "with `volumes`."
+        )
     if suite.command:
         names = [target.title for target in _scripts(job)]
         targets = [target for target in _scripts(job) if _is_wanted_script(job, target.title)]
@@ -68,7 +83,30 @@ def workload_of(job: Job, root: Path, own_files: Collection[Path] = ()) -> Workl
     left_out = [name for name in names if name not in wanted]
     accounted_for = {*files, *excluded}
     uncopied = [name for name in _read_by_pytest(root, paths) if name not in accounted_for]
-    return Workload(files, targets, unmatched, left_out, uncopied)
+    hidden = [name for name in files_under(root, paths) if is_hidden_by_a_volume(name, job.cell)]
+    clashes = [name for name in extra if copied.get(name, extra[name]) != extra[name]]
+    problem = next(_problems(job, project, files, hidden, clashes), None)
+    return Workload(files, targets, unmatched, left_out, uncopied, problem)
+
+
+def _problems(
+    job: Job, project: Path, files: Collection[str], hidden: list[str], clashes: list[str]
+) -> Iterator[tuple[str, str]]:
+    suite = job.suite
+    for pattern in (one for one in suite.project_files if not expand(project, one)):
+        yield f"No file in {project} matches {pattern}", "Correct the suite's `project_files`."
+    for name in clashes:
+        yield (
+            f"Both the source and the project have {name}",
+            "Add it to the suite's `exclude` to take the project's, or rename it.",
+        )
+    for name in hidden:
+        yield f"A volume is mounted over the test file {name}", "Give the volume another target."
+    if suite.cwd != "." and not any(name.startswith(f"{suite.cwd}/") for name in files):
+        yield (
+            f"None of the copied files is in the folder {suite.cwd}",
+            "Correct the suite's `cwd`, or add that folder to its `files`.",
+        )
 
 
 def files_asked_for(job: Job) -> list[str] | None:
@@ -80,18 +118,22 @@ def _files(
     job: Job, root: Path, paths: Sequence[Path], excluded: Collection[str]
 ) -> dict[str, Path]:
     if job.suite.files is None:
-        files = _whole_tree(root)
+        files = _whole_tree(root, _mounted_data(job, root, paths))
     else:
         files = files_under(root, (path for one in job.suite.files for path in expand(root, one)))
     files.update(files_under(root, paths))
     for name in excluded:
         files.pop(name, None)
-    if sum(path.stat().st_size for path in files.values()) > _MAX_COPIED_BYTES:
-        raise ConfigError(
-            f"{root}: over {_MAX_COPIED_BYTES >> 30} GiB to copy into each attempt of "
-            f"{job.suite_name}. List what its tests need in the suite's `files`."
-        )
     return files
+
+
+def _mounted_data(job: Job, root: Path, paths: Sequence[Path]) -> set[Path]:
+    """Return what the cell mounts, less any folder that also holds what the suite runs."""
+    suite = job.suite
+    words = (root / suite.cwd / word for word in (*suite.command, *suite.setup, *suite.wrapper))
+    run = [*paths, root / suite.cwd, *(path for path in words if path.suffix in (".py", ".sh"))]
+    mounted = mounted_paths(job.cell)
+    return {one for one in mounted if not any(path.is_relative_to(one) for path in run)}
 
 
 def _excluded(job: Job, root: Path) -> dict[str, Path]:
@@ -102,21 +144,21 @@ def _excluded(job: Job, root: Path) -> dict[str, Path]:
 def _read_by_pytest(root: Path, paths: Sequence[Path]) -> Iterator[str]:
     """Name the files above the tests that can change which tests exist, and whether they pass."""
     for folder in sorted({above for path in paths for above in path.relative_to(root).parents}):
-        for name in (*_ONLY_FOR_PYTEST, *_ALSO_FOR_PYTEST):
+        for name in (*ONLY_FOR_PYTEST, *ALSO_FOR_PYTEST):
             file = root / folder / name
             if file.is_file() and (
-                name in _ONLY_FOR_PYTEST or _PYTEST_SECTION.search(file.read_bytes())
+                name in ONLY_FOR_PYTEST or _PYTEST_SECTION.search(file.read_bytes())
             ):
                 yield (folder / name).as_posix()
 
 
-def _whole_tree(root: Path) -> dict[str, Path]:
+def _whole_tree(root: Path, mounted: set[Path]) -> dict[str, Path]:
     """Leave out what git ignores, which is where data sets and build output are."""
     listing = ask_git(
         root, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"
     )
     ignored = {root / name for name in (listing or "").split("\0") if name} - {root}
-    return files_under(root, [root], skipping=ignored)
+    return files_under(root, [root], skipping=ignored | mounted)
 
 
 def _scripts(job: Job) -> Iterator[Target]:
@@ -126,7 +168,11 @@ def _scripts(job: Job) -> Iterator[Target]:
 
 def _is_wanted_script(job: Job, name: str) -> bool:
     is_named = is_selected(name, job.tests or None)
-    return is_named and keyword_matches(job.keyword or "", f"{job.suite_name} {name}")
+    # A script has no markers, so only an expression such as "not slow" selects it.
+    has_markers = keyword_matches(re.sub(r"(?<=\w)\([^()]*=[^()]*\)", "", job.markers or ""), "")
+    return (
+        is_named and has_markers and keyword_matches(job.keyword or "", f"{job.suite_name} {name}")
+    )
 
 
 def _pytest_targets(job: Job, paths: list[str], files: Collection[str]) -> Iterator[Target]:

@@ -31,7 +31,7 @@ _ORDINARY = {"true", "false", "none", "null", MASK}
 # These fields hold our own words and paths, by which results are read back.
 _OUR_FIELDS = {
     *("status", "verdict", "outcome", "ending", "kind", "category", "runtime", "halted_by"),
-    *("cell", "suite", "name", "log", "inputs", "fail_on"),
+    *("cell", "suite", "name", "log", "inputs", "fail_on", "artifacts_folder"),
 }
 
 _secrets: set[str] = set()

@@ -15,7 +15,13 @@ from harness.verdicts.rules import (
 )
 
 # These are about all of a part's tests together, so several smaller parts do not repeat them.
-_OF_ALL_TESTS_TOGETHER = (names.EXIT, names.SKIPS, names.EXPECTED_FAILURE)
+_OF_ALL_TESTS_TOGETHER = (
+    names.EXIT,
+    names.SKIPS,
+    names.EXPECTED_FAILURE,
+    names.COVERAGE,
+    names.OUTPUT,
+)
 _UNFINISHED = ("infrastructure", "unfinished")
 
 

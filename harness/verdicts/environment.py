@@ -59,9 +59,11 @@ class Environment:
         self._is_built = is_built
         self._pins += [] if is_built else extra_pins(cell)
         self._lacked_gpu = False
-        self._ranks, self._is_under_mpi = ranks, bool(mpi_kinds(launcher))
-        # For each library, the ranks that it put in a world of each size.
-        self._worlds: dict[str, dict[int, set[int]]] = {}
+        # The ranks of the attempt that is under way.
+        self.ranks = ranks
+        self._is_under_mpi = bool(mpi_kinds(launcher))
+        # For each library, the ranks that it put in a world, by the sizes launched and seen.
+        self._worlds: dict[str, dict[tuple[int | None, int], set[int]]] = {}
         self._stale: dict[str, str] = {}
         self._imported_from_project: set[str] = set()
 
@@ -69,7 +71,8 @@ class Environment:
         if isinstance(event, Probed):
             self._on_probe(event)
         elif isinstance(event, World):
-            self._worlds.setdefault(event.library, {}).setdefault(event.size, set()).add(event.slot)
+            worlds = self._worlds.setdefault(event.library, {})
+            worlds.setdefault((self.ranks, event.size), set()).add(event.slot)
         elif isinstance(event, Stale):
             self._stale.update(_clean(event.packages))
 
@@ -95,9 +98,9 @@ class Environment:
                 message = f"the cell has its own copy of {name}, which differs from {file}"
                 problems[message] = _STALE_ADVICE if self._is_built else _STALE_HOST_ADVICE
         voiding = None
-        if worlds := list(self._wrong_worlds()):
-            problems.update(dict.fromkeys(worlds, _WORLD_ADVICE))
-            voiding = f"Did not run in a world of {self._ranks} ranks", _WORLD_ADVICE
+        for launched, problem in self._wrong_worlds():
+            problems[problem] = _WORLD_ADVICE
+            voiding = f"Did not run in a world of {launched} ranks", _WORLD_ADVICE
         if self._lacked_gpu:
             problems["this is a GPU cell, but its test processes saw no GPU"] = _GPU_ADVICE
             voiding = "Ran without a GPU, in a GPU cell", _GPU_ADVICE
@@ -107,17 +110,20 @@ class Environment:
         ]
         return [*judged, _environment_error(problems)] if problems else judged
 
-    def _wrong_worlds(self) -> Iterator[str]:
+    def _wrong_worlds(self) -> Iterator[tuple[int | None, str]]:
         for library, sizes in self._worlds.items():
             # Under Gloo or torchrun, an import may start MPI beside the world that the tests use.
             if library == "MPI" and not self._is_under_mpi and len(self._worlds) > 1:
                 continue
-            for size, ranks in sizes.items():
-                if size != self._ranks:
+            for (launched, size), ranks in sizes.items():
+                if size != launched:
                     mpi = self.loaded.facts.get("mpi", library) if library == "MPI" else library
                     yield (
-                        f"{self._ranks} ranks were launched, but {mpi} put {name_ranks(ranks)} "
-                        f"in a world of {size}"
+                        launched,
+                        (
+                            f"{launched} ranks were launched, but {mpi} put {name_ranks(ranks)} "
+                            f"in a world of {size}"
+                        ),
                     )
 
     def _on_probe(self, probe: Probed) -> None:

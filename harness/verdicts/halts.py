@@ -3,15 +3,15 @@
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
-from harness.agent.protocol import HaltCause, Phase
+from harness.agent.protocol import Frame, HaltCause, Phase
 from harness.diagnosis import cause_of, diagnose_exit
 from harness.results.model import Cause
 from harness.util.text import name_ranks
 from harness.verdicts.blame import ranks_elsewhere
 from harness.verdicts.process import Death, Fault, Process
-from harness.verdicts.stacks import Threads, format_stack, position
+from harness.verdicts.stacks import Threads, format_stack, own_line, position
 
 # A halt comes after every fault that the processes reported themselves.
 _LAST = math.inf
@@ -34,6 +34,7 @@ class Halt:
     seconds: float
     detail: str
     launcher_output: str
+    native: Mapping[int, Sequence[Frame]] = field(default_factory=dict)
 
     @property
     def busy(self) -> list[Process]:
@@ -47,8 +48,10 @@ class Halt:
         return replace(self.with_stack(process, message, None), outcome="stopped")
 
     def with_stack(self, process: Process, message: str, cause: Cause | None) -> Fault:
-        stack = format_stack(self.stacks[process.slot])
-        return Fault(message, cause, _LAST, stack, is_stack=bool(stack))
+        threads = self.stacks[process.slot]
+        stack = format_stack(threads, self.native.get(process.slot, ()))
+        file, line = own_line(threads)
+        return Fault(message, cause, _LAST, stack, is_stack=bool(stack), file=file, line=line)
 
 
 def faults_of(halt: Halt) -> dict[int, Fault]:

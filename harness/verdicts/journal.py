@@ -12,6 +12,7 @@ from harness.util.excerpt import Excerpt
 from harness.util.masking import mask
 from harness.util.text import count_of, first_line, printable
 from harness.verdicts.halts import Halt, faults_of
+from harness.verdicts.printing import forbidden_line, missing_lines
 from harness.verdicts.process import Death, Fault, Process
 from harness.verdicts.runs import AttemptRuns
 
@@ -29,7 +30,11 @@ class Journal:
         # The one test file of an attempt under ranks, and the others that pytest came across.
         self.file = spec.only_file
         self.deferred: dict[str, None] = {}
-        self.has_all_files = False
+        # The tests that ask for another number of ranks than this attempt has.
+        self.other_ranks: dict[str, int] = {}
+        # The patterns that a line has matched, and each slot's summary from pytest's plugins.
+        self.printed: set[str] = set()
+        self.summaries: dict[int, str] = {}
         self.left_out: dict[str, None] = {}
         self.halted_by: str | None = None
         self.ended = False
@@ -40,7 +45,7 @@ class Journal:
 
     @property
     def _exit(self) -> str:
-        return names.exit_of(None if self.has_all_files else self.file)
+        return names.exit_of(self.file)
 
     @property
     def _start_up(self) -> str:
@@ -51,6 +56,10 @@ class Journal:
         match event:
             case protocol.Output():
                 self._on_output(event)
+            case protocol.Printed():
+                self._on_match(event)
+            case protocol.Summarising():
+                self._on_summary(event)
             case protocol.Launched():
                 self._processes[event.slot].launched = True
             case protocol.Collecting() | protocol.SkippedFile() | protocol.Collected():
@@ -70,7 +79,7 @@ class Journal:
             case protocol.Ended():
                 self._on_end()
             case (
-                # These are for the coordinator, or about the job's environment.
+                # These are for the coordinator, or about the job's environment or files.
                 protocol.Ready()
                 | protocol.Rerun()
                 | protocol.Disconnected()
@@ -79,6 +88,12 @@ class Journal:
                 | protocol.Probed()
                 | protocol.World()
                 | protocol.Stale()
+                | protocol.Prompt()
+                | protocol.Resumed()
+                | protocol.Measuring()
+                | protocol.Covered()
+                | protocol.FilePiece()
+                | protocol.Gathered()
             ):
                 pass
             case _:
@@ -112,6 +127,21 @@ class Journal:
         else:
             self._processes[slot].output.add(event.text)
             self._processes[slot].closing_output.add(event.text)
+            if summary := self._processes[slot].summary:
+                summary.add(event.text)
+
+    def _on_match(self, event: protocol.Printed) -> None:
+        process = self._processes[event.slot]
+        self.printed.add(event.pattern)
+        if event.is_forbidden:
+            fault = forbidden_line(event.line, next(self._order))
+            self.runs.add_failed(process.subject, process, [fault], self._now - process.since)
+
+    def _on_summary(self, event: protocol.Summarising) -> None:
+        process = self._processes[event.slot]
+        if text := str(process.summary or "").strip("\n"):
+            self.summaries[event.slot] = text
+        process.summary = Excerpt() if event.has_begun else None
 
     def _on_collection(
         self, event: protocol.Collecting | protocol.SkippedFile | protocol.Collected
@@ -124,7 +154,8 @@ class Journal:
             self.runs.add_clean(event.test, process, "skipped", event.reason)
         else:
             self.collected[event.slot] = event.tests
-            self.deselected, self.has_all_files = event.deselected, event.all_files
+            self.deselected = event.deselected
+            self.other_ranks.update(event.other_ranks)
             self.deferred.update(dict.fromkeys(event.deferred))
             self.left_out.update(dict.fromkeys(event.left_out))
             process.subject = self._start_up
@@ -143,6 +174,7 @@ class Journal:
         outcome: Outcome = "error" if phase in ("collect", "setup", "internal") else "failed"
         cause = replace(process.diagnose(message, details), origin=first_line(mask(event.origin)))
         fault = Fault(message, cause, next(self._order), details, outcome, phase == "early")
+        fault = replace(fault, file=event.file, line=event.line)
         if phase == "collect":
             subject = event.test if event.test and event.test != "." else names.START_UP
             self.runs.add_failed(subject, process, [fault], 0)
@@ -168,6 +200,8 @@ class Journal:
             self.runs.add_clean(
                 event.test, process, outcome, reason, seconds, event.skipped_subtests, event.xfailed
             )
+        if event.properties:
+            self.runs.add_properties(event.test, event.slot, event.properties)
 
     def _on_exit(self, event: protocol.Exited) -> None:
         process = self._processes[event.slot]
@@ -193,6 +227,7 @@ class Journal:
             event.seconds,
             event.detail,
             str(self._launcher_output),
+            {one.slot: one.native for one in slots},
         )
         for slot, fault in faults_of(halt).items():
             self._charge(self._processes[slot], fault)
@@ -200,8 +235,23 @@ class Journal:
     def _on_end(self) -> None:
         self.ended = True
         self._record_objections()
+        self._require_lines()
         for process in self._processes:
             self.runs.settle(process.subject)
+
+    def _require_lines(self) -> None:
+        """Fail a script that ended well without printing what it must. No rank is to blame."""
+        name, missing = (
+            self._spec.script_name,
+            [p for p in self._spec.must_print if p not in self.printed],
+        )
+        if (
+            name
+            and missing
+            and not any(self.runs.has_failed(name, p.slot) for p in self._processes)
+        ):
+            nobody = Process(-1, None, "The script", name)
+            self.runs.add_failed(name, nobody, [missing_lines(missing, next(self._order))], 0)
 
     def _record_objections(self) -> None:
         """Record why pytest failed the run. It is done last, since a plugin prints that last."""

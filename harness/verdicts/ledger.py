@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from harness.pins.pinned import holds
+from harness.pins.conditions import holds
 from harness.plan.jobs import Job
 from harness.results.model import Attempt, Expected, Part, Rules, Run, SkipRule, Test
 from harness.verdicts.environment import Environment
@@ -16,7 +16,7 @@ def rules_of(job: Job) -> Rules:
     skips = job.suite.skips
     allowed = (SkipRule(one.reason, one.max) for one in skips or () if holds(one.when, job.cell))
     expected = (
-        Expected(one.reason, tuple(one.message), tuple(one.test), one.build)
+        Expected(one.reason, tuple(one.message), tuple(one.test), one.build, one.strict)
         for one in job.expectations
         if not one.rule
     )
@@ -35,13 +35,20 @@ class Ledger:
         self._collected: dict[str, None] = {}
         # In the order of collection. A test that has not run yet has no runs.
         self._runs: dict[str, list[Run]] = {}
+        self._own_ranks: dict[str, int] = {}
         self._relaunched: set[str] = set()
         self._found: dict[str, Test] = {}
 
     def record(
-        self, attempt: Attempt, collected: Iterable[str], runs: Mapping[str, Sequence[Run]]
+        self,
+        attempt: Attempt,
+        collected: Iterable[str],
+        runs: Mapping[str, Sequence[Run]],
+        ranks: int | None = None,
     ) -> None:
+        """Give `ranks` if the attempt did not have the suite's."""
         self.attempts.append(attempt)
+        self._own_ranks.update(dict.fromkeys(runs, ranks) if ranks else {})
         for test in collected:
             self._collected[test] = None
             self._runs.setdefault(test, [])
@@ -71,12 +78,24 @@ class Ledger:
             and apply_to_test(self._rules, test).is_red
         ]
 
+    @property
+    def has_run_a_test(self) -> bool:
+        return any(self._runs[test] for test in self._collected)
+
+    def has_red(self, tests: Iterable[str] | None = None) -> bool:
+        """Say whether any of these tests, or any at all, is red so far."""
+        decided = filter(self._is_decided, self._runs if tests is None else tests)
+        judged = (self._found.get(test) or self._judge(test) for test in decided)
+        rules = self._rules
+        return any(apply_to_test(rules, refuse_other_skips(rules, t)).is_red for t in judged)
+
     def fill_in(self, part: Part) -> Part:
         """Add what was collected and judged. A part that was cut short keeps its decided tests."""
         is_finished = part.ending == "finished"
         names = [test for test in self._runs if is_finished or self._is_decided(test)]
         tests = [self._found.get(test) or self._judge(test) for test in names]
-        if is_finished and not tests and (part.keyword or part.selected) and self.deselected:
+        is_narrowed = part.keyword or part.selected or part.pytest_options
+        if is_finished and not tests and is_narrowed and self.deselected:
             part = replace(part, ending="deselected")
         else:
             tests = self.environment.judge(
@@ -94,8 +113,9 @@ class Ledger:
 
     def _is_decided(self, test: str) -> bool:
         runs = self._runs[test]
-        has_every_rank = len(runs) >= (self._ranks or 1)
+        has_every_rank = len(runs) >= (self._own_ranks.get(test, self._ranks) or 1)
         return has_every_rank or test in self._found or any(run.is_failure for run in runs)
 
     def _judge(self, test: str) -> Test:
-        return judge(test, self._runs[test], self._ranks, test in self._relaunched)
+        ranks = self._own_ranks.get(test, self._ranks)
+        return judge(test, self._runs[test], ranks, test in self._relaunched)

@@ -9,7 +9,7 @@ from harness.results.model import Cause, Outcome, without_incidentals
 from harness.util.excerpt import Excerpt
 from harness.util.masking import mask
 from harness.util.text import first_line, printable
-from harness.verdicts.stacks import dying_stack, format_stack
+from harness.verdicts.stacks import dying_stack, format_stack, own_line
 
 _EXIT_ADVICE = "It ended itself without raising an error. Read its last output."
 _KILLED_ADVICE = (
@@ -20,8 +20,7 @@ _ABORT_ADVICE = "It called MPI_Abort, or an MPI call failed in it. Read its last
 _MPICH_ABORT = re.compile(r"Abort\(-?\d+\)( on node \d+|:).*|application called MPI_Abort.*")
 _WRAPPER_ADVICE = 'End the suite\'s `wrapper` with `exec "$@"`.'
 _OBJECTION_ADVICE = (
-    "A plugin or a conftest.py failed the run outside any test, as a coverage floor does. "
-    "The log has all that it printed."
+    "A plugin or a conftest.py failed the run outside any test. The log has all that it printed."
 )
 _PYTEST_TOTALS = re.compile(r"(no tests ran|\d+ \w[\w ,]*) in [\d.]+s.*")
 _COMPLAINT = re.compile(r"\b(ERROR|FAIL\w*|INTERNALERROR|Exit:|[Ee]rror:)")
@@ -44,6 +43,11 @@ class Fault:
     is_stack: bool = False
     # `message` starts with the title of its process, such as "Rank 1".
     has_title: bool = False
+    # It is a line of output, which any other fault explains better.
+    is_only_output: bool = False
+    # The innermost line of the copied files that it came through.
+    file: str | None = None
+    line: int | None = None
 
 
 @dataclass(frozen=True)
@@ -76,6 +80,8 @@ class Process:
     closing_output: Excerpt = field(default_factory=Excerpt)
     # pytest's exit status and its reason, if no test's failure explains that status.
     objection: tuple[int, str] | None = None
+    # What its plugins have printed as their summary, while they are at it.
+    summary: Excerpt | None = None
 
     def begin(self, subject: str, now: float) -> None:
         self.subject, self.finished, self.faults = subject, False, []
@@ -121,7 +127,8 @@ class Process:
                 without_incidentals(mask(printable(output.strip().rpartition("\n")[2])))
             )
             cause = replace(cause, origin=f"code {status}, after: {said}")
-        stack = format_stack(dying_stack(output))
+        threads = dying_stack(output)
+        stack, (file, line) = format_stack(threads), own_line(threads)
         return Fault(
             message,
             cause,
@@ -129,6 +136,8 @@ class Process:
             stack or _last_lines(output),
             is_stack=bool(stack),
             has_title=death.started or status != 0,
+            file=file,
+            line=line,
         )
 
     def fault_of_objection(self, status: int, reason: str, order: int) -> Fault:

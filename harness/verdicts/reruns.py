@@ -89,8 +89,8 @@ def _has_the_earlier_setup(results: Results) -> bool:
     if not (now and then):
         return True
     setups = [
-        (one.selection.ranks, sorted(dict(one.sources)), sorted(one.replaced))
-        for one in (now, then)
+        (one.selection.ranks, sorted(dict(one.sources)), sorted(one.replaced), {*one.selection.env})
+        for one in map(masked, (now, then))
     ]
     return setups[0] == setups[1] and then.runtime in (now.runtime, "auto")
 
@@ -105,5 +105,7 @@ def _with_earlier_failures(job: JobResult, selectors: tuple[str, ...], is_alike:
     like = parts[-1] if parts else Part(0, "finished")
     earlier = Part(-1, "finished", selected=selectors, collected=collected, tests=tests)
     # No part has 0 ranks, so after a change of setup none clears these failures.
-    earlier = replace(earlier, ranks=like.ranks if is_alike else 0, packages=like.packages)
+    earlier = replace(
+        earlier, ranks=like.ranks if is_alike else 0, packages=like.packages, env=like.env
+    )
     return conclude(job, [earlier, *parts])

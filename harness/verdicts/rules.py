@@ -19,8 +19,9 @@ def apply_to_test(rules: Rules, test: Test) -> Test:
     own = [one for one in rules.expected if any(matches(test.id, glob) for glob in one.tests)]
     if test.is_red:
         return _excuse(test, own + [one for one in rules.expected if one.covers_job])
-    if own and test.verdict in ("passed", "flaky"):
-        return turned_red(test, f"Passed, but is expected to fail: {own[0].reason}", _FIXED_ADVICE)
+    due = [one.reason for one in own if one.strict]
+    if due and test.verdict in ("passed", "flaky"):
+        return turned_red(test, f"Passed, but is expected to fail: {due[0]}", _FIXED_ADVICE)
     return test
 
 
@@ -34,7 +35,8 @@ def unmet_job_expectations(rules: Rules, tests: Sequence[Test], is_whole: bool) 
     unmet = [
         f"The {'build' if one.build else 'job'} passed, but is expected to fail: {one.reason}"
         for one in rules.expected
-        if one.build or (one.covers_job and is_conclusive and one.reason not in met)
+        if one.strict
+        and (one.build or (one.covers_job and is_conclusive and one.reason not in met))
     ]
     return [error_test(names.EXPECTED_FAILURE, "; ".join(unmet), _FIXED_ADVICE)] if unmet else []
 

@@ -55,7 +55,7 @@ class AttemptRuns:
         earlier = self._faults.get((test, process.slot), [])
         faults = [*earlier, *(fault for fault in faults if fault not in earlier)]
         self._faults[test, process.slot] = faults
-        lead, *later = faults
+        lead, *later = sorted(faults, key=lambda fault: fault.is_only_output)
         shown = (f"Then: {fault.message}\n{fault.details}" for fault in later[:_MAX_LATER_SHOWN])
         own = {fault.message: fault.cause for fault in later if fault.message != lead.message}
         run = Run(
@@ -75,10 +75,17 @@ class AttemptRuns:
             excerpt=abridged(excerpt_of(lead.details, lead.is_stack), self._limit),
             is_stack=lead.is_stack,
             names_its_rank=lead.has_title,
+            file=lead.file and printable(lead.file),
+            line=lead.line,
         )
         self._text_kept += len(run.message) + len(run.details) + len(run.output)
         self._text_kept += sum(len(fault.message) for fault in run.later_faults)
         self._runs.setdefault(test, {})[process.slot] = lead.order, run
+
+    def add_properties(self, test: str, slot: int, properties: Sequence[Sequence[str]]) -> None:
+        order, run = self._runs[test][slot]
+        own = tuple((printable(name), printable(value)) for name, value in properties)
+        self._runs[test][slot] = order, replace(run, properties=own)
 
     def has_failed(self, test: str, slot: int) -> bool:
         return slot in self._runs.get(test, {}) and self._runs[test][slot][1].is_failure

@@ -18,13 +18,16 @@ def is_in_library(frame: Frame) -> bool:
     return bool(_LIBRARY.search(frame.file))
 
 
-def format_stack(threads: Threads) -> str:
+def format_stack(threads: Threads, native: Sequence[Frame] = ()) -> str:
     lines = []
     for number, frames in enumerate(threads):
         lines.append(f"{'Thread' if number else 'Stack'} (most recent call first):\n")
         for file, line, function, source in frames:
             lines.append(f'  File "{file}", line {line} in {function}\n')
             lines += [f"    {source}\n"] if source else []
+        if native and not number:
+            lines.append("Native frames below it (most recent call first):\n")
+            lines += [f"  {frame.function} ({frame.file})\n" for frame in native]
     return "".join(lines)
 
 
@@ -36,6 +39,12 @@ def position(threads: Threads) -> str | None:
         return None
     file, line, function, source = own[0]
     return f"{file}:{line} in {function}" + (f" ({source})" if source else "")
+
+
+def own_line(threads: Threads) -> tuple[str, int] | tuple[None, None]:
+    """Return the innermost place in the copied files, which alone have relative paths."""
+    own = (f for f in (threads[0] if threads else ()) if not f.file.startswith(("/", "<")))
+    return next(((frame.file, frame.line) for frame in own), (None, None))
 
 
 def dying_stack(output: str) -> Threads:

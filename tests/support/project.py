@@ -225,5 +225,11 @@ class Project:
         listing = ["docker", "ps", "--all", "--quiet", f"--filter=label=test.mark={self.mark}"]
         return subprocess.check_output(listing, text=True).split()
 
+    def snapshots(self):
+        if self.runtime != "docker":
+            return []
+        listing = ["docker", "images", "--quiet", f"--filter=label=test.mark={self.mark}"]
+        return subprocess.check_output(listing, text=True).split()
+
     def leftovers(self):
         return [*self.processes(), *self.containers(), *self.temporary.glob("harness-*")]

@@ -11,12 +11,15 @@ from ..protocol import (
     Ended,
     Event,
     Exited,
+    Finished,
     Halt,
     LauncherEnded,
     LauncherStarted,
     Order,
+    Prompt,
     Ready,
     Release,
+    Resumed,
     Stamped,
 )
 from ..spec import AttemptSpec
@@ -35,8 +38,17 @@ class Coordinator:
         self._dismissals: list[Order] = []
         self._launcher_end: tuple[LauncherEnded, float] | None = None
         self._is_watching = self._is_ending = False
+        # The slots that are in the debugger, the time that has passed with any there, and the
+        # time when that was last brought up to date.
+        self._debugging: set[int] = set()
+        self._paused, self._last_seen = 0.0, now
 
-    def observe(self, event: Event, node: int, now: float) -> None:
+    def observe(self, event: Event, node: int, time: float) -> None:
+        now = self._without_pauses(time)
+        if isinstance(event, Prompt):
+            self._debugging.add(event.slot)
+        elif isinstance(event, (Resumed, Finished, Ready, Exited)):
+            self._debugging.discard(event.slot)
         if isinstance(event, Exited) and self._watchdog.is_clean_exit(event):
             event = event._replace(clean=True)
             self._dismissals.append(Dismiss(event.slot))
@@ -44,23 +56,31 @@ class Coordinator:
             self._is_watching = True
         elif isinstance(event, LauncherEnded):
             self._launcher_end = event, now
+            self._debugging.clear()
         elif isinstance(event, Ended):
             self.has_ended = True
         self._watchdog.observe(event, now)
         if not isinstance(event, _NOT_PASSED_ON):
-            self._publish(Stamped(event, node, round(now, 4)))
+            self._publish(Stamped(event, node, round(time, 4)))
 
-    def orders(self, now: float) -> list[Order]:
+    def orders(self, time: float) -> list[Order]:
         """Return what the node agents are to do now. Call it often, since timeouts need it."""
+        now = self._without_pauses(time)
         orders, self._dismissals = self._dismissals, []
         if self._is_ending:
             return []
         if self._launcher_end:
             orders += self._after_launcher(*self._launcher_end, now)
-        elif self._is_watching:
+        elif self._is_watching and not self._debugging:
             orders += self._watch(now)
         self._is_ending = any(isinstance(order, End) for order in orders)
         return orders
+
+    def _without_pauses(self, time: float) -> float:
+        """Return the time for timeouts, which stands still while a user is in the debugger."""
+        self._paused += time - self._last_seen if self._debugging else 0
+        self._last_seen = time
+        return time - self._paused
 
     def _watch(self, now: float) -> list[Order]:
         released = [(slot.number, slot.next_test) for slot in self._watchdog.release(now)]

@@ -75,7 +75,7 @@ class Watchdog:
         """Return the waiting slots that may go on, which are then counted as having done so."""
         waiting = [slot for slot in self._testers if slot.phase == "waiting"]
         is_ending = self._draining or any(slot.died_at is not None for slot in self.slots)
-        if is_ending or self._collections_differ():
+        if is_ending or self._collections_differ() or self._stopping():
             return []
         if self._spec.ranks and (len(waiting) < len(self._testers) or self._diverged()):
             return []
@@ -162,7 +162,14 @@ class Watchdog:
         if self._spec.ranks and all_wait and self._diverged():
             # A collective that one rank skipped would pair with the next test's.
             return _halt("diverged", self.slots)
+        if self._stopping() and (all_wait or not self._spec.ranks):
+            return _halt("diverged", self._stopping() if self._spec.workers else self.slots)
         return None
+
+    def _stopping(self) -> list[Slot]:
+        """With -x, return the slots that have had a failure, and would now start another test."""
+        waiting = (s for s in self._testers if s.phase == "waiting" and s.next_test is not None)
+        return [slot for slot in waiting if self._spec.exit_first and "failed" in slot.outcome]
 
     def _check_grace(self, now: float) -> Halt | None:
         failures = [slot.failed_at for slot in self.slots if slot.failed_at is not None]

@@ -2,35 +2,27 @@
 
 from __future__ import annotations
 
-import json
 import os
+import shutil
 import signal
 import subprocess
 from functools import partial
 from typing import Callable
 
 from .. import layout, protocol
-from ..gpus import visible_gpus
-from ..launchers import default_environment, find_launcher
+from ..outbox import Outbox
 from ..protocol import Event, Order
 from ..spec import AttemptSpec
 from ..stacks import take_stacks
-from ..wrappers import child_worlds, has_started, hidden_status, witnessed_script
+from ..wrappers import child_worlds, has_started, hidden_status
 from . import processes
-from .output import BoundedOutput
+from .launch import launch_command
+from .output import BoundedOutput, LineSearch
 from .switchboard import Caller, Switchboard
-from .workspace import stale_packages, unshadow_installed_packages
+from .terminal import Terminal
+from .workspace import source_folder, stale_packages, unshadow_installed_packages
 
 _POLL_SECONDS = 0.02
-_DEFAULT_VARIABLES = {
-    "PYTHONUNBUFFERED": "1",
-    # Parameters taken from a set must come in the same order on every rank.
-    "PYTHONHASHSEED": "0",
-    # Without it, NCCL's errors name no cause.
-    "NCCL_DEBUG": "WARN",
-    # The most that CUDA allows. Its default is too small for TensorFlow's compiled PTX.
-    "CUDA_CACHE_MAXSIZE": str(4 << 30),
-}
 # None is for a process that was killed together with its keeper.
 _KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL, None)
 
@@ -59,9 +51,12 @@ class NodeAgent:
         self._oom_kills = dict.fromkeys(range(spec.slots), processes.oom_kills())
         self._outputs: dict[int | None, BoundedOutput] = {}
         readable, self._launcher_output = os.pipe()
-        for folder in (layout.SCRATCH_FOLDER, layout.TESTS_FOLDER):
-            os.makedirs(layout.in_root(folder), exist_ok=True)
+        self._terminal, self._outbox = Terminal(self._emit_prompt), Outbox(spec, emit)
+        # The attempt may start from what the suite's `setup` left.
+        shutil.rmtree(layout.in_root(layout.SCRATCH_FOLDER), ignore_errors=True)
+        os.makedirs(spec.folder, exist_ok=True)
         for slot in range(spec.slots):
+            os.makedirs(layout.own_artifacts(slot))
             os.mkfifo(layout.output_pipe(slot))
             # Opened for writing too, so that it never reads as ended.
             self._capture(slot, os.open(layout.output_pipe(slot), os.O_RDWR))
@@ -81,7 +76,9 @@ class NodeAgent:
         if spec.pinned is not None and (stale := stale_packages(spec.pinned)):
             self._emit(protocol.Stale(stale))
         unshadow_installed_packages()
-        argv, environment = _launch_command(spec)
+        sources = source_folder()
+        os.chdir(spec.folder)
+        argv, environment = launch_command(spec, sources)
         environment[layout.SOCKET_VARIABLE] = self._board.address
         try:
             for command, port in spec.services:
@@ -97,6 +94,7 @@ class NodeAgent:
         """Wait a moment for events and output, and emit them."""
         self._flush()
         self._board.poll(_POLL_SECONDS)
+        self._terminal.offer()
         if self._is_abandoned():
             raise SystemExit(1)
         if self._launcher and (status := self._launcher.poll()) is not None:
@@ -111,10 +109,20 @@ class NodeAgent:
         elif isinstance(order, protocol.Halt):
             self._halt(order)
         elif isinstance(order, protocol.End):
-            self._close_sections()
-            self._emit(protocol.Ended())
+            self._end()
+        elif isinstance(order, protocol.Answer):
+            self._terminal.answer(order.line)
         else:
             protocol.unhandled(order)
+
+    def _end(self) -> None:
+        self._close_sections()
+        self._flush()
+        # Until they are dead, processes could change a file or turn it into a link.
+        processes.kill_descendants()
+        self._outbox.send_coverage_data()
+        self._outbox.send_artifacts()
+        self._emit(protocol.Ended())
 
     def _release(self, order: protocol.Release) -> None:
         kills = processes.oom_kills()
@@ -129,26 +137,28 @@ class NodeAgent:
         # Ranks that disagree are all at the barrier, so their stacks would tell nothing.
         are_at_barrier = order.cause in ("diverged", "mismatch")
         stuck = [slot for slot, phase in order.phases if phase != "exited" and not are_at_barrier]
-        stacks = take_stacks(stuck, processes.descendants())
+        stacks = take_stacks(stuck, processes.descendants(), order.cause == "timeout")
         self._close_sections()
         self._gone.update(slot for slot, _ in order.phases)
-        slots = [protocol.SlotState(n, phase, stacks.get(n, [])) for n, phase in order.phases]
+        slots = [protocol.SlotState(n, at, *stacks.get(n, ([], []))) for n, at in order.phases]
         self._emit(protocol.Halted(order.cause, slots, order.seconds, order.detail))
 
     def _on_event(self, caller: Caller, slot: int, event: Event) -> None:
         if slot in self._gone:
             return
         self._outputs[slot].drain()
+        if isinstance(event, protocol.Prompt):
+            self._terminal.request(slot, caller)
+            return
         if isinstance(event, protocol.World):
             self._in_a_world.add(slot)
+        elif isinstance(event, protocol.Measuring):
+            self._outbox.data_files.add(event.data_file)
+        elif isinstance(event, (protocol.Finished, protocol.Exited)):
+            # A last line counts for this test even without its newline.
+            self._outputs[slot].search.close_section()
         if isinstance(event, protocol.Exited):
-            self._gone.add(slot)
-            for world in () if slot in self._in_a_world else child_worlds(self._spec, slot):
-                self._emit(world)
-            if event.status == 0:
-                event = event._replace(status=hidden_status(slot))
-            is_oom = event.status in _KILLED and processes.oom_kills() > self._oom_kills[slot]
-            event = event._replace(started=has_started(self._spec, slot), out_of_memory=is_oom)
+            event = self._completed(event)
         self._emit(event)
         if isinstance(event, protocol.Launched) and self._spec.script:
             self._emit(protocol.Started(slot, self._spec.script_name))
@@ -156,6 +166,17 @@ class NodeAgent:
             self._waiting[slot] = caller
         else:
             self._answer(caller)
+
+    def _completed(self, event: protocol.Exited) -> protocol.Exited:
+        """Add what the keeper cannot know of an exit."""
+        slot = event.slot
+        self._gone.add(slot)
+        for world in () if slot in self._in_a_world else child_worlds(self._spec, slot):
+            self._emit(world)
+        if event.status == 0:
+            event = event._replace(status=hidden_status(slot))
+        is_oom = event.status in _KILLED and processes.oom_kills() > self._oom_kills[slot]
+        return event._replace(started=has_started(self._spec, slot), out_of_memory=is_oom)
 
     def _on_hang_up(self, caller: Caller, slot: int) -> None:
         if caller.is_keeper:
@@ -169,44 +190,22 @@ class NodeAgent:
         caller.let_go()
 
     def _capture(self, slot: int | None, descriptor: int) -> None:
-        self._outputs[slot] = BoundedOutput(descriptor, partial(self._emit_output, slot))
+        patterns = () if slot is None else {*self._spec.must_print, *self._spec.must_not_print}
+        search = LineSearch(sorted(patterns), partial(self._emit_match, slot or 0))
+        self._outputs[slot] = BoundedOutput(descriptor, partial(self._emit_output, slot), search)
         self._board.watch(self._outputs[slot])
 
     def _emit_output(self, slot: int | None, text: str) -> None:
         self._emit(protocol.Output(slot, text))
 
+    def _emit_match(self, slot: int, pattern: str, line: str) -> None:
+        self._emit(protocol.Printed(slot, pattern, line, pattern in self._spec.must_not_print))
+
+    def _emit_prompt(self, event: Event) -> None:
+        # The user has to see all that came before, however much that is.
+        self._close_sections()
+        self._emit(event)
+
     def _close_sections(self) -> None:
         for output in self._outputs.values():
             output.close_section()
-
-
-def _launch_command(spec: AttemptSpec) -> tuple[list[str], dict[str, str]]:
-    program = witnessed_script(spec) if spec.script else layout.agent_command("rank.runner")
-    argv, launcher = [*spec.wrapper, *program], find_launcher(spec.launcher)
-    environment = _environment(spec, default_environment(spec, launcher))
-    if spec.ranks is None:
-        # Workers take the first slots, and their controller the one after.
-        return layout.keeper_command(spec.workers or 0, argv), environment
-    keeper = layout.keeper_command(launcher.rank_variable, [])
-    environment[layout.COMMAND_VARIABLE] = json.dumps(argv)
-    return [*launcher.argv(spec.ranks), *keeper], environment
-
-
-def _environment(spec: AttemptSpec, launcher_s: dict[str, str]) -> dict[str, str]:
-    """Return the launcher's environment.
-
-    The cell's and the suite's variables override our defaults.
-    """
-    defaults = {**_DEFAULT_VARIABLES, **launcher_s}
-    if 0 < len(visible_gpus(os.environ)) < spec.test_processes:
-        # TensorFlow would take all of a GPU's memory from the process that shares it.
-        defaults["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
-    # A Unix socket's path has at most 107 bytes, so this has to be short. A container has its own.
-    own = "/tmp" if os.access("/tmp", os.W_OK) else layout.in_root(layout.SCRATCH_FOLDER)
-    temporary = os.environ.get(layout.TMPDIR_VARIABLE) or own
-    environment = {**defaults, **os.environ, "TMPDIR": temporary}
-    if spec.script:
-        hooks = layout.in_root(layout.AGENT_FOLDER, "rank", "script_site")
-        paths = filter(None, [hooks, environment.get("PYTHONPATH")])
-        environment["PYTHONPATH"] = os.pathsep.join(paths)
-    return environment

@@ -1,25 +1,65 @@
-"""Read a process's output as fast as it comes, and pass on a bounded part of it."""
+"""Read a process's output as fast as it comes, search all of it, and pass on a bounded part."""
 
 from __future__ import annotations
 
 import codecs
 import os
-from typing import Callable
+import re
+from typing import Callable, Iterable
 
 HEAD_BYTES = 1 << 20
 TAIL_BYTES = 1 << 18
 _READ_BYTES = 1 << 16
 # Enough to empty a pipe, yet a process that never stops printing cannot hold us.
 _READS_PER_DRAIN = 32
+_COLOUR = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
+# A longer line is searched in pieces that overlap.
+_MAX_LINE, _OVERLAP = 1 << 20, 1 << 12
+_SHOWN = 300
+
+
+class LineSearch:
+    """Reports the first line that matches each pattern, in each section of the output."""
+
+    def __init__(self, patterns: Iterable[str], on_match: Callable[[str, str], None]) -> None:
+        self._patterns, self._on_match = list(map(re.compile, patterns)), on_match
+        self._wanted = list(self._patterns)
+        self._decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
+        self._unfinished = ""
+
+    def feed(self, chunk: bytes) -> None:
+        if not self._wanted:
+            return
+        # A progress bar ends its lines with a carriage return.
+        *lines, self._unfinished = re.split(
+            "[\r\n]", self._unfinished + self._decoder.decode(chunk)
+        )
+        if len(self._unfinished) > _MAX_LINE:
+            lines.append(self._unfinished)
+            self._unfinished = self._unfinished[-_OVERLAP:]
+        for line in lines:
+            self._search(line)
+
+    def close_section(self) -> None:
+        self._search(self._unfinished)
+        self._wanted, self._unfinished = list(self._patterns), ""
+
+    def _search(self, line: str) -> None:
+        line = _COLOUR.sub("", line) if "\x1b" in line else line
+        for pattern in list(self._wanted):
+            if found := pattern.search(line):
+                self._wanted.remove(pattern)
+                start = 0 if found.start() < _SHOWN else found.start()
+                self._on_match(pattern.pattern, line[start : start + 2 * _SHOWN].strip())
 
 
 class BoundedOutput:
     """Passes on the start of each section at once, and its end when the section closes."""
 
-    def __init__(self, descriptor: int, emit: Callable[[str], None]) -> None:
+    def __init__(self, descriptor: int, emit: Callable[[str], None], search: LineSearch) -> None:
         os.set_blocking(descriptor, False)
         self.descriptor = descriptor
-        self._emit = emit
+        self._emit, self.search = emit, search
         self._decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
         self._seen = 0
         self._tail = bytearray()
@@ -43,6 +83,7 @@ class BoundedOutput:
             self._emit(self._decoder.decode(tail))
         self._seen = 0
         self._tail.clear()
+        self.search.close_section()
 
     def _take(self, chunk: bytes) -> None:
         room = max(0, HEAD_BYTES - self._seen)
@@ -52,3 +93,4 @@ class BoundedOutput:
         self._tail += chunk[room:]
         if len(self._tail) > 2 * TAIL_BYTES:
             del self._tail[:-TAIL_BYTES]
+        self.search.feed(chunk)

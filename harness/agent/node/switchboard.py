@@ -22,9 +22,10 @@ class Caller:
     is_keeper: bool = False
     unread: bytearray = field(default_factory=bytearray)
 
-    def let_go(self) -> None:
+    def let_go(self, reply: str | None = None) -> None:
+        text = "!" if reply is None else f"!{json.dumps(reply)}\n"
         with contextlib.suppress(OSError):
-            self.connection.send(b"!")
+            self.connection.sendall(text.encode())
 
 
 class Switchboard:

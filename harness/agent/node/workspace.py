@@ -1,9 +1,10 @@
-"""Packages that are both copied in beside the tests and installed in the cell."""
+"""Decide which copy of a package the tests get: the one beside them, or the cell's."""
 
 from __future__ import annotations
 
 import contextlib
 import importlib.util
+import os
 import re
 import sys
 import sysconfig
@@ -25,7 +26,28 @@ def unshadow_installed_packages() -> None:
     for marker in list(Path().glob("*/__init__.py")):
         if _installed_copy(marker.parent.name):
             for file in list(marker.parent.rglob("__init__.py")):
-                file.unlink()
+                if not any(map(_leads_elsewhere, file.parents)):
+                    file.unlink()
+
+
+def source_folder() -> str | None:
+    """Return the folder of a src/ layout, if only the copy has the packages in it."""
+    folder = Path("src")
+    names = {path.parts[1].partition(".")[0] for path in folder.rglob("*.py")}
+    if not names or "__init__" in names or any(map(_is_importable, names)):
+        return None
+    return os.path.abspath(folder)
+
+
+def _is_importable(name: str) -> bool:
+    if not name.isidentifier() or name in ("test", "tests", "__main__"):
+        return False
+    return name in sys.modules or importlib.util.find_spec(name) is not None
+
+
+def _leads_elsewhere(folder: Path) -> bool:
+    """Say whether a folder is a volume, whose files are the user's own and no copy."""
+    return folder.is_symlink() or os.path.ismount(folder)
 
 
 def stale_packages(pinned: Container[str]) -> dict[str, str]:

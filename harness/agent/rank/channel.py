@@ -5,15 +5,16 @@ Tests patch `os` and `socket`, so this holds their C originals from before any t
 
 from __future__ import annotations
 
+import io
 import os
 from _socket import AF_UNIX, socket
 from _thread import RLock
 from functools import lru_cache
-from json import dumps
+from json import dumps, loads
 from os import _exit, getpid
 
 from ..layout import SLOT_VARIABLE, SOCKET_VARIABLE, TESTS_FOLDER, in_root
-from ..protocol import Event, Failed, Ready, Stage, to_dict
+from ..protocol import Event, Failed, Prompt, Ready, Stage, to_dict
 from .failures import origin_of, place_of
 
 MESSAGE_LIMIT = 8_000
@@ -55,6 +56,17 @@ class Channel:
                         _exit(1)
                     self._unanswered -= len(answers)
 
+    def ask(self) -> str:
+        """Wait for a line from the user."""
+        if getpid() != self._owner:
+            return ""
+        with self._turn:
+            self.send(Prompt(self.slot))
+            reply = b""
+            while not reply.endswith(b"\n"):
+                reply += self._socket.recv(1 << 16) or _exit(1)
+        return str(loads(reply))
+
     def wait_at_barrier(self, next_test: str | None) -> None:
         """Wait until the coordinator lets this process start the test, or with None exit."""
         # A forked child that has found its way back into pytest ends here.
@@ -75,8 +87,26 @@ class Channel:
             text.replace(in_root(TESTS_FOLDER, ""), "") for text in (message, details)
         )
         message, details = shorten(message, MESSAGE_LIMIT), shorten(details, DETAILS_LIMIT)
-        place, origin = (place_of(error), origin_of(error)[:MESSAGE_LIMIT]) if error else ("", "")
-        self.send(Failed(self.slot, test, phase, message, details, place, origin))
+        failed = Failed(self.slot, test, phase, message, details, place_of(error) if error else "")
+        if origin := error and origin_of(error):
+            file, line, _, source = origin
+            failed = failed._replace(origin=source[:MESSAGE_LIMIT], file=file, line=line)
+        self.send(failed)
+
+
+class UserInput(io.TextIOBase):
+    """Stands in for stdin, so that any debugger reads from the harness's terminal."""
+
+    encoding = "utf-8"
+
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+
+    def readable(self) -> bool:
+        return True
+
+    def readline(self, _size: int = -1, /) -> str:  # type: ignore[override]
+        return self._channel.ask()
 
 
 @lru_cache(maxsize=None)

@@ -14,17 +14,19 @@ from ..protocol import Collected, Collecting, SkippedFile
 from ..spec import AttemptSpec, enclosing_ids, is_selected
 from .channel import Channel
 from .failures import describe, marked_lines, skip_reason
+from .parallel import ranks_asked_for
 
 
 class Collection:
     """pytest walks the folders by its own rules. We only keep it from importing some files."""
 
-    def __init__(self, channel: Channel, spec: AttemptSpec, one_file: bool) -> None:
-        self._channel, self._spec, self._one_file = channel, spec, one_file
+    def __init__(self, channel: Channel, spec: AttemptSpec) -> None:
+        self._channel, self._spec, self._one_file = channel, spec, bool(spec.ranks)
         self._only = None if spec.only is None else set(spec.only)
         self._file = spec.only_file
         self._deferred: dict[str, None] = {}
         self._left_out: dict[str, None] = {}
+        self._other_ranks: dict[str, int] = {}
         self._deselected = 0
         self._order: dict[int, int] = {}
         self._names: dict[int, list[str]] = {}
@@ -64,16 +66,19 @@ class Collection:
         """Select last, when every other plugin has added, renamed and reordered the items."""
         yield
         kept, unwanted = [], []
-        for item, name in zip(items, self._unique_names(items)):
-            if is_selected(name, self._only):
-                kept.append(item)
-                self._names.setdefault(id(item), []).append(name)
-            else:
+        asked = ranks_asked_for(config, items)
+        for item, name, ranks in zip(items, self._unique_names(items), asked):
+            if not is_selected(name, self._only):
                 unwanted.append(item)
                 self._left_out[name] = None
+            elif ranks and ranks != (self._spec.ranks or 1):
+                self._other_ranks[name] = ranks
+            else:
+                kept.append(item)
+                self._names.setdefault(id(item), []).append(name)
         if unwanted:
             config.hook.pytest_deselected(items=unwanted)
-            items[:] = kept
+        items[:] = kept
 
     def pytest_deselected(self, items: list[pytest.Item]) -> None:
         self._deselected += len(items)
@@ -94,7 +99,7 @@ class Collection:
             deselected=self._deselected,
             left_out=list(self._left_out),
             deferred=list(self._deferred),
-            all_files=not self._one_file,
+            other_ranks=self._other_ranks,
         )
         self._channel.send(event)
 

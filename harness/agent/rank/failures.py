@@ -7,8 +7,11 @@ import traceback
 from typing import Any
 
 from ..layout import TESTS_FOLDER, in_root
+from ..protocol import Frame
 
 _MAX_CAUSES = 5
+# Python 3.8 keeps a script's path as it was typed, and the script may change folder.
+_FIRST_FOLDER = os.getcwd()
 
 
 def describe(error: BaseException) -> str:
@@ -29,12 +32,14 @@ def place_of(error: BaseException) -> str:
     return f"{type(error).__name__} {hash(lines)}"
 
 
-def origin_of(error: BaseException) -> str:
+def origin_of(error: BaseException) -> Frame | None:
     """Return the innermost line of the tests' own code that an exception passed through."""
-    frames = traceback.extract_tb(error.__traceback__)
     home = in_root(TESTS_FOLDER, "")
-    own = [frame for frame in frames if os.path.join(home, frame.filename).startswith(home)]
-    return next((frame.line for frame in reversed(own) if frame.line), "")
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        path = os.path.normpath(os.path.join(_FIRST_FOLDER, frame.filename))
+        if path.startswith(home) and frame.line:
+            return Frame(path[len(home) :], frame.lineno or 0, frame.name, frame.line)
+    return None
 
 
 def skip_reason(report: Any) -> str:

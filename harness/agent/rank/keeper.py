@@ -13,7 +13,14 @@ import subprocess
 import sys
 
 from ..gpus import VISIBLE_VARIABLE, gpus_of, visible_gpus
-from ..layout import COMMAND_VARIABLE, SLOT_PLACEHOLDER, SLOT_VARIABLE, output_pipe
+from ..layout import (
+    ARTIFACTS_VARIABLE,
+    COMMAND_VARIABLE,
+    SLOT_PLACEHOLDER,
+    SLOT_VARIABLE,
+    output_pipe,
+    own_artifacts,
+)
 from ..protocol import Exited, Launched
 from .channel import Channel
 
@@ -32,7 +39,10 @@ def main(arguments: list[str]) -> int:
     slot = int(name if name.isdigit() else os.environ[name])
     command = command or json.loads(os.environ.pop(COMMAND_VARIABLE))
     command = [word.replace(SLOT_PLACEHOLDER, str(slot)) for word in command]
-    environment = {**os.environ, SLOT_VARIABLE: str(slot)}
+    environment = {**os.environ, SLOT_VARIABLE: str(slot), ARTIFACTS_VARIABLE: own_artifacts(slot)}
+    if not name.isdigit():
+        # Each rank would otherwise combine, and delete, the data that the others are writing.
+        environment["COVERAGE_FILE"] = f".coverage-rank{slot}"
     output = os.open(output_pipe(slot), os.O_WRONLY)
     gpus, stdout = visible_gpus(environment), None
     if command[0] == _XDIST_WORKER:

@@ -14,12 +14,15 @@ from typing import Any, Generator
 import pytest
 
 from ..layout import SLOT_VARIABLE, keeper_command
+from ..protocol import Summarising
 from ..spec import AttemptSpec
 from ..stacks import offer_stack
 from .channel import own_channel
 from .collection import Collection, ImportGuard
 from .exit_status import own_exit_status
 from .keeper import worker_command
+from .measuring import Coverage
+from .parallel import ParallelMarker
 from .reporter import Reporter
 
 _SPEC = AttemptSpec.load()
@@ -29,6 +32,7 @@ _IS_WORKER = bool(_SPEC.workers) and not _IS_CONTROLLER
 _OTHER_PATHS = [path for path in _SPEC.suite_paths if path not in _SPEC.paths]
 _REPORTER = "harness-reporter"
 _TEMPORARY = os.environ["TMPDIR"]
+_PID = os.getpid()
 
 if _IS_WORKER:
     # This runs before any conftest.py can hang. xdist has pointed our stdout at /dev/null.
@@ -41,7 +45,7 @@ if _IS_WORKER:
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     # Under plain pytest, the options and markers that one path's conftest.py adds serve all paths.
     given = early_config.known_args_namespace.file_or_dir
-    given += [f"./{path}" for path in _OTHER_PATHS]
+    given += map(_SPEC.path_to, _OTHER_PATHS)
 
 
 @pytest.hookimpl(hookwrapper=True)
@@ -67,26 +71,37 @@ def _worker_spec(slot: int) -> str:
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config: pytest.Config) -> None:
     register = config.pluginmanager.register
-    coverage = _coverage_options(config)
-    if coverage and _SPEC.is_coverage_judged:
-        coverage.cov_fail_under = 0
+    if measuring := config.pluginmanager.get_plugin("_cov"):
+        register(Coverage(measuring, own_channel(), _IS_WORKER), "harness-coverage")
+    register(ParallelMarker(), "harness-parallel")
     if not _IS_WORKER:
         register(own_exit_status(), "harness-exit-status")
     if _IS_CONTROLLER:
         config.option.tx = [_worker_spec(slot) for slot in range(_SPEC.test_processes)]
         return
-    if coverage:
-        config.args += [f"./{path}" for path in _OTHER_PATHS if path not in _SPEC.done_files]
-    collection = Collection(own_channel(), _SPEC, one_file=bool(_SPEC.ranks) and not coverage)
+    collection = Collection(own_channel(), _SPEC)
     register(collection, "harness-collection")
     register(ImportGuard(), "harness-import-guard")
     register(Reporter(own_channel(), _SPEC, collection), _REPORTER)
 
 
-def _coverage_options(config: pytest.Config) -> Any:
-    """Return pytest-cov's options if it has a floor, which is about all of a suite's files."""
-    options: Any = getattr(config.pluginmanager.get_plugin("_cov"), "options", None)
-    return options if getattr(options, "cov_fail_under", None) and not options.no_cov else None
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup() -> None:
+    # Under --forked, the test runs in a child, and it is the child's stack that tells.
+    if os.getpid() != _PID:
+        offer_stack(_SLOT)
+
+
+@pytest.hookimpl(hookwrapper=True, trylast=True)
+def pytest_terminal_summary() -> Generator[None, object, None]:
+    """Mark out what plugins print here. pytest's own wrapper is further out, with its warnings."""
+    if _IS_WORKER:
+        yield
+        return
+    own_channel().send(Summarising(_SLOT, has_begun=True))
+    yield
+    sys.stdout.flush()
+    own_channel().send(Summarising(_SLOT, has_begun=False))
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -109,7 +124,7 @@ def pytest_sessionfinish(session: pytest.Session) -> Generator[None, object, Non
 def _is_other_file(path: Path, config: pytest.Config) -> bool | None:
     """Keep pytest out of other folders and their conftest.py. None leaves the decision to it."""
     wanted = config.rootpath / (_SPEC.only_file or "")
-    if not wanted.is_file() or _coverage_options(config):
+    if not wanted.is_file():
         return None
     # Before pytest 8, a package is collected through its __init__.py.
     on_the_way = path.parent if path.name == "__init__.py" else path

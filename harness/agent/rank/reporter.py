@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import re
+import sys
 import threading
 import traceback
 import unittest
-from typing import Any, Generator, Literal
+from typing import Any, Generator, Literal, Sequence
 
 import pytest
 
@@ -16,12 +18,13 @@ from ..clock import monotonic
 from ..probes.probe import Probe
 from ..protocol import Finished, Rerun, Stage
 from ..spec import AttemptSpec
-from .channel import Channel
+from .channel import MESSAGE_LIMIT, Channel, shorten
 from .collection import Collection
 from .failures import describe, marked_lines, skip_reason
 
 # pytest 9 fails a test once more, with these words, for its failed subtests.
 _SUBTESTS_SUMMARY = re.compile(r"contains \d+ failed subtests?")
+_MAX_PROPERTIES = 1000
 
 
 class Reporter:
@@ -35,6 +38,7 @@ class Reporter:
         self._reason, self._has_xfailed = "", False
         self._skipped_subtests: dict[str, None] = {}
         self._has_failed_subtest = False
+        self._properties: Sequence[tuple[str, object]] = ()
         self._call: pytest.CallInfo[None] | None = None
 
     @pytest.hookimpl(hookwrapper=True)
@@ -51,7 +55,7 @@ class Reporter:
         self._channel.wait_at_barrier(self._test)
         self._outcome, self._reason, self._call = None, "", None
         self._skipped_subtests, self._has_failed_subtest, self._has_xfailed = {}, False, False
-        began = monotonic()
+        self._properties, began = (), monotonic()
         result = yield
         if result.excinfo:
             if _is_lost_controller(result.excinfo[1]):
@@ -60,6 +64,9 @@ class Reporter:
             self._send_exception(result.excinfo[1])
             self._outcome = "failed"
         duration = monotonic() - began
+        # An xdist worker holds back a line that has no end yet.
+        with contextlib.suppress(Exception):
+            sys.stdout.flush()
         self._probe.update(urgent=self._outcome == "failed")
         finished = Finished(
             self._channel.slot,
@@ -69,6 +76,7 @@ class Reporter:
             duration=duration,
             skipped_subtests=list(self._skipped_subtests),
             xfailed=self._has_xfailed,
+            properties=_properties(self._properties),
         )
         # After a pass, a rank does nothing until the next barrier, so it need only wait there.
         is_at_next_barrier = self._has_ranks and nextitem and finished.outcome == "passed"
@@ -88,6 +96,8 @@ class Reporter:
         call, self._call = self._call, None
         error = call.excinfo.value if call and call.excinfo else None
         is_subtest = hasattr(report, "context")
+        # Each report has all that was recorded until then.
+        self._properties = report.user_properties or self._properties
         if report.failed:
             self._send_failed_report(report, error, is_subtest)
         elif str(report.outcome) == "rerun":
@@ -157,6 +167,16 @@ class Reporter:
         frames = error.__traceback__ and error.__traceback__.tb_next
         details = "".join(traceback.format_exception(type(error), error, frames))
         self._channel.send_failure(self._test, phase, describe(error), details, error)
+
+
+def _properties(recorded: Sequence[tuple[str, object]]) -> list[tuple[str, str]]:
+    texts = []
+    for pair in recorded[:_MAX_PROPERTIES]:
+        # A value that cannot be printed is no reason to lose the test's result.
+        with contextlib.suppress(Exception):
+            name, value = (shorten(str(part), MESSAGE_LIMIT) for part in pair)
+            texts.append((name, value))
+    return texts
 
 
 def _is_lost_controller(error: BaseException) -> bool:

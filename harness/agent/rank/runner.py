@@ -6,10 +6,11 @@ import importlib.util
 import os
 import sys
 
+from ..layout import TESTS_FOLDER, in_root
 from ..probes.probe import watch_worlds
 from ..spec import AttemptSpec
 from ..stacks import offer_stack
-from .channel import own_channel
+from .channel import UserInput, own_channel
 
 
 def main(_arguments: list[str]) -> int:
@@ -17,9 +18,8 @@ def main(_arguments: list[str]) -> int:
     offer_stack(channel.slot)
     if spec.ranks:
         watch_worlds(channel.slot, channel.send)
-        # pytest-cov would have each rank combine, and delete, the data that the others are writing.
-        data_file = os.environ.get("COVERAGE_FILE", ".coverage")
-        os.environ["COVERAGE_FILE"] = f"{data_file}-rank{channel.slot}"
+    if spec.pdb:
+        sys.stdin = UserInput(channel)
     # As `python -m pytest` would, so that tests can import the modules around them.
     sys.path.insert(1, os.getcwd())
     import pytest
@@ -31,7 +31,7 @@ def main(_arguments: list[str]) -> int:
         raise ModuleNotFoundError("No module named 'xdist'")
     options = [
         *("-p", f"{__package__}.plugin"),
-        f"--rootdir={os.getcwd()}",
+        f"--rootdir={in_root(TESTS_FOLDER)}",
         # Capturing would lose what native code prints just before a crash or a hang.
         "--capture=no",
         "--continue-on-collection-errors",
@@ -42,7 +42,10 @@ def main(_arguments: list[str]) -> int:
         *([f"--numprocesses={spec.workers}"] if spec.workers else []),
     ]
     arguments = [*options, *spec.pytest_args, *(["-k", spec.keyword] if spec.keyword else [])]
-    arguments += [f"./{path}" for path in spec.paths]
+    if spec.must_not_print or spec.must_print or spec.pdb:
+        # These need the output, whatever the suite's own options say.
+        arguments.append("--capture=no")
+    arguments += [*(["--pdb"] if spec.pdb else []), *map(spec.path_to, spec.paths)]
     status = int(pytest.main(arguments))
     if not own_exit_status().has_finished:
         # A normal exit would wait in MPI_Finalize for ranks that are waiting for us.

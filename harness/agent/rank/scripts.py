@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import faulthandler
+import importlib
 import opcode
 import os
 import sys
@@ -17,7 +18,7 @@ from ..probes.probe import Probe, watch_worlds
 from ..spec import AttemptSpec
 from ..stacks import offer_stack
 from ..wrappers import is_the_wrapper_s_own, note_child_world, watch_for_python_file
-from .channel import Channel
+from .channel import Channel, UserInput
 from .failures import describe
 
 
@@ -51,6 +52,8 @@ def _report_failures(spec: AttemptSpec, channel: Channel) -> None:
         details = "".join(traceback.format_exception(kind, error, frames))
         channel.send_failure(None, "script", describe(error), details, error)
         print_exception(kind, error, frames)
+        if spec.pdb and frames and kind.__name__ not in ("BdbQuit", "KeyboardInterrupt"):
+            importlib.import_module("pdb").post_mortem(frames)
 
     def on_exit_call(code: Any = None) -> NoReturn:
         callers = traceback.walk_stack(sys._getframe(1)) if code else ()
@@ -63,6 +66,8 @@ def _report_failures(spec: AttemptSpec, channel: Channel) -> None:
             channel.send_failure(None, "script", f"SystemExit: {code}", "")
         Probe(spec, channel.slot, channel.send).conclude()
 
+    if spec.pdb:
+        sys.stdin = UserInput(channel)
     sys.excepthook = on_exception
     sys.exit = on_exit_call
     atexit.register(on_exit)

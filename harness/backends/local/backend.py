@@ -10,6 +10,7 @@ from harness.backends.local.leases import GpuLocks
 from harness.backends.local.machine import Machine
 from harness.backends.local.placement import Placement
 from harness.backends.local.pool import Pool
+from harness.backends.local.volumes import missing_source
 from harness.backends.protocol import Command, Handle, Node, Resources
 from harness.builders.protocol import Prepared
 from harness.config.cell import Cell
@@ -63,7 +64,8 @@ class LocalBackend:
         self._runner, self._machine, self._locks = runner, machine, locks
         self._placement = placement
         self._without_gpus, self._cancel = request.without_gpus, cancel
-        self._pool = Pool(machine, locks, request.max_jobs)
+        # Jobs cannot share the debugger's terminal.
+        self._pool = Pool(machine, locks, 1 if request.pdb else request.max_jobs)
 
     @property
     def gpu_models(self) -> Sequence[str]:
@@ -76,7 +78,7 @@ class LocalBackend:
             return str(reason)
         if job.suite.isolated and not self._runner.can_isolate:
             return _NEEDS_ISOLATION
-        return self._runner.obstacle(job.cell, gpus)
+        return self._runner.obstacle(job.cell, gpus) or missing_source(job.cell)
 
     def warnings(self, job: Job) -> Sequence[str]:
         inventory, choices = self._machine.inventory, self._gpu_choices(job)
@@ -102,6 +104,8 @@ class LocalBackend:
         """Run a command on the user's terminal. In a GPU cell, it gets every GPU that is free."""
         if command.isolated and not self._runner.can_isolate:
             raise Unavailable(_NEEDS_ISOLATION)
+        if why := self._runner.obstacle(prepared.cell, ()) or missing_source(prepared.cell):
+            raise Unavailable(why)
         fit = self._placement.fit_for(prepared.cell) if prepared.cell.gpu else []
         gpus = [gpu.uuid for gpu in fit if self._locks.take(1, [gpu.uuid])]
         try:

@@ -11,16 +11,18 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from docker.errors import DockerException
-from docker.types import LogConfig, Ulimit
+from docker.types import LogConfig, Mount, Ulimit
 from requests import RequestException
 
 from docker import DockerClient
+from harness.agent.layout import CONTAINER_ROOT
 from harness.backends.local.engine_limits import OWNER_LABEL, EngineLimits, gpu_request
+from harness.backends.local.volumes import create_missing_sources
 from harness.backends.protocol import Command
 from harness.builders.protocol import Prepared
 from harness.util.leftovers import own_mark
 
-_ROOT = PurePosixPath("/harness-job")
+_ROOT = PurePosixPath(CONTAINER_ROOT)
 # A volume of this name keeps the kernels that CUDA compiles from PTX, which can take half an hour.
 _CUDA_CACHE = "harness-cuda-cache"
 
@@ -51,6 +53,11 @@ def remove(client: DockerClient, container: str) -> None:
         client.api.remove_container(container, force=True, v=True)
 
 
+def remove_image(client: DockerClient, image: str) -> None:
+    with contextlib.suppress(DockerException, RequestException):
+        client.api.remove_image(image, force=True, noprune=True)
+
+
 def _create(
     client: DockerClient,
     limits: EngineLimits,
@@ -61,13 +68,26 @@ def _create(
 ) -> str:
     cell, wanted = prepared.cell, prepared.cell.container
     ulimits = [one for one in wanted.ulimits if one not in limits.refused_ulimits(cell)]
+    create_missing_sources(cell)
+    # Only a bind can relabel. A mount fails if the engine's host lacks the source, as it should.
+    binds = [
+        f"{one.source}:{one.target}:{'ro' if one.read_only else 'rw'},{one.selinux}"
+        for one in wanted.volumes
+        if one.selinux and one.source
+    ]
+    mounts = [
+        Mount(one.target, one.source, one.kind, one.read_only)
+        for one in wanted.volumes
+        if not (one.selinux and one.source)
+    ]
     host_config = client.api.create_host_config(
         # The snap's confinement may forbid it. The supervisor then reaps orphans by itself.
         init=not limits.is_snap,
         # Output comes over the attached stream, and must not also fill the engine's disk.
         log_config=LogConfig(type="none"),
         device_requests=[gpu_request(list(gpus))] if gpus else None,
-        binds=[f"{_CUDA_CACHE}:/{_CUDA_CACHE}"] if gpus else None,
+        binds=[*binds, *([f"{_CUDA_CACHE}:/{_CUDA_CACHE}"] if gpus else [])] or None,
+        mounts=mounts or None,
         network_mode="none" if command.isolated else wanted.network_mode,
         privileged=wanted.privileged,
         ipc_mode=wanted.ipc,
@@ -82,7 +102,7 @@ def _create(
     # NVIDIA's images ask for all GPUs, and get them where `nvidia` is the default runtime.
     visible = {"NVIDIA_VISIBLE_DEVICES": ",".join(gpus) or "void"}
     reply = client.api.create_container(
-        prepared.location,
+        command.snapshot or prepared.location,
         list(command.argv),
         entrypoint=None if wanted.entrypoint is None else list(wanted.entrypoint) or [""],
         environment={

@@ -6,14 +6,14 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from docker.errors import APIError
 from docker.utils.socket import SocketError, frames_iter
 
 from docker import DockerClient
-from harness.backends.local.containers import created, remove
+from harness.backends.local.containers import created, remove, remove_image
 from harness.backends.local.engine_limits import NO_TOOLKIT, OWNER_LABEL, EngineLimits, refusal_in
 from harness.backends.protocol import Command, Exit
 from harness.builders.docker.engine import LOST_ENGINE, connect, engine_errors, snap_folder
@@ -67,9 +67,13 @@ class DockerRunner:
     def clear_leftovers(self) -> int:
         with engine_errors():
             ours = self._client.api.containers(all=True, filters={"label": OWNER_LABEL})
+            snapshots = self._client.api.images(filters={"label": OWNER_LABEL})
         abandoned = [one["Id"] for one in ours if is_abandoned(one["Labels"][OWNER_LABEL])]
         for container in abandoned:
             remove(self._client, container)
+        for image in snapshots:
+            if is_abandoned(image["Labels"][OWNER_LABEL]):
+                remove_image(self._client, image["Id"])
         return len(abandoned) + clear_host_leftovers(snap_folder(self._environ))
 
 
@@ -137,6 +141,16 @@ class _Container:
         if status:
             self._require_engine()
         return Exit(status, state["OOMKilled"])
+
+    @contextlib.contextmanager
+    def snapshot(self) -> Iterator[str]:
+        """Make an image of the container. It has the container's labels, and so its owner."""
+        with engine_errors():
+            image = str(self._client.api.commit(self._name)["Id"])
+        try:
+            yield image
+        finally:
+            remove_image(self._client, image)
 
     def stop(self) -> None:
         self._cleanup.close()

@@ -8,7 +8,7 @@ import tarfile
 from functools import cached_property
 from typing import Any
 
-from docker.errors import APIError
+from docker.errors import APIError, NotFound
 from docker.types import DeviceRequest
 
 from docker import DockerClient
@@ -64,6 +64,13 @@ class EngineLimits:
     def obstacle(self, cell: Cell) -> str | None:
         if any(map(_NO_NEW_PRIVILEGES.fullmatch, cell.container.security_opt)) and self.is_snap:
             return "Docker's snap starts no container with no-new-privileges in its security_opt"
+        for one in cell.container.volumes:
+            if one.kind == "volume" and one.source and not one.may_create:
+                with engine_errors():
+                    try:
+                        self._client.api.inspect_volume(one.source)
+                    except NotFound:
+                        return f"the engine lacks the external volume {one.source}"
         return None
 
     def refused_ulimits(self, cell: Cell) -> list[Ulimit]:

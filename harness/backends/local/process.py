@@ -1,13 +1,18 @@
 """Run a command as a process on this machine, in a virtualenv or the host's own Python."""
 
+import os
+import shutil
 import subprocess
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
-from harness.agent.layout import TMPDIR_VARIABLE
+from harness.agent.layout import TESTS_FOLDER, TMPDIR_VARIABLE
+from harness.backends.local.volumes import create_missing_sources
 from harness.backends.protocol import Command, Exit
 from harness.builders.protocol import Prepared
 from harness.config.cell import Cell
+from harness.sources.volumes import JOB_FOLDER, place_among_files
 from harness.util.files import write_tree
 from harness.util.leftovers import clear_host_leftovers, scratch_folder, short_folder
 from harness.util.processes import HostProcess
@@ -20,26 +25,38 @@ class ProcessRunner:
         """`environment_of` gives a process's whole environment in a cell, with some variables."""
         self._environment_of = environment_of
 
-    def obstacle(self, cell: Cell, gpus: Sequence[str]) -> None:
+    def obstacle(self, cell: Cell, gpus: Sequence[str]) -> str | None:
+        """Without a container, a bind can only be where it is already, or a link to there."""
+        for one in cell.container.volumes:
+            if one.kind != "bind" or not (one.source == one.target or place_among_files(one)):
+                return (
+                    f"only Docker can mount the volume at {one.target}. Bind it below "
+                    f"{JOB_FOLDER}, or add volumes to `ignore_compose_keys`"
+                )
         return None
 
     def warnings(self, cell: Cell) -> Sequence[str]:
-        return ()
+        return [
+            f"only Docker can make a volume read-only, so tests can write to {one.source}."
+            for one in cell.container.volumes
+            if one.read_only
+        ]
 
     def start(self, prepared: Prepared, command: Command, gpus: Sequence[str]) -> "_Process":
         with ExitStack() as cleanup:
-            folder = cleanup.enter_context(scratch_folder())
+            files = cleanup.enter_context(ExitStack())
+            folder = files.enter_context(scratch_folder())
             temporary = {TMPDIR_VARIABLE: str(cleanup.enter_context(short_folder()))}
-            write_tree(command.files, folder)
+            _fill(folder, prepared.cell, command)
             environment = {**self._environment_of(prepared, command.environment), **temporary}
             process = HostProcess(command.argv, environment, folder, ends_with_stdin=True)
             cleanup.callback(process.stop)
-            return _Process(process, cleanup.pop_all())
+            return _Process(process, folder, files, cleanup.pop_all())
 
     def interact(self, prepared: Prepared, command: Command, gpus: Sequence[str]) -> int:
         environment = self._environment_of(prepared, command.environment)
         with scratch_folder() as folder:
-            write_tree(command.files, folder)
+            _fill(folder, prepared.cell, command)
             status = subprocess.call(command.argv, env=environment, cwd=folder)
         # A death by signal, as a shell or Docker would give it.
         return 128 - status if status < 0 else status
@@ -48,9 +65,33 @@ class ProcessRunner:
         return clear_host_leftovers()
 
 
+def _fill(folder: Path, cell: Cell, command: Command) -> None:
+    tests = folder / TESTS_FOLDER
+    if command.snapshot:
+        kept = Path(command.snapshot, TESTS_FOLDER)
+        shutil.copytree(kept, tests, symlinks=True, copy_function=_copy_if_regular)
+    write_tree(command.files, folder)
+    create_missing_sources(cell)
+    places = {p: one for one in cell.container.volumes if (p := place_among_files(one))}
+    for place, volume in sorted(places.items()):
+        link = tests / place
+        if not os.path.lexists(link):
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(str(volume.source))
+
+
+def _copy_if_regular(source: str, target: str) -> None:
+    """Leave out sockets and pipes, which mean nothing once their process is gone."""
+    if os.path.isfile(source):
+        shutil.copy2(source, target)
+
+
 class _Process:
-    def __init__(self, process: HostProcess, cleanup: ExitStack) -> None:
-        self._process, self._cleanup = process, cleanup
+    def __init__(
+        self, process: HostProcess, folder: Path, files: ExitStack, cleanup: ExitStack
+    ) -> None:
+        """Closing `files` removes the folder."""
+        self._process, self._folder, self._files, self._cleanup = process, folder, files, cleanup
 
     def read(self, seconds: float) -> bytes | None:
         return self._process.read(seconds)
@@ -60,6 +101,11 @@ class _Process:
 
     def wait(self) -> Exit:
         return Exit(self._process.wait())
+
+    @contextmanager
+    def snapshot(self) -> Iterator[str]:
+        with self._files.pop_all():
+            yield str(self._folder)
 
     def stop(self) -> None:
         self._cleanup.close()

@@ -14,10 +14,10 @@ from harness.builders.docker.command import BASES_LABEL, DockerCommand
 from harness.builders.docker.dockerfile import reads_of
 from harness.builders.docker.engine import engine_errors
 from harness.builders.docker.recipe import base_images, content_of, image_key
-from harness.builders.packages import INSTALL_SCRIPT, Package
+from harness.builders.packages import INSTALL_SCRIPT, REQUIREMENTS_SCRIPT, Package
 from harness.builders.protocol import BuildError, BuildRequest, Prepared, Stored
 from harness.config.cell import Build, Cell
-from harness.util.cache import cache_root, locked, mark_used
+from harness.util.cache import cache_root, digest, locked, mark_used
 from harness.util.concurrency import Cancel
 from harness.util.errors import InfrastructureError
 from harness.util.files import write_tree
@@ -53,11 +53,16 @@ class DockerBuilder:
     @engine_errors()
     def prepare(self, request: BuildRequest) -> Prepared:
         cell = request.cell
+        if request.requirements:
+            base = self.prepare(replace(request, requirements=()))
+            key = digest(base.key, sorted(request.requirements))
+            return self._on_top(replace(request, packages=()), base, key)
         if published := self._from_registry(request):
             return published
         if not request.packages:
             return self._built(request, cell.build) if cell.build else self._pulled(request)
-        return self._with_packages(request, self.prepare(replace(request, packages=())))
+        base = self.prepare(replace(request, packages=()))
+        return self._on_top(request, base, image_key(cell, request.packages))
 
     @engine_errors()
     def is_published(self, cell: Cell, packages: Sequence[Package]) -> bool:
@@ -123,7 +128,8 @@ class DockerBuilder:
     def _built(self, request: BuildRequest, build: Build) -> Prepared:
         return self._ensure(request, image_key(request.cell), build, base_images(request.cell))
 
-    def _with_packages(self, request: BuildRequest, base: Prepared) -> Prepared:
+    def _on_top(self, request: BuildRequest, base: Prepared, key: str) -> Prepared:
+        """Install the request's packages and requirements over an image."""
         with self._docker.scratch_folder() as context:
             image = self._find(base.location)
             user = image.attrs["Config"].get("User") if image else None
@@ -132,7 +138,6 @@ class DockerBuilder:
                 write_tree(package.files, context / str(index))
             network = request.cell.build.network if request.cell.build else None
             build = Build(context, context / "Dockerfile", network=network)
-            key = image_key(request.cell, request.packages)
             return self._ensure(request, key, build, [base.location])
 
     def _ensure(
@@ -178,5 +183,8 @@ def _overlay(request: BuildRequest, base: str, user: str | None) -> str:
     for index, package in enumerate(request.packages):
         argv = ["env", f"HARNESS_PACKAGE_DIGEST={package.digest}", "sh", "-c", INSTALL_SCRIPT]
         argv += ["sh", package.name, f"/harness-package/{index}/{package.entry}"]
+        lines.append(f"RUN {_PACKAGE_MOUNTS} {json.dumps(argv)}")
+    if request.requirements:
+        argv = ["sh", "-c", REQUIREMENTS_SCRIPT, "sh", *request.requirements]
         lines.append(f"RUN {_PACKAGE_MOUNTS} {json.dumps(argv)}")
     return "\n".join([*lines, f"USER {user or 'root'}", ""])

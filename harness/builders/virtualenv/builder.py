@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from harness.builders.indexes import ca_bundle, index_settings
-from harness.builders.packages import INSTALL_SCRIPT, Package
+from harness.builders.packages import INSTALL_SCRIPT, REQUIREMENTS_SCRIPT, Package
 from harness.builders.protocol import STACK_VARIABLE, BuildError, BuildRequest, Prepared, Stored
 from harness.builders.virtualenv.installs import distributions
 from harness.builders.virtualenv.package_tree import (
@@ -64,7 +64,7 @@ class VenvBuilder:
             yield Stored(home, size, partial(remove, home))
 
     def prepare(self, request: BuildRequest) -> Prepared:
-        shelf = self._shelf(request.cell, request.packages)
+        shelf = self._shelf(request.cell, request.packages, request.requirements)
         with locked(shelf.entry, self._cancel):
             home, digests = shelf.choose()
             with locked(home, self._cancel):
@@ -82,10 +82,12 @@ class VenvBuilder:
     def environment(self, prepared: Prepared, variables: Mapping[str, str]) -> dict[str, str]:
         return _environment_in(Path(prepared.location), self._environ, variables)
 
-    def _shelf(self, cell: Cell, packages: Sequence[Package]) -> Shelf:
-        replaced = [(package.name, package.digest) for package in packages]
+    def _shelf(
+        self, cell: Cell, packages: Sequence[Package], requirements: Sequence[str] = ()
+    ) -> Shelf:
+        added = [*((package.name, package.digest) for package in packages), *sorted(requirements)]
         files = digest_files(recipe_files(self._project, cell.args))
-        return Shelf(self._project, self._cache, digest("venv", dict(cell.args), files, replaced))
+        return Shelf(self._project, self._cache, digest("venv", dict(cell.args), files, added))
 
     def _build(
         self, request: BuildRequest, home: Path, known: set[Source], log: OnOutput
@@ -139,6 +141,9 @@ class VenvBuilder:
                 digests = digests_as_built(self._project, home, found)
                 for package in request.packages:
                     self._install(package, environment, log)
+                if request.requirements:
+                    argv = ["sh", "-c", REQUIREMENTS_SCRIPT, "sh", *request.requirements]
+                    self._step("Installing the suite's requirements", argv, environment, log)
         except (BuildError, Unavailable):
             shutil.rmtree(home, ignore_errors=True)
             raise

@@ -1,0 +1,122 @@
+"""Combine the coverage of a job's attempts, with the cell's coverage.py and the project's rules."""
+
+from __future__ import annotations
+
+import hashlib
+import importlib
+import io
+import json
+import os
+import re
+import shutil
+import sys
+from pathlib import Path
+from typing import Any
+
+from .layout import COVERAGE_FOLDER, LINES_FILE, TESTS_FOLDER, in_root
+from .outbox import Outbox
+from .protocol import Covered, Event, Stamped, to_line
+from .spec import AttemptSpec
+
+# For each kind of report: its method, and its name in the job's folder.
+_REPORTS = {
+    "xml": ("xml_report", "coverage.xml"),
+    "json": ("json_report", "coverage.json"),
+    "lcov": ("lcov_report", "coverage.lcov"),
+    "html": ("html_report", "htmlcov"),
+}
+# Each attempt had the copied files in a folder of its own.
+_ANY_ATTEMPT = f"*/harness-*/{TESTS_FOLDER}"
+
+
+def main(_arguments: list[str]) -> int:
+    def emit(event: Event) -> None:
+        print(to_line(Stamped(event, 0, 0)), end="", flush=True)
+
+    spec, out = AttemptSpec.load(), Path(in_root("coverage-reports"))
+    os.chdir(spec.folder)
+    # For the project's own plugins.
+    sys.path.insert(1, spec.folder)
+    outbox, asked = Outbox(spec, emit), spec.coverage.get("reports", {})
+    out.mkdir()
+    combined = _combined(spec, out / ".coverage")
+    emit(_judged(combined, spec.coverage))
+    for kind, (method, name) in _REPORTS.items():
+        if kind in ("xml", "json", *asked):
+            destination = {"directory" if kind == "html" else "outfile": str(out / name)}
+            getattr(combined, method)(**destination)
+        if kind in asked:
+            option = f"{kind}:{'directory' if kind == 'html' else 'output'}"
+            _copy(out / name, Path(asked[kind] or combined.get_option(option)))
+    (out / LINES_FILE).write_text(json.dumps(_lines(combined, out / "coverage.json")))
+    for file in sorted(file for file in out.rglob("*") if file.is_file()):
+        outbox.send("coverage-report", str(file.relative_to(out)), file)
+    outbox.send_artifacts()
+    return 0
+
+
+def _combined(spec: AttemptSpec, data_file: Path) -> Any:
+    coverage = importlib.import_module("coverage")
+    config_file = spec.coverage.get("config_file", True)
+    combined = coverage.Coverage(data_file=str(data_file), config_file=config_file)
+    combined.set_option("run:relative_files", True)
+    # A module that a test generated is gone by now.
+    combined.set_option("report:ignore_errors", True)
+    if (precision := spec.coverage.get("precision")) is not None:
+        combined.set_option("report:precision", precision)
+    aliases = {
+        "harness-cwd": [".", os.path.normpath(f"{_ANY_ATTEMPT}/{spec.cwd}")],
+        "harness-top": [os.path.relpath(in_root(TESTS_FOLDER)), _ANY_ATTEMPT],
+    }
+    combined.set_option("paths", {**aliases, **combined.get_option("paths")})
+    combined.combine([str(file) for file in sorted(Path(in_root(COVERAGE_FOLDER)).iterdir())])
+    combined.save()
+    return combined
+
+
+def _judged(combined: Any, settings: dict[str, Any]) -> Covered:
+    reports, table = settings.get("reports", {}), io.StringIO()
+    percent = combined.report(
+        file=table,
+        show_missing="term-missing" in reports or None,
+        skip_covered="skip-covered" in reports.values() or None,
+    )
+    floor = settings["floor"] if settings else combined.get_option("report:fail_under")
+    precision = combined.get_option("report:precision")
+    results = importlib.import_module("coverage.results")
+    is_under = floor and results.should_fail_under(percent, floor, precision)
+    # Only full coverage is shown as 100.
+    shown = min(percent, 100 - 10**-precision) if percent < 100 else percent
+    return Covered(percent, f"{shown:.{precision}f}", floor if is_under else None, table.getvalue())
+
+
+def _lines(combined: Any, report: Path) -> dict[str, object]:
+    lines: dict[str, object] = {}
+    for name, measured in json.loads(report.read_text(encoding="utf-8"))["files"].items():
+        path, statements, _, missed, _ = combined.analysis2(name)
+        lines[_shared_name(os.path.abspath(path))] = {
+            "digest": hashlib.sha256(Path(path).read_bytes()).hexdigest(),
+            "lines": statements,
+            "missed_lines": missed,
+            "taken_branches": measured.get("executed_branches", []),
+            "missed_branches": measured.get("missing_branches", []),
+        }
+    return lines
+
+
+def _shared_name(path: str) -> str:
+    """Name a file as every cell would: by its place in the project, even if it is installed."""
+    top = in_root(TESTS_FOLDER, "")
+    if path.startswith(top):
+        return path[len(top) :]
+    name = re.sub(r".*/(site|dist)-packages/", "", path)
+    return f"src/{name}" if os.path.exists(f"{top}src/{name}") else name
+
+
+def _copy(report: Path, destination: Path) -> None:
+    """Put a report where it was asked for, so that a glob of `artifacts` finds it."""
+    if report.is_dir():
+        shutil.copytree(report, destination, dirs_exist_ok=True)
+    else:
+        destination.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(report, destination)

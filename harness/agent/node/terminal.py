@@ -1,0 +1,48 @@
+"""With --pdb, give the user's terminal to one process at a time."""
+
+from __future__ import annotations
+
+from typing import Callable
+
+from ..clock import monotonic
+from ..protocol import Event, Prompt, Resumed, leaves_the_debugger
+from .switchboard import Caller
+
+# A rank that steps into a collective may need one that is waiting for the terminal.
+_TURN_SECONDS = 2
+
+
+class Terminal:
+    def __init__(self, emit: Callable[[Event], None]) -> None:
+        self._emit = emit
+        self._waiting: dict[int, Caller] = {}
+        # The slot that was last given a prompt, and when it was answered, if it has been.
+        self._owner: int | None = None
+        self._answered: float | None = None
+
+    def request(self, slot: int, caller: Caller) -> None:
+        self._waiting[slot] = caller
+
+    def offer(self) -> None:
+        """Give a prompt to whoever is next, unless one is open. Call it often."""
+        if self._owner is not None and self._answered is None:
+            return
+        is_running_a_command = self._answered and monotonic() < self._answered + _TURN_SECONDS
+        if self._owner in self._waiting:
+            self._prompt(self._owner)
+        elif self._waiting and not (self._owner is not None and is_running_a_command):
+            self._prompt(min(self._waiting))
+
+    def answer(self, line: str) -> None:
+        if self._owner is None or self._answered is not None:
+            return
+        slot, self._answered = self._owner, monotonic()
+        self._waiting.pop(slot).let_go(line)
+        if leaves_the_debugger(line):
+            self._owner = None
+            self.offer()
+            self._emit(Resumed(slot))
+
+    def _prompt(self, slot: int) -> None:
+        self._owner, self._answered = slot, None
+        self._emit(Prompt(slot))

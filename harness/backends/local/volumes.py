@@ -1,0 +1,28 @@
+"""The files and folders of this machine that a cell mounts."""
+
+import os
+from collections.abc import Iterator
+
+from harness.config.cell import Cell, Volume
+
+
+def missing_source(cell: Cell) -> str | None:
+    """Say which bind has nothing to mount.
+
+    Compose would create even a read-only one, and tests would take it for an empty data set.
+    """
+    lacking = (one for one in _absent(cell) if one.read_only or not one.may_create)
+    return next(
+        (f"the source of its volume, {one.source}, does not exist" for one in lacking), None
+    )
+
+
+def create_missing_sources(cell: Cell) -> None:
+    for volume in _absent(cell):
+        if volume.may_create and not volume.read_only:
+            os.makedirs(str(volume.source), exist_ok=True)
+
+
+def _absent(cell: Cell) -> Iterator[Volume]:
+    binds = (one for one in cell.container.volumes if one.kind == "bind")
+    return (one for one in binds if not os.path.exists(str(one.source)))

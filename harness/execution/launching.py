@@ -1,0 +1,99 @@
+"""Start one of the agent's programs for a job, and hand each event to whatever wants it."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+
+from harness.agent import protocol
+from harness.agent.spec import AttemptSpec
+from harness.execution.agent import COMBINE, PROBE, SUPERVISOR, Agent
+from harness.execution.context import Context
+from harness.execution.logs import JobLogs
+from harness.execution.outputs import Outputs
+from harness.util.excerpt import Excerpt
+from harness.util.processes import Silent
+from harness.verdicts.environment import Environment
+from harness.verdicts.journal import Journal
+
+
+@dataclass
+class Launches:
+    job_name: str
+    context: Context
+    agent: Agent
+    environment: Environment
+    logs: JobLogs
+    outputs: Outputs
+    on_progress: Callable[[str], None]
+    # It lasts as long as the job's allocation.
+    cleanup: ExitStack
+    _has_quit: bool = field(default=False, init=False)
+
+    def attempt(
+        self, number: int, title: str, kind: str, spec: AttemptSpec, journal: Journal
+    ) -> None:
+        """Run an attempt into its journal. Number 0 is the suite's `setup`."""
+        self.logs.begin_attempt(number, f"{title} ({kind})" if number else title)
+        self.outputs.begin(number, title)
+        self.on_progress(f"starting {title}")
+        self.environment.ranks = spec.ranks
+
+        def on_event(stamped: protocol.Stamped) -> None:
+            journal.feed(stamped)
+            event = stamped.event
+            # What the setup loads says nothing of the tests.
+            if number or isinstance(event, protocol.Stale):
+                self.environment.feed(event)
+            self.logs.write(event)
+            self.outputs.feed(event)
+            if isinstance(event, protocol.Started) and event.test:
+                self.context.check_not_stopped()
+                self.on_progress(event.test)
+            elif isinstance(event, protocol.Prompt):
+                self._answer(event.slot)
+
+        spec = replace(spec, artifact_room=self.outputs.artifact_room)
+        try:
+            ending = self.agent.run(
+                SUPERVISOR, spec, on_event, kept_by=None if number else self.cleanup
+            )
+            if not journal.ended:
+                how = f"the agent ended with status {ending.status}"
+                journal.lose_agent(how, ending.out_of_memory)
+        except Silent as silence:
+            journal.lose_agent(f"the agent froze, with {silence}", out_of_memory=False)
+        self.outputs.add_summaries(journal.summaries, bool(spec.ranks))
+        if self._has_quit:
+            self.context.stops.append("the user quit the debugger")
+
+    def probe(self, spec: AttemptSpec) -> None:
+        self.agent.run(PROBE, spec, lambda stamped: self.environment.feed(stamped.event))
+
+    def combine_coverage(self, number: int, spec: AttemptSpec) -> str:
+        """Return what the program printed, which says why if it gave no figure."""
+        outputs, said = self.outputs, Excerpt()
+        self.logs.begin_attempt(number, "combining coverage")
+        outputs.begin(number, "coverage")
+        self.on_progress("combining coverage")
+
+        def on_event(stamped: protocol.Stamped) -> None:
+            outputs.feed(event := stamped.event)
+            if isinstance(event, protocol.Covered):
+                self.logs.write(protocol.Output(None, event.table))
+            elif isinstance(event, protocol.Output):
+                self.logs.write(event)
+                said.add(event.text)
+
+        spec = replace(spec, coverage=outputs.measuring, artifact_room=outputs.artifact_room)
+        try:
+            self.agent.run(COMBINE, spec, on_event, outputs.coverage_data)
+        except Silent as silence:
+            return f"coverage.py froze, with {silence}"
+        return str(said)
+
+    def _answer(self, slot: int) -> None:
+        terminal, prompt = self.context.terminal, self.logs.take_prompt(slot)
+        line = terminal.ask(self.job_name, slot, prompt, self.context.cancel) if terminal else ""
+        self.logs.write_answer(slot, prompt + line)
+        self._has_quit |= protocol.quits_the_debugger(line)
+        self.agent.answer(line)

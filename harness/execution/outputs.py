@@ -1,0 +1,148 @@
+"""What a job gives besides its verdicts: artifacts, coverage, and its plugins' summaries."""
+
+import base64
+import filecmp
+import itertools
+import os
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from harness.agent import layout, protocol
+from harness.config.suite import Suite
+from harness.results.model import (
+    ARTIFACTS_FOLDER,
+    COVERAGE_FILE,
+    COVERAGE_FOLDER,
+    Artifact,
+    Coverage,
+    JobResult,
+    Summary,
+)
+from harness.util.excerpt import abridged
+from harness.util.files import remove_tree
+from harness.util.leftovers import scratch_folder
+from harness.util.text import name_ranks, printable
+
+_MAX_SUMMARIES, _SUMMARY_CHARACTERS = 50, 20_000
+_MAX_LEFT_BEHIND = 100
+# Some CI systems refuse to upload a folder if one name in it has any of these.
+_UNPORTABLE = str.maketrans(dict.fromkeys('":<>|*?\\\n', "_"))
+
+
+class Outputs(ExitStack):
+    def __init__(self, out: Path, folder: Path, suite: Suite) -> None:
+        """`folder` is the job's, relative to `out`."""
+        super().__init__()
+        self._out, self._folder, self._suite = out, folder, suite
+        self.covered: protocol.Covered | None = None
+        # The settings of pytest-cov, if it was at work.
+        self.measuring: dict[str, Any] = {}
+        # The attempts' coverage data, by the names under which the agent combines it.
+        self.coverage_data: dict[str, Path] = {}
+        self._artifacts: list[Artifact] = []
+        self._matched: set[str] | None = None
+        self._left_behind: dict[str, str] = {}
+        self._summaries: dict[str, Summary] = {}
+        self._attempt, self._title = 0, ""
+        self._data_folder: Path | None = None
+        self._partial = out / folder / ".partial"
+        # A job that is resumed has the files of its earlier run.
+        for name in (ARTIFACTS_FOLDER, COVERAGE_FOLDER):
+            remove_tree(out / folder / name)
+        self.callback(self._partial.unlink, missing_ok=True)
+
+    @property
+    def artifact_room(self) -> int:
+        return self._suite.artifact_limit - sum(one.size for one in self._artifacts)
+
+    def begin(self, attempt: int, title: str) -> None:
+        self._attempt, self._title = attempt, title
+        self._partial.unlink(missing_ok=True)
+
+    def feed(self, event: protocol.Event) -> None:
+        match event:
+            case protocol.FilePiece():
+                with self._partial.open("ab") as file:
+                    file.write(base64.b64decode(event.content))
+                if event.is_last:
+                    self._keep(event.purpose, event.name)
+            case protocol.Gathered():
+                self._matched = {*(self._matched or ()), *event.matched}
+                self._left_behind.update(event.left_behind)
+            case protocol.Measuring():
+                self.measuring = event._asdict()
+            case protocol.Covered():
+                self.covered = event
+                self._add_summary("coverage", event.table)
+
+    def add_summaries(self, by_slot: Mapping[int, str], are_ranks: bool) -> None:
+        for text in by_slot.values():
+            ranks = name_ranks(slot for slot in by_slot if by_slot[slot] == text)
+            self._add_summary(f"{self._title}, {ranks}" if are_ranks else self._title, text)
+
+    def add_to(self, result: JobResult) -> JobResult:
+        globs = () if self._matched is None else self._suite.artifacts
+        unmatched = {g: "no new file matches it" for g in globs if g not in (self._matched or ())}
+        left_behind = itertools.islice((unmatched | self._left_behind).items(), _MAX_LEFT_BEHIND)
+        report, covered = self._folder / COVERAGE_FOLDER / COVERAGE_FILE, self.covered
+        file = str(report) if (self._out / report).exists() else None
+        return replace(
+            result,
+            artifacts_folder=str(self._folder / ARTIFACTS_FOLDER) if self._artifacts else None,
+            artifacts=tuple(sorted(self._artifacts, key=lambda one: one.name)),
+            left_behind={printable(name): why for name, why in left_behind},
+            coverage=covered and Coverage(covered.percent, covered.shown, file),
+            summaries=tuple(self._summaries.values()),
+        )
+
+    def _add_summary(self, title: str, text: str) -> None:
+        if len(self._summaries) < _MAX_SUMMARIES or title == "coverage":
+            summary = Summary(printable(title), abridged(text.strip("\n"), _SUMMARY_CHARACTERS))
+            self._summaries.setdefault(text, summary)
+
+    def _keep(self, purpose: protocol.Purpose, given: str) -> None:
+        # The name comes from the cell, where the tests could have made it anything.
+        path = PurePosixPath(printable(given).translate(_UNPORTABLE))
+        if path.is_absolute() or ".." in path.parts or not path.parts:
+            self._left_behind[given] = "its name leads out of the job's folder"
+        elif purpose == "artifact":
+            self._keep_artifact(path)
+        elif purpose == "coverage-report":
+            self._move_to(self._out / self._folder / COVERAGE_FOLDER / path)
+        else:
+            self._data_folder = self._data_folder or self.enter_context(scratch_folder())
+            file = self._data_folder / f"data.{len(self.coverage_data)}"
+            file.write_bytes(self._partial.read_bytes())
+            self.coverage_data[f"{layout.COVERAGE_FOLDER}/{file.name}"] = file
+        self._partial.unlink(missing_ok=True)
+
+    def _keep_artifact(self, path: PurePosixPath) -> None:
+        """Keep a file under its own name, or if that is taken, in a folder for its attempt."""
+        home, size = self._out / self._folder / ARTIFACTS_FOLDER, self._partial.stat().st_size
+        if size > self.artifact_room:
+            self._left_behind[str(path)] = "over the suite's `artifact_limit`"
+            return
+        if os.path.isfile(home / path) and filecmp.cmp(home / path, self._partial, shallow=False):
+            return
+        own = f"attempt-{self._attempt}"
+        others = (PurePosixPath(f"{own}-{number}", path) for number in itertools.count(2))
+        names = itertools.chain([path, PurePosixPath(own, path)], others)
+        name = next(one for one in names if _is_free(home, one))
+        try:
+            self._move_to(home / name)
+        except OSError as error:
+            self._left_behind[str(path)] = f"cannot be written ({error.strerror})"
+        else:
+            self._artifacts.append(Artifact(str(name), size, printable(self._title)))
+
+    def _move_to(self, target: Path) -> None:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        self._partial.replace(target)
+
+
+def _is_free(home: Path, name: PurePosixPath) -> bool:
+    is_below_a_file = any(os.path.isfile(home / folder) for folder in name.parents)
+    return not (os.path.lexists(home / name) or is_below_a_file)

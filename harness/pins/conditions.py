@@ -1,0 +1,88 @@
+"""Whether a cell meets a condition of `needs` or `when`."""
+
+from collections.abc import Callable
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from harness.config.cell import Cell
+from harness.config.fields import terms_of
+from harness.config.project import Project
+from harness.config.settings import Expectation
+from harness.pins.pinned import (
+    SYSTEM_ARGS,
+    build_flags,
+    find_pin,
+    pins_of,
+    system_version,
+    uses_mpi,
+)
+from harness.util.patterns import matches
+
+
+def _has_gloo(cell: Cell) -> bool:
+    return bool(find_pin(cell, "horovod")) and build_flags(cell).get("HOROVOD_WITHOUT_GLOO") != "1"
+
+
+_TRAITS: dict[str, Callable[[Cell], bool]] = {
+    "gpu": lambda cell: cell.gpu,
+    "cpu": lambda cell: not cell.gpu,
+    "mpi": uses_mpi,
+    "gloo": _has_gloo,
+}
+
+
+def holds(when: str | None, cell: Cell) -> bool:
+    """Judge a `when`. It excuses something, so a version that is not known does not meet it."""
+    return when is None or any(_term_holds(term, cell) for term in terms_of(when))
+
+
+def meets(need: str, cell: Cell, on_host: bool) -> bool:
+    """Judge a need. Where we cannot tell, a suite that runs is safer than one that vanishes."""
+    terms = terms_of(need)
+    # On the host, a cell that pins no package may have any.
+    if on_host and not pins_of(cell) and any(map(_is_about_packages, terms)):
+        return True
+    return any(_term_holds(term, cell) is not False for term in terms)
+
+
+def is_undecided(condition: str, cell: Cell) -> bool:
+    answers = [_term_holds(term, cell) for term in terms_of(condition)]
+    return None in answers and not any(answers)
+
+
+def expectations_of(project: Project, cell: Cell) -> list[Expectation]:
+    return [
+        one
+        for one in project.settings.expect
+        if any(matches(cell.name, glob) for glob in one.cell) and holds(one.when, cell)
+    ]
+
+
+def _is_about_packages(term: str) -> bool:
+    name = canonicalize_name(Requirement(term).name)
+    return name not in ("gpu", "cpu", "mpi", *SYSTEM_ARGS)
+
+
+def _term_holds(term: str, cell: Cell) -> bool | None:
+    """Return None if the cell has a Python or a CUDA library, but does not say which."""
+    if term in _TRAITS:
+        return _TRAITS[term](cell)
+    requirement = Requirement(term)
+    if pin := find_pin(cell, requirement.name):
+        return pin.version is None or requirement.specifier.contains(pin.version, prereleases=True)
+    if (name := canonicalize_name(requirement.name)) not in SYSTEM_ARGS:
+        return False
+    if version := system_version(cell, name):
+        return _fits(version, requirement.specifier)
+    return None if name == "python" or cell.gpu else False
+
+
+def _fits(version: Version, wanted: SpecifierSet) -> bool:
+    """Compare as many digits as each bound has, so that 3.10.4 is `==3.10`, and not `>3.10`."""
+    return all(
+        bound.contains(".".join(map(str, version.release[: bound.version.count(".") + 1])))
+        for bound in wanted
+    )

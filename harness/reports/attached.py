@@ -1,0 +1,51 @@
+"""The user's terminal, for -s and --pdb: the ranks' output as it comes, and a debugger's prompt."""
+
+import os
+import select
+import threading
+from collections.abc import Sequence
+
+from harness.reports.console import Console
+from harness.util.concurrency import POLL_SECONDS, Cancel
+from harness.util.masking import mask
+from harness.util.text import printable
+
+_STDIN = 0
+
+
+class AttachedTerminal:
+    def __init__(self, console: Console, names_jobs: bool) -> None:
+        self._console, self._names_jobs = console, names_jobs
+        self._turn = threading.Lock()
+
+    def show(self, job: str, slot: int | None, lines: Sequence[str]) -> None:
+        with self._turn:
+            for line in lines:
+                # A progress bar redraws its line, and only the last state is of interest.
+                self._console.line((self._tag(job, slot), "dim"), line.rstrip().rpartition("\r")[2])
+
+    def ask(self, job: str, slot: int, prompt: str, cancel: Cancel) -> str:
+        stream = self._console.stream
+        stream.write(self._tag(job, slot) + mask(printable(prompt)))
+        stream.flush()
+        line = _read_line(cancel)
+        if not (line.endswith("\n") and os.isatty(_STDIN)):
+            # Nothing has echoed it.
+            print(mask(printable(line.rstrip("\n"))), file=stream, flush=True)
+        return line
+
+    def _tag(self, job: str, slot: int | None) -> str:
+        tag = f"[{'launcher' if slot is None else slot}] "
+        return f"{job} {tag}" if self._names_jobs else tag
+
+
+def _read_line(cancel: Cancel) -> str:
+    """Read a byte at a time, so that a signal is noticed, and the next line stays unread."""
+    line = b""
+    while not line.endswith(b"\n"):
+        cancel.check()
+        if select.select([_STDIN], [], [], POLL_SECONDS)[0]:
+            if not (byte := os.read(_STDIN, 1)):
+                break
+            line += byte
+    return line.decode(errors="replace")

@@ -1,0 +1,27 @@
+"""The words for a job whose output is not as `must_print` and `must_not_print` say."""
+
+from collections.abc import Iterable
+
+from harness.diagnosis import cause_of
+from harness.util.masking import mask
+from harness.util.text import printable
+from harness.verdicts.process import Fault
+
+_FORBIDDEN_ADVICE = "The suite's `must_not_print` matches this line. Read the output before it."
+MISSING_ADVICE = "It may have ended early with status 0. Read the end of the log."
+
+
+def forbidden_line(line: str, order: int) -> Fault:
+    message = f"Printed what it must not: {mask(printable(line))}"
+    return Fault(
+        message, cause_of("user-code", message, _FORBIDDEN_ADVICE), order, is_only_output=True
+    )
+
+
+def never_printed(patterns: Iterable[str]) -> str:
+    return "No line matched the suite's `must_print`: " + "; ".join(patterns)
+
+
+def missing_lines(patterns: Iterable[str], order: int) -> Fault:
+    message = never_printed(patterns)
+    return Fault(message, cause_of("user-code", message, MISSING_ADVICE), order)
