@@ -90,12 +90,12 @@ def test_config_may_be_anywhere(project):
 
 
 def test_a_compose_key_that_is_not_honoured_stops_a_run_until_acknowledged(project):
-    project.cell("cell", volumes=["./data:/data"])
+    project.cell("cell", ports=["8080:80"])
     project.suite("def test_a(): pass")
     assert project.harness("list").status == 0
     refused = project.run()
     assert refused.status == 2
     assert "compose.yml:" in refused.stderr
-    assert "`volumes`" in refused.stderr
-    project.config["ignore_compose_keys"] = ["volumes"]
+    assert "`ports`" in refused.stderr
+    project.config["ignore_compose_keys"] = ["ports"]
     assert project.run().status == 0

@@ -38,7 +38,7 @@ def read(folder, text, environ=None, encoding="utf-8"):
         ("services:\n  a:\n    image: *gone", 3, "has no anchor"),
         ("services:\n  a: {image: x, shm_size: lots}", 2, "not a size"),
         ("services:\n  a: {image: x, env_file: absent}", 2, "there is no file"),
-        ("include: [other.yml]\nservices: {}", 1, "'include' is not supported"),
+        ("services:\n  a:", 2, "must be a map, but is empty"),
         ("", 1, "not a Compose file"),
         ("x-deep: " + "[" * 100 + "]" * 100, 1, "levels deep"),
         (ALIAS_BOMB, 18, "aliases are expanded"),
@@ -88,10 +88,10 @@ def test_every_way_to_ask_for_a_gpu(tmp_path, keys, is_gpu):
 
 def test_keys_that_are_not_honoured_are_located_through_extends(tmp_path):
     text = (
-        "services:\n  a-base:\n    image: x\n    volumes: [a:/b]\n  a: {extends: a-base, tty: true}"
+        "services:\n  a-base:\n    image: x\n    ports: [80:80]\n  a: {extends: a-base, tty: true}"
     )
     (cell,) = read(tmp_path, text).cells
-    assert [(found.key, found.location.line) for found in cell.unhonoured] == [("volumes", 4)]
+    assert [(found.key, found.location.line) for found in cell.unhonoured] == [("ports", 4)]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -110,7 +110,7 @@ def test_any_text_survives_when_its_dollars_are_doubled(tmp_path_factory, value)
 
 
 PIECES = ["services", "a", "extends", "build", "args", "image", "<<", ": ", "\n", "  ", "- "]
-PIECES += [*"{}[],'\"$=#", "&x ", "*x", "${A:-", "!reset ", "3.10"]
+PIECES += [*"{}[],'\"$=#", "&x ", "*x", "${A:-", "!reset ", "3.10", "include", "volumes", "./a:/b"]
 
 
 @given(

@@ -1,14 +1,13 @@
 """Follow `extends`, within a file and across files."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import NamedTuple
 
 from harness.config.compose import schema
 from harness.config.compose.merging import merge
 from harness.config.compose.node import Kind, Node
 from harness.config.compose.problems import error_at, quoted
-from harness.config.compose.project import ComposeProject
+from harness.config.compose.project import ComposeProject, existing_file
 from harness.config.compose.validation import validate
 from harness.util.errors import suggest
 
@@ -19,23 +18,30 @@ class _Service(NamedTuple):
     document: Node
 
     @property
-    def identity(self) -> tuple[Path, str]:
-        return self.document.location.file, self.name
+    def identity(self) -> tuple[int, str]:
+        # One file can give two documents: with what it includes, and without.
+        return id(self.document), self.name
 
 
-def resolve_services(project: ComposeProject) -> dict[str, Node]:
-    """Return the main file's services, each merged with all that it extends."""
-    resolved: dict[tuple[Path, str], Node] = {}
+def resolve_services(document: Node, project: ComposeProject) -> dict[str, Node]:
+    """Return a document's services, each merged with all that it extends."""
+    resolved: dict[tuple[int, str], Node] = {}
     services = {}
-    for name, node in _services(project.root).items():
-        service = _Service(name, node, project.root)
+    for name, node in _services(document).items():
+        service = _Service(name, node, document)
         chain, merged = _unresolved_chain(service, resolved, project)
         for link in reversed(chain):
             merged = merge(merged, link.node, project.warnings) if merged else link.node
-            project.count_values(merged.size, link.node.location)
+            project.files.count_values(merged.size, link.node.location)
             resolved[link.identity] = merged
-        services[name] = resolved[service.identity]
+        services[name] = _without_extends(resolved[service.identity])
     return services
+
+
+def _without_extends(service: Node) -> Node:
+    """Keep a file that includes this service from following its `extends` again."""
+    entries = {key: node for key, node in service.entries.items() if key != "extends"}
+    return service._replace(entries=entries)
 
 
 def _services(document: Node) -> Mapping[str, Node]:
@@ -44,10 +50,10 @@ def _services(document: Node) -> Mapping[str, Node]:
 
 
 def _unresolved_chain(
-    start: _Service, resolved: dict[tuple[Path, str], Node], project: ComposeProject
+    start: _Service, resolved: dict[tuple[int, str], Node], project: ComposeProject
 ) -> tuple[list[_Service], Node | None]:
     """Walk up to the first ancestor that is already merged, and return it too."""
-    chain: dict[tuple[Path, str], _Service] = {}
+    chain: dict[tuple[int, str], _Service] = {}
     service = start
     while service.identity not in resolved:
         chain[service.identity] = service
@@ -65,8 +71,10 @@ def _unresolved_chain(
 def _parent(service: _Service, extends: Node, project: ComposeProject) -> _Service:
     validate(extends, schema.EXTENDS, f"services.{service.name}.extends")
     target = extends.entries["service"] if extends.kind is Kind.MAP else extends
-    file = extends.get("file")
-    document = project.document(file) if file else service.document
+    document = service.document
+    if file := extends.get("file"):
+        path = existing_file(file)
+        document = project.document(path, path.parent)
     services = _services(document)
     if target.text not in services:
         raise error_at(

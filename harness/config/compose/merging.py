@@ -1,4 +1,4 @@
-"""How a service combines with the one that it extends."""
+"""How a service combines with one that it extends or overrides."""
 
 from harness.config.compose import schema
 from harness.config.compose.node import Kind, Node, list_node, map_node, named_values
@@ -13,8 +13,21 @@ _ONE_OR_MANY = {"env_file", "label_file"}
 def merge(base: Node, child: Node, warnings: Warnings, path: str = "") -> Node:
     """Merge a value over its base.
 
-    Maps merge by key, lists append, and any other value replaces.
+    Maps merge by key, lists append, and any other value replaces. The result keeps the child's
+    tags, since they also act on any other base that it is merged over.
     """
+    return _merge(untagged(base), child, warnings, path)
+
+
+def untagged(node: Node) -> Node:
+    """Return a value whose !reset and !override clear nothing."""
+    if node.kind is not Kind.MAP:
+        return node
+    entries = {key: untagged(entry) for key, entry in node.entries.items()}
+    return node._replace(entries=entries, cleared=frozenset())
+
+
+def _merge(base: Node, child: Node, warnings: Warnings, path: str) -> Node:
     if path in _REPLACED or base.kind is Kind.NULL:
         return child
     if child.kind is Kind.NULL:
@@ -28,8 +41,8 @@ def merge(base: Node, child: Node, warnings: Warnings, path: str = "") -> Node:
         entries = {key: node for key, node in base.entries.items() if key not in child.cleared}
         for key, node in child.entries.items():
             below = f"{path}.{key}" if path else key
-            entries[key] = merge(entries[key], node, warnings, below) if key in entries else node
-        return map_node(entries, child.location)
+            entries[key] = _merge(entries[key], node, warnings, below) if key in entries else node
+        return map_node(entries, child.location)._replace(cleared=child.cleared)
     return child
 
 
@@ -57,4 +70,4 @@ def _merge_named_values(base: Node, child: Node, warnings: Warnings, path: str) 
         else:
             del entries[name]
     entries.update(named_values(child))
-    return map_node(entries, child.location)._replace(listed=True)
+    return map_node(entries, child.location)._replace(listed=True, cleared=child.cleared)

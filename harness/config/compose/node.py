@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from enum import Enum
+from pathlib import Path
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -38,6 +39,7 @@ class Node(NamedTuple):
     tag: str | None = None
     cleared: frozenset[str] = frozenset()  # keys tagged !reset or !override
     listed: bool = False  # a map that Compose holds as a NAME=value list
+    folder: Path = Path()  # where a scalar starts from, if it is a relative path
 
     def get(self, *keys: str) -> "Node | None":
         node = self

@@ -5,6 +5,7 @@ from harness.util.errors import ConfigError
 from harness.util.text import printable, truncated
 
 MAX_NESTING = 64
+MAX_INCLUDES = 1_000
 MAX_VALUES = 1_000_000
 MAX_INTERPOLATED_CHARACTERS = 16 * 1024 * 1024
 

@@ -15,8 +15,8 @@ _MEMORY = "Only mem_limit and shm_size are applied; remove it."
 UNHONOURED: dict[tuple[str, ...], dict[str, str]] = {
     (): {
         **_advise(
-            "Nothing is mounted into a cell; put the files in the image or in a suite's paths.",
-            "volumes volumes_from tmpfs configs secrets use_api_socket",
+            "Only `volumes` are mounted into a cell; use that key, or put the files in the image.",
+            "volumes_from tmpfs configs secrets use_api_socket",
         ),
         **_advise(
             "A cell runs alone; start what it needs from the tests.",
@@ -121,7 +121,43 @@ _BUILD = _keys(
 _DEVICE = _keys({"source": _STRING}, required="source", ignored="target permissions")
 _ENV_FILE = _keys({"path": _STRING, "format": _STRING, "required": _FLAG}, required="path")
 _ULIMIT = _keys({"soft": _NUMBER, "hard": _NUMBER}, required="soft hard")
+_VOLUME = _keys(
+    {
+        **dict.fromkeys(("type", "source", "target"), _STRING),
+        "read_only": _FLAG,
+        "bind": _keys(
+            {
+                **dict.fromkeys(("propagation", "recursive", "selinux"), _STRING),
+                "create_host_path": _FLAG,
+            }
+        ),
+        "volume": _keys({"nocopy": _FLAG, "subpath": _STRING}, ignored="labels"),
+        "tmpfs": _keys({"size": _SCALAR, "mode": _SCALAR}),
+    },
+    required="type target",
+    ignored="consistency image",
+)
+_PATHS: Shape = {**_STRING, **_STRINGS}
+_INCLUDE = _keys(
+    {
+        "path": _PATHS,
+        "env_file": {**_PATHS, Kind.NULL: None},
+        "project_directory": {**_STRING, Kind.NULL: None},
+    },
+    required="path",
+)
 
+NAMED_VOLUME: Shape = {
+    Kind.NULL: None,
+    **_keys(
+        {
+            **dict.fromkeys(("name", "driver"), _STRING),
+            "driver_opts": {Kind.MAP: None},
+            "external": {**_FLAG, **_keys({"name": _STRING})},
+        },
+        ignored="labels",
+    ),
+}
 EXTENDS: Shape = {**_STRING, **_keys({"service": _STRING, "file": _STRING}, required="service")}
 SERVICE = _keys(
     {
@@ -137,19 +173,21 @@ SERVICE = _keys(
         "env_file": {**_STRING, **_strings_or(_ENV_FILE)},
         "extends": EXTENDS,
         "gpus": {**_STRING, Kind.LIST: ListOf(_keys(_DEVICE_REQUEST))},
-        "label_file": {**_STRING, **_STRINGS},
+        "label_file": _PATHS,
         "ulimits": {Kind.MAP: MapOf({**_NUMBER, **_ULIMIT})},
+        "volumes": {**_strings_or(_VOLUME), Kind.NULL: None},
     },
     ignored="attach container_name develop expose healthcheck logging pull_policy "
     "pull_refresh_after restart stdin_open stop_grace_period stop_signal tty working_dir",
     at=(),
 )
-# Services are checked later, once `extends` has completed them.
+NOT_A_FILE = "this is not a Compose file. Start it with a `services:` map."
+# Services are checked later, once `include` and `extends` have completed them.
 FILE = _keys(
     {
         "name": _STRING,
-        "include": {Kind.LIST: None},
-        "services": {Kind.MAP: MapOf({Kind.MAP: None})},
+        "include": {**_strings_or(_INCLUDE), Kind.NULL: None},
+        "services": {Kind.MAP: MapOf({Kind.MAP: None, Kind.NULL: None})},
     },
     ignored="configs models networks secrets version volumes",
 )

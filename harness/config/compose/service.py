@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from harness.config.cell import Build, Cell, Container, Ulimit
+from harness.config.cell import Build, Cell, Container, Ulimit, Volume
 from harness.config.compose import schema, values, variables
 from harness.config.compose.devices import asks_for_gpu
 from harness.config.compose.merging import long_form
@@ -13,12 +13,13 @@ from harness.config.compose.problems import error_at, quoted
 from harness.config.compose.project import ComposeProject, path_of
 from harness.config.compose.unhonoured import find_unhonoured, is_remote
 from harness.config.compose.validation import validate
+from harness.config.compose.volumes import read_volumes
 
 # Stricter than Compose, because a name becomes a folder and a command-line argument.
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}")
 
 
-def to_cell(name: str, service: Node, project: ComposeProject) -> Cell:
+def to_cell(name: str, service: Node, root: Node, project: ComposeProject) -> Cell:
     if not _NAME.fullmatch(name):
         raise error_at(
             service.location,
@@ -33,6 +34,7 @@ def to_cell(name: str, service: Node, project: ComposeProject) -> Cell:
         raise error_at(service.location, message)
     args = variables.build_args(service, project)
     environment = variables.environment(service, project)
+    volumes, unmounted = read_volumes(service, root, project.name)
     return Cell(
         name=name,
         location=service.location,
@@ -45,8 +47,8 @@ def to_cell(name: str, service: Node, project: ComposeProject) -> Cell:
         gpu=asks_for_gpu(service),
         build=_build(service.get("build"), project),
         image=service.text_at("image"),
-        container=_container(service),
-        unhonoured=find_unhonoured(service, project.root),
+        container=_container(service, volumes),
+        unhonoured=find_unhonoured(service, root, unmounted),
     )
 
 
@@ -60,12 +62,12 @@ def _build(build: Node | None, project: ComposeProject) -> Build | None:
     context = build.get("context")
     if context and is_remote(context):
         return None
-    folder = Path(os.path.abspath(path_of(context))) if context else project.folder
+    folder = Path(os.path.abspath(path_of(context) if context else project.folder))
     dockerfile = Path(os.path.normpath(folder / (build.text_at("dockerfile") or "Dockerfile")))
     return Build(folder, dockerfile, build.text_at("target"), build.text_at("network"))
 
 
-def _container(service: Node) -> Container:
+def _container(service: Node, volumes: tuple[Volume, ...]) -> Container:
     ulimits = service.get("ulimits")
     return Container(
         privileged=values.flag(service.get("privileged"), default=False),
@@ -80,6 +82,7 @@ def _container(service: Node) -> Container:
         cap_add=_distinct(service, "cap_add"),
         cap_drop=_distinct(service, "cap_drop"),
         security_opt=_distinct(service, "security_opt"),
+        volumes=volumes,
     )
 
 

@@ -1,7 +1,7 @@
 """Find the keys of a service that would change its run but that a Cell cannot carry."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from harness.config.cell import UnhonouredKey
 from harness.config.compose import schema
@@ -11,21 +11,26 @@ from harness.config.compose.problems import error_at, quoted
 from harness.config.compose.values import flag, integer, is_off
 
 _PASSED_SECRETS = ("ca-bundle", "package-indexes")
-_REMOTE_CONTEXT = re.compile(r"[a-z][a-z0-9+.-]*://|git@|github\.com/")
+_REMOTE = re.compile(r"[a-z][a-z0-9+.-]*://|git@|github\.com/")
 
 
-def find_unhonoured(service: Node, root: Node) -> tuple[UnhonouredKey, ...]:
+def find_unhonoured(
+    service: Node, root: Node, volumes: Iterable[UnhonouredKey]
+) -> tuple[UnhonouredKey, ...]:
     found = {
         *_never_applied(service),
         *_applied_for_some_values(service, root),
         *_build_secrets(service, root),
         *unhonoured_devices(service),
+        *volumes,
     }
-    return tuple(sorted(found, key=lambda one: (one.location.file, one.location.line, one.key)))
+    return tuple(
+        sorted(found, key=lambda one: (one.location.file, one.location.line, one.key, one.advice))
+    )
 
 
-def is_remote(context: Node) -> bool:
-    return bool(_REMOTE_CONTEXT.match(context.text))
+def is_remote(path: Node) -> bool:
+    return bool(_REMOTE.match(path.text))
 
 
 def _never_applied(service: Node) -> Iterator[UnhonouredKey]:

@@ -68,5 +68,7 @@ def _from_files(
         if file.text_at("format") not in (None, "raw"):
             raise error_at(file.location, "unknown format. Write `format: raw`, or leave it out.")
         outer = values_of(variables) | values_of(own) | project.variables
-        variables |= project.env_file(existing_file(path), outer, bool(file.text_at("format")))
+        variables |= project.files.env_file(
+            existing_file(path), outer, bool(file.text_at("format"))
+        )
     return variables

@@ -1,0 +1,147 @@
+"""A service's `volumes`, as Volume records or as reasons why one cannot be mounted.
+
+What `docker compose config` accepts is never an error here, because a project may ignore the key.
+"""
+
+import os
+import posixpath
+from collections.abc import Iterator
+
+from harness.config.cell import UnhonouredKey, Volume
+from harness.config.compose import schema
+from harness.config.compose.node import Kind, Node
+from harness.config.compose.problems import error_at, quoted
+from harness.config.compose.validation import validate
+from harness.config.compose.values import flag
+from harness.config.compose.volume_syntax import WINDOWS_PATH, long_volume
+
+_MOUNTED_TYPES = ("bind", "volume", "tmpfs")
+_OTHER_TYPES = ("image", "npipe", "cluster")
+_JOB = "/harness-job"
+_WORK = f"{_JOB}/work"
+# By type, the options that a Volume cannot carry, each with the values that change nothing.
+_OPTIONS: dict[str, dict[str, tuple[str, ...]]] = {
+    "bind": {"propagation": ("rprivate",), "recursive": ("enabled",)},
+    "volume": {"subpath": (), "nocopy": ("false", "no", "n", "off")},
+    "tmpfs": {"size": ("0",), "mode": ("0",)},
+}
+
+
+def read_volumes(
+    service: Node, root: Node, project_name: str
+) -> tuple[tuple[Volume, ...], list[UnhonouredKey]]:
+    # `extends` and `include` append to the list, and the last entry for a target replaces the rest.
+    entries = {_target(entry): entry for entry in map(long_volume, service.items_at("volumes"))}
+    volumes, unhonoured = [], []
+    for entry in entries.values():
+        _check_words(entry)
+        fault = _fault_in_source(entry, root)
+        # Compose finds this fault only in a service whose profile is on.
+        if fault and not service.items_at("profiles"):
+            raise error_at(entry.location, fault)
+        reasons = [fault[0].upper() + fault[1:]] if fault else list(_obstacles(entry, root))
+        unhonoured += [UnhonouredKey("volumes", entry.location, reason) for reason in reasons]
+        if not reasons:
+            volumes.append(_volume(entry, root, project_name))
+    return tuple(volumes), unhonoured
+
+
+def _target(entry: Node) -> str:
+    return _clean(entry.entries["target"].text)
+
+
+def _clean(path: str) -> str:
+    # normpath keeps two slashes at the start.
+    return posixpath.normpath(path).replace("//", "/")
+
+
+def _check_words(entry: Node) -> None:
+    for node, words in (
+        (entry.get("type"), _MOUNTED_TYPES + _OTHER_TYPES),
+        (entry.get("bind", "selinux"), ("z", "Z")),
+    ):
+        if node and node.text not in words:
+            message = f"a volume cannot have {quoted(node.text)} here. Write {' or '.join(words)}."
+            raise error_at(node.location, message)
+
+
+def _name(entry: Node) -> str | None:
+    return entry.text_at("source") if entry.text_at("type") == "volume" else None
+
+
+def _fault_in_source(entry: Node, root: Node) -> str | None:
+    if entry.text_at("type") == "bind" and not entry.get("source"):
+        return "this bind has no source. Add the path on the host."
+    name = _name(entry)
+    if name is None:
+        return None
+    if definition := root.get("volumes", name):
+        validate(definition, schema.NAMED_VOLUME, f"volumes.{name}")
+        return None
+    return (
+        f"the volume {quoted(name)} is not defined. "
+        "Add it to the top-level `volumes`, or start a path with ./ to mount a folder."
+    )
+
+
+def _obstacles(entry: Node, root: Node) -> Iterator[str]:
+    kind, target = entry.entries["type"].text, _target(entry)
+    if kind in _OTHER_TYPES:
+        yield f"A volume of type {kind} is not mounted; use bind, volume or tmpfs."
+        return
+    if WINDOWS_PATH.match(target) or (
+        kind == "bind" and WINDOWS_PATH.match(entry.entries["source"].text)
+    ):
+        yield (
+            "Compose reads this as a Windows path, as it does any one letter before a colon; "
+            "use a Linux path or a longer name."
+        )
+    elif not target.startswith("/"):
+        yield f"The target {quoted(target)} is not an absolute path; start it with /."
+    elif target == "/":
+        yield "A mount at / would hide the image; choose a folder as the target."
+    elif f"{target}/".startswith(f"{_JOB}/") and not target.startswith(f"{_WORK}/"):
+        yield f"The harness keeps its own files in {_JOB}; mount below {_WORK}/ or elsewhere."
+    for option, defaults in _OPTIONS[kind].items():
+        value = entry.text_at(kind, option)
+        if value and value.lower() not in defaults:
+            yield f"The {kind} option `{option}` is not applied; remove it."
+    name = _name(entry)
+    if name and (definition := root.get("volumes", name)):
+        options = definition.get("driver_opts")
+        if definition.text_at("driver") not in (None, "local") or (options and options.entries):
+            yield (
+                "No volume is created with a `driver` or `driver_opts`; "
+                f"create {quoted(name)} yourself and mark it `external: true`."
+            )
+
+
+def _volume(entry: Node, root: Node, project_name: str) -> Volume:
+    target, read_only = _target(entry), flag(entry.get("read_only"), default=False)
+    if entry.text_at("type") == "tmpfs":
+        return Volume("tmpfs", None, target, read_only)
+    if entry.text_at("type") == "bind":
+        may_create = flag(entry.get("bind", "create_host_path"), default=True)
+        source, label = _host_path(entry.entries["source"]), entry.text_at("bind", "selinux")
+        return Volume("bind", source, target, read_only, may_create, label)
+    name = _name(entry)
+    if name is None:
+        return Volume("volume", None, target, read_only)
+    definition = root.entries["volumes"].entries[name]
+    external = _is_external(definition)
+    given = definition.text_at("name") or definition.text_at("external", "name")
+    source = given or (name if external else f"{project_name}_{name}")
+    return Volume("volume", source, target, read_only, may_create=not external)
+
+
+def _is_external(definition: Node) -> bool:
+    external = definition.get("external")
+    return bool(external and external.kind is Kind.MAP) or flag(external, default=False)
+
+
+def _host_path(source: Node) -> str:
+    path = source.text
+    # To Compose, ~name is a folder in our own home, and not another user's home.
+    if path.startswith("~"):
+        path = f"{os.path.expanduser('~')}/{path[1:]}"
+    return _clean(os.path.abspath(source.folder / path))
