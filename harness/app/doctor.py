@@ -5,7 +5,7 @@ import re
 import shutil
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import Literal
@@ -19,12 +19,12 @@ from harness.backends.local.placement import Placement
 from harness.backends.protocol import Backend
 from harness.builders.docker.engine import connect
 from harness.builders.host import HostBuilder
-from harness.builders.protocol import Builder
+from harness.builders.protocol import Builder, Puller
 from harness.config.cell import Cell
 from harness.execution.obstacles import obstacle_to
 from harness.pins.check import Checker
 from harness.pins.loaded import differences
-from harness.pins.pinned import arg_value, extra_pins, find_pin, pins_of
+from harness.pins.pinned import arg_value, extra_pins, find_pin, pins_of, system_version
 from harness.plan.jobs import Job, Plan
 from harness.plan.request import RunRequest
 from harness.util.cache import cache_root
@@ -36,6 +36,7 @@ _GIB = 1 << 30
 # Rough sizes of one built cell.
 _DISK_PER_CELL = {False: 3 * _GIB, True: 15 * _GIB}
 _ANSWER_SECONDS = 20
+_OLDEST_PYTHON = (3, 8)
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,9 @@ def examine(request: RunRequest) -> Examination:
     jobs, is_broken = {}, False
     for job in plan.jobs:
         try:
-            jobs[job.name] = _obstacle(job, builder, backend, missing)
+            jobs[job.name] = _obstacle(job, builder, backend, missing) or next(
+                _faults_of(job, plan, checker, builder), None
+            )
         except InfrastructureError as error:
             jobs[job.name], is_broken = str(error), True
     return Examination(builder.runtime, items, jobs, is_broken)
@@ -98,6 +101,22 @@ def _obstacle(job: Job, builder: Builder, backend: Backend, missing: set[str]) -
     return (
         obstacle_to(job, builder, backend) or _missing_recipe(job, builder) or next(lacking, None)
     )
+
+
+def _faults_of(job: Job, plan: Plan, checker: Checker, builder: Builder) -> Iterator[str]:
+    """Yield what would make a run refuse the job, or fail it before any test."""
+    cell, project = job.cell, plan.project
+    yield from (f"{one.message} [{one.rule}]" for one in checker.errors(cell))
+    yield from replace(plan, cells=(cell,)).unhonoured()
+    if (python := system_version(cell, "python")) and python.release < _OLDEST_PYTHON:
+        yield f"its Python is {python}, and a cell needs 3.8 or later"
+    for known in (one for one in job.expectations if one.build and one.strict):
+        yield f"its build is known to fail: {known.reason}"
+    folder = job.suite.source and project.settings.sources[job.suite.source].path
+    if folder and not (project.root / folder).is_dir():
+        yield f"{project.root / folder} is not a folder"
+    if isinstance(builder, Puller) and (why := builder.why_not_pullable(cell)):
+        yield why
 
 
 def _lacking_on_host(job: Job, builder: HostBuilder) -> Iterator[str]:

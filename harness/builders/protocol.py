@@ -80,3 +80,11 @@ class Publisher(Protocol):
     def is_published(self, cell: Cell, packages: Sequence[Package]) -> bool: ...
 
     def publish(self, prepared: Prepared) -> None: ...
+
+
+@runtime_checkable
+class Puller(Protocol):
+    """A builder that starts from images, which it may have to pull."""
+
+    def why_not_pullable(self, cell: Cell) -> str | None:
+        """Name an image that the cell needs and that cannot be had, with the reason."""

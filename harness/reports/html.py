@@ -12,12 +12,16 @@ from typing import Any
 from harness.reports.wording import (
     STATUS_WORDS,
     compatibility_remarks,
+    describe_artifacts,
+    describe_coverage,
     duration,
     grid_of,
     group_failures,
     headline,
+    notices,
     regression_sections,
     rerun_command,
+    size,
 )
 from harness.results.exit_status import conclude
 from harness.results.model import JobResult, Results, Test
@@ -79,6 +83,8 @@ def _page_data(results: Results) -> dict[str, object]:
         "suites": grid.suites,
         "cells": [{"name": name, "pins": stacks.get(name, "")} for name in grid.rows],
         "notes": grid.notes,
+        "notices": list(notices(results)),
+        "coverage": results.coverage and [describe_coverage(results), results.coverage.file],
         "jobs": [_job(job, grid.label(job)) for job in results.jobs],
         "groups": [
             {"cause": group.cause, "members": [places[id(test)] for _, test in group.members]}
@@ -101,6 +107,8 @@ def _job(job: JobResult, label: str) -> dict[str, object]:
         "label": label,
         "rerun": rerun_command(job),
         "versions": list(map(astuple, job.versions)),
+        "artifacts": [(one.name, size(one.size), one.made_by) for one in job.artifacts],
+        "artifact_count": describe_artifacts(job),
         "tests": [_test(job, test) for test in job.tests],
     }
 

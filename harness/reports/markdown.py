@@ -3,11 +3,14 @@
 import html
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from urllib.parse import quote
 
 from harness.history.comparison import TITLES, Baseline
 from harness.reports.wording import (
     Group,
     compatibility_remarks,
+    describe_artifacts,
+    describe_coverage,
     describe_row,
     duration,
     grid_of,
@@ -24,8 +27,9 @@ from harness.sweep.compatibility import Compatibility, compatibility_of
 from harness.util.text import count_of, first_line, printable
 
 # Buildkite refuses an annotation of over 1 MiB. Each section has its share of that.
-_SECTION_BYTES = 140_000
+_SECTION_BYTES = 120_000
 _FAILURES_BYTES = 300_000
+_OUTPUTS_BYTES = 100_000
 _NOTICES_BYTES = 20_000
 _MAX_MEMBERS = 20
 _DETAILS_CHARACTERS = 3000
@@ -46,6 +50,7 @@ def to_markdown(results: Results, counts: Counts, baseline: Baseline | None = No
         _within(_FAILURES_BYTES, _failures(results)),
         _within(_SECTION_BYTES, _changes(baseline.changes) if baseline else []),
         _within(_SECTION_BYTES, _asides(results)),
+        _within(_OUTPUTS_BYTES, _outputs(results)),
     ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"
 
@@ -149,6 +154,29 @@ def _asides(results: Results) -> Iterator[str]:
     for reason, cells in known.items():
         where = ", ".join(dict.fromkeys(cells))
         yield f"- {_text(reason)}: {count_of(len(cells), 'test')} in {_text(where)}"
+
+
+def _outputs(results: Results) -> Iterator[str]:
+    if results.coverage and (figure := describe_coverage(results)):
+        yield from ("", "### Coverage", "", _link(figure, results.coverage.file), "")
+        for job in results.jobs:
+            if job.coverage:
+                yield f"- {_text(job.name)}: {_link(f'{job.coverage.shown}%', job.coverage.file)}"
+    if keepers := [job for job in results.jobs if job.artifacts]:
+        yield from ("", "### Artifacts", "")
+    for job in keepers:
+        shown = job.artifacts[:_MAX_MEMBERS]
+        links = [_link(one.name, f"{job.artifacts_folder}/{one.name}") for one in shown]
+        links += ["..."] if job.artifacts[_MAX_MEMBERS:] else []
+        yield f"- {_text(job.name)} ({describe_artifacts(job)}): {', '.join(links)}"
+    if summaries := [(job, one) for job in results.jobs for one in job.summaries]:
+        yield from ("", "### From pytest's plugins")
+    for job, summary in summaries:
+        yield from ("", _block(f"{job.name}: {summary.title}", summary.text))
+
+
+def _link(text: str, path: str | None) -> str:
+    return f"[{_text(text)}](./{quote(printable(path))})" if path else _text(text)
 
 
 def _text(foreign: str) -> str:

@@ -9,6 +9,8 @@ from harness.reports.console import Console, Span, columns
 from harness.reports.wording import (
     Group,
     compatibility_remarks,
+    describe_artifacts,
+    describe_coverage,
     describe_row,
     duration,
     grid_of,
@@ -40,6 +42,7 @@ STATUS_STYLES: dict[Status, str] = {
 _MAX_GROUPS = 30
 _MAX_MEMBERS = 10
 _MAX_RANKS_SHOWN = 8
+_MAX_SUMMARY_LINES, _SUMMARY_BUDGET = 60, 200
 _OUTCOME_STYLES = {"works": "green", "fails": "red", "ruled out": "dim", "not run": "yellow"}
 
 
@@ -47,6 +50,7 @@ def print_summary(console: Console, results: Results, out: Path | None) -> None:
     if results.news:
         console.group("What is new", expanded=True)
         _print_regressions(console, results)
+    _print_summaries(console, results)
     print_failures(console, results, out)
     console.group("Summary", expanded=True)
     _print_asides(console, results)
@@ -55,6 +59,7 @@ def print_summary(console: Console, results: Results, out: Path | None) -> None:
     else:
         _print_grid(console, results)
     console.line()
+    _print_files(console, results, out)
     for selector in results.unserved:
         console.line((f"{selector} ran nothing.", "red"))
     for test in results.unmatched[:_MAX_MEMBERS]:
@@ -82,6 +87,41 @@ def print_failures(console: Console, results: Results, out: Path | None) -> None
     if rest := groups[_MAX_GROUPS:]:
         console.line()
         console.line(f"The reports have {count_of(len(rest), 'more cause')}.")
+
+
+def _print_summaries(console: Console, results: Results) -> None:
+    """Show what pytest's plugins had to say, each text once."""
+    titles: dict[str, list[str]] = {}
+    for job in results.jobs:
+        for summary in job.summaries:
+            titles.setdefault(summary.text, []).append(f"{job.name}: {summary.title}")
+    if titles:
+        console.group("From pytest's plugins")
+    budget = _SUMMARY_BUDGET
+    for number, (text, (title, *others)) in enumerate(titles.items()):
+        console.line()
+        if budget <= 0:
+            console.line(f"report.html has {len(titles) - number} more of these.")
+            return
+        console.line((title + (f", and {len(others)} more alike" if others else ""), "bold"))
+        lines, half = text.splitlines(), _MAX_SUMMARY_LINES // 2
+        if len(lines) > _MAX_SUMMARY_LINES:
+            lines[half:-half] = ["[report.html has the rest]"]
+        console.line("| " + "\n".join(lines), indent=2)
+        budget -= len(lines)
+
+
+def _print_files(console: Console, results: Results, out: Path | None) -> None:
+    def place(path: str) -> str:
+        return os.path.normpath(os.path.join(out or "", path))
+
+    for job in [job for job in results.jobs if job.artifacts][:_MAX_GROUPS]:
+        console.line(
+            f"Artifacts: {describe_artifacts(job)}, in {place(job.artifacts_folder or '')}"
+        )
+    if results.coverage and (figure := describe_coverage(results)):
+        file = results.coverage.file
+        console.line(figure, f", in {place(file)}" if file else "")
 
 
 def _print_group(console: Console, group: Group, out: Path | None) -> None:

@@ -66,7 +66,28 @@ def grid_of(results: Results) -> Grid:
 def describe_job(job: JobResult) -> str:
     if job.status == "deselected":
         return "no test selected"
-    return job.reason or f"{tally(job.tests)} ({duration(job.seconds)})"
+    coverage = f"; coverage {job.coverage.shown}%" if job.coverage else ""
+    return job.reason or f"{tally(job.tests)}{coverage} ({duration(job.seconds)})"
+
+
+def describe_coverage(results: Results) -> str | None:
+    if not results.coverage:
+        return None
+    jobs = [job for job in results.jobs if job.coverage]
+    if len(jobs) == 1 and jobs[0].coverage:
+        return f"Coverage: {jobs[0].coverage.shown}%"
+    return f"Coverage of {len(jobs)} jobs together: {results.coverage.shown}%"
+
+
+def describe_artifacts(job: JobResult) -> str:
+    return f"{count_of(len(job.artifacts), 'file')}, {size(sum(a.size for a in job.artifacts))}"
+
+
+def size(count: int) -> str:
+    power = min(max(count.bit_length() - 1, 0) // 10, 3)
+    return (
+        f"{count / (1 << 10 * power):.1f} {' KMG'[power]}iB" if power else count_of(count, "byte")
+    )
 
 
 def duration(seconds: float) -> str:
@@ -155,6 +176,13 @@ def notices(results: Results) -> Iterator[str]:
             f"{suite} ran without {_some(files)}, which plain pytest would read. "
             "Name each in the suite's `files` to use it, or in its `exclude` if that is meant."
         )
+    for job in results.jobs:
+        cut_short = (part.reason for part in job.parts[-1:] if part.ending == "not-run")
+        if job.status == "failed" and (reason := next(cut_short, None)):
+            yield f"Not all of {job.name} ran: {reason}."
+        for why in dict.fromkeys(job.left_behind.values()):
+            names = tuple(name for name in job.left_behind if job.left_behind[name] == why)
+            yield f"No artifact from {job.name} for {_some(names)}: {why}."
 
 
 def _some(names: tuple[str, ...]) -> str:

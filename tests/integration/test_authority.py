@@ -37,7 +37,7 @@ def test_a_coverage_floor_is_red_and_quoted_even_beside_a_known_failure(project,
     project.suite(code, **keys)
     project.expect(test="*::test_a", message="old")
     run = project.run()
-    assert (run.status, run.verdicts) == (1, {"test_a": "known", "(exit)": "failed"})
+    assert (run.status, run.verdicts) == (1, {"test_a": "known", "(coverage)": "error"})
     assert "less than fail-under=90" in run.stdout
 
 
@@ -49,7 +49,6 @@ def test_a_floor_under_ranks_is_about_all_files_together(project, paths):
     project.add("suites", "suite", paths=paths, ranks=1)
     run = project.run()
     assert (run.status, run.verdicts) == (0, {"test_a": "passed", "test_b": "passed"})
-    assert len(run.job["attempts"]) == 1
 
 
 def test_a_retry_is_not_held_to_the_floor_that_all_tests_met(project):

@@ -71,13 +71,34 @@ def test_utf16_without_a_byte_order_mark_is_refused(project, name):
 
 
 def test_names_that_match_nothing_are_warned_of(project):
-    text = SUITE + "needs = ['gpus']\n[[expect]]\ncell = 'cel'\nmessage = 'm'\nreason = 'r'"
+    text = SUITE + "needs = ['torch']\n[[expect]]\ncell = 'cel'\nmessage = 'm'\nreason = 'r'"
     project.cell("cell", labels={"harness.suites": "uint"})
     result = listing(project, text)
     assert result.status == 0
     assert "harness.suites of cell, matches no suite. Did you mean 'unit'?" in result.stderr
-    assert "no cell pins 'gpus'. Did you mean 'gpu'?" in result.stderr
+    assert "no cell pins 'torch'" in result.stderr
     assert ":6: expect[1].cell: 'cel' matches no cell" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("needs = ['gpus']", "'gpus' is no condition, and no cell pins it. Did you mean 'gpu'?"),
+        ("skips = [{ reason = 'x', when = 'cpu or pyton<3.9' }]", "Did you mean 'python'?"),
+        ("[[expect]]\nwhen = 'glo'\nmessage = 'm'\nreason = 'r'", "expect[1].when: 'glo' is no"),
+        ("needs = ['gpu and mpi']", "is not a condition"),
+        ("must_print = 'loss ('", "is not a regular expression"),
+        ("must_not_print = 'a\\nb'", "cannot hold a line break"),
+        ("must_print = '(done)?'", "matches even an empty line"),
+        ("artifacts = '../model'", "leaves the job's folder"),
+        ("cwd = '/data'", "leaves the job's folder"),
+        ("requirements = '-r requirements.txt'", "is not a requirement"),
+        ("project_files = 'data.py'", "is for a suite with a `source`"),
+    ],
+)
+def test_a_key_that_cannot_mean_anything_is_an_error(project, text, said):
+    result = listing(project, SUITE + text)
+    assert (result.status, said in result.stderr) == (2, True)
 
 
 def test_config_may_be_anywhere(project):

@@ -54,3 +54,24 @@ def test_a_snap_is_given_only_files_that_it_can_read(in_docker, engine_proxy):
     assert run.statuses == {"cell/suite": "passed", "hardened/suite": "not-run"}
     assert "no-new-privileges" in run.jobs["hardened/suite"]["reason"]
     assert list((home / "snap/docker/common").iterdir()) == []
+
+
+def test_doctor_says_can_run_only_of_a_cell_that_can(in_docker, engine_proxy):
+    engine_proxy.registry_error = "no such host"
+    in_docker.suite("def test_a(): pass")
+    conflict = {"TENSORFLOW_PACKAGE": "tensorflow==2.16.2", "PYTHON_VERSION": "3.8"}
+    in_docker.cell("conflict", conflict)
+    in_docker.cell("ports", ports=["80:80"])
+    in_docker.cell("old", {"PYTHON_VERSION": "3.7"})
+    in_docker.cell("no-base", {"BASE_IMAGE": "absent.invalid/base:1"})
+    in_docker.cell("no-data", volumes=["./absent:/data:ro"])
+    jobs = in_docker.harness("doctor", "--json").json["jobs"]
+    assert jobs.pop("cell/suite") is None
+    said = {
+        "conflict": "Python",
+        "ports": "does not honour `ports`",
+        "old": "needs 3.8 or later",
+        "no-base": "absent.invalid/base:1, and cannot pull it (no such host)",
+        "no-data": "does not exist",
+    }
+    assert {name: said[name] in jobs[f"{name}/suite"] for name in said} == dict.fromkeys(said, True)

@@ -101,6 +101,6 @@ def test_a_host_without_a_working_python_runs_nothing(project):
 
 def test_a_cell_that_pins_a_package_is_held_to_its_pins(on_host):
     pinning(on_host, PYTEST_PACKAGE="pytest==7.4.4")
-    on_host.suite("def test_a(): pass", needs=["mpi4py"])
+    on_host.suite("def test_a(): pass", needs=["torch"])
     run = on_host.run()
-    assert (run.status, "no cell pins 'mpi4py'" in run.stderr) == (3, True)
+    assert (run.status, "no cell pins 'torch'" in run.stderr) == (3, True)

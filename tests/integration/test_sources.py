@@ -122,3 +122,42 @@ def test_ranks_run_the_files_that_pytest_would_collect(project, name, text):
     project.write("t/test_left_out.py", "def test_b(): pass")
     project.add("suites", "suite", paths=["t"], ranks=2)
     assert project.run().verdicts == {"test_a": "passed"}
+
+
+def head_of(folder, ref):
+    return subprocess.check_output(["git", "-C", folder, "rev-parse", ref], text=True).strip()
+
+
+def test_a_short_commit_is_completed_once(project, upstream):
+    commit = head_of(upstream, "main~2")
+    project.config["sources"]["up"]["ref"] = commit[:8]
+    assert project.run().job["source"].endswith(commit)
+    project.config["sources"]["up"]["ref"] = "0123abcd"
+    assert "no tag, branch or commit '0123abcd'" in project.run().job["reason"]
+    project.config["sources"]["up"]["ref"] = commit[:8]
+    shutil.rmtree(upstream)
+    assert list(project.run().verdicts) == ["test_v700"]
+
+
+def test_only_the_files_that_a_suite_names_are_fetched(project, upstream):
+    project.write("../upstream/t/test_it.py", "def test_a(): open('data [1]/rows')")
+    for name in ("data [1]/rows", "conftest.py", "elsewhere/huge"):
+        project.write(f"../upstream/{name}", f"# {name} {upstream}")
+    git(upstream, "add", ".")
+    git(upstream, "commit", "-m", "more")
+    blob = head_of(upstream, "main:elsewhere/huge")
+    (upstream / ".git/objects" / blob[:2] / blob[2:]).unlink()
+    project.config["sources"]["up"]["ref"] = "main"
+    project.config["suites"]["suite"].update(paths=["*/test_*.py"], files=["data [1]"])
+    run = project.run()
+    assert (run.verdicts, run.job["uncopied"]) == ({"test_a": "passed"}, ["conftest.py"])
+
+
+def test_a_link_in_a_source_still_leads_to_its_tests(project, upstream):
+    project.write("../upstream/shared/test_linked.py", f"def test_linked(): pass\n# {upstream}")
+    (upstream / "t/more").symlink_to("../shared")
+    git(upstream, "add", ".")
+    git(upstream, "commit", "-m", "link")
+    project.config["sources"]["up"]["ref"] = "main"
+    project.config["suites"]["suite"]["files"] = []
+    assert set(project.run().verdicts) == {"test_v800", "test_linked"}

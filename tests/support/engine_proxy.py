@@ -25,6 +25,8 @@ class EngineProxy(socketserver.ThreadingUnixStreamServer):
         self.info = {}
         # With this set, no container starts.
         self.start_error = None
+        # What a registry says of any image. No real one is ever asked.
+        self.registry_error = None
         self.sockets = []
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
@@ -70,6 +72,9 @@ class _Connection(socketserver.BaseRequestHandler):
                 status, reply = "200 OK", {**engine.info(), **server.info}
         elif server.start_error and re.match(rb"POST \S*/containers/\w+/start", data):
             status, reply = "500 Internal Server Error", {"message": server.start_error}
+        elif re.match(rb"GET \S*/distribution/", data):
+            status = "403 Forbidden" if server.registry_error else "200 OK"
+            reply = {"message": server.registry_error}
         else:
             return False
         body = json.dumps(reply)

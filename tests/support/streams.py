@@ -114,7 +114,7 @@ def _run_and_save(file):
     _agent_files()["agent/harness_agent/coordinator/coordinator.py"] += b"_NOT_PASSED_ON = ()\n"
     run, lines = Agent.run, []
 
-    def recording(agent, program, spec, on_event):
+    def recording(agent, program, spec, on_event, **options):
         own = [] if lines else lines
         own.append(asdict(spec))
 
@@ -122,7 +122,7 @@ def _run_and_save(file):
             own.append({**protocol.to_dict(stamped.event), "time": stamped.time})
             on_event(stamped)
 
-        return run(agent, program, spec, record)
+        return run(agent, program, spec, record, **options)
 
     Agent.run = recording
     cli.main(["run", "--runtime", "venv"], standalone_mode=False)

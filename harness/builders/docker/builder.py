@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from docker.errors import APIError
+from docker.errors import APIError, DockerException
 from docker.models.images import Image
 
 from docker import DockerClient
@@ -21,6 +21,7 @@ from harness.util.cache import cache_root, digest, locked, mark_used
 from harness.util.concurrency import Cancel
 from harness.util.errors import InfrastructureError
 from harness.util.files import write_tree
+from harness.util.text import first_line
 
 REPOSITORY = "harness-cell"
 _PACKAGE_MOUNTS = (
@@ -39,6 +40,7 @@ class DockerBuilder:
         self._client, self._cancel, self._registry = client, cancel, registry
         self._docker = DockerCommand(client, environ, cancel)
         self._home = cache_root(environ) / "images"
+        self._refusals: dict[str, str | None] = {}
 
     def obstacle(self, cell: Cell) -> str | None:
         return None if cell.build or cell.image else "the service has no `build` and no `image`"
@@ -84,6 +86,27 @@ class DockerBuilder:
             raise InfrastructureError(f"Cannot push {name}: {why}. Check the login.") from error
         finally:
             self._untag(name)
+
+    @engine_errors()
+    def why_not_pullable(self, cell: Cell) -> str | None:
+        if cell.build and self._has(image_key(cell)):
+            return None
+        names = base_images(cell) if cell.build else [cell.image or ""]
+        for name in (name for name in names if name != "scratch" and not self._find(name)):
+            if name not in self._refusals:
+                self._refusals[name] = self._refusal_of(name)
+            if why := self._refusals[name]:
+                return f"the engine lacks the image {name}, and cannot pull it ({why})"
+        return None
+
+    def _refusal_of(self, image: str) -> str | None:
+        try:
+            self._client.api.inspect_distribution(image)  # type: ignore[no-untyped-call]
+        except APIError as error:
+            return first_line(str(error.explanation))
+        except DockerException as error:
+            return first_line(str(error))
+        return None
 
     def stored(self) -> Iterator[Stored]:
         """List the images that this cache knows of. Other users may share the engine."""

@@ -26,6 +26,8 @@ function badge(state, text = state, onclick = null) {
 }
 
 const quiet = (text, tag = "span") => element(tag, { className: "quiet" }, text);
+const fileLink = (path, text) =>
+  path ? element("a", { href: `./${path.split("/").map(encodeURIComponent).join("/")}` }, text) : text;
 const seconds = (value = 0) => `${value < 10 ? value.toFixed(2) : Math.round(value)} s`;
 // A box that scrolls has to take the focus, or a keyboard cannot scroll it.
 const preformatted = (text) => element("pre", { tabIndex: 0 }, text);

@@ -3,6 +3,7 @@ showNews();
 showCompatibility();
 showGrid();
 showCauses();
+showOutputs();
 setUpFilters();
 showTests();
 showTimeline();

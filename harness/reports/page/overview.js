@@ -45,7 +45,28 @@ function showGrid() {
     }),
   ]);
   fill("grid", table(["Cell", ...data.suites], rows),
-    data.notes.map((note, index) => quiet(`[${index + 1}] ${note}`, "p")));
+    data.notes.map((note, index) => quiet(`[${index + 1}] ${note}`, "p")),
+    data.notices.map((notice) => element("p", {}, notice)));
+}
+
+// A job's coverage, artifacts and summaries.
+function outputsOf(job) {
+  const toEntry = ([name, size, madeBy]) =>
+    [fileLink(`${job.artifacts_folder}/${name}`, name), quiet(` ${size}, from ${madeBy}`)];
+  return [
+    job.coverage && element("p", {}, fileLink(job.coverage.file, `Coverage: ${job.coverage.shown}%`)),
+    job.artifacts.length > 0 && [quiet(`Artifacts: ${job.artifact_count}`, "p"), shortList(job.artifacts, toEntry)],
+    job.summaries.map(({ title, text }) =>
+      element("details", {}, element("summary", {}, `Summary: ${title}`), preformatted(text))),
+  ];
+}
+
+function showOutputs() {
+  const jobs = data.jobs.filter((job) => job.coverage || job.artifacts.length || job.summaries.length);
+  if (!jobs.length) return;
+  const [figure, file] = data.coverage ?? [];
+  fill("outputs", figure && element("p", {}, fileLink(file, figure)),
+    jobs.map((job) => [element("h3", {}, `${job.cell}/${job.suite}`), outputsOf(job)]));
 }
 
 function jobButton(job, text) {

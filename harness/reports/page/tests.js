@@ -63,16 +63,14 @@ function jobPanel(job) {
   ];
   return element("div", {},
     element("h3", {}, badge(job.status, data.words[job.status]), ` ${job.cell}/${job.suite}`),
-    quiet(facts.filter(Boolean).join(" · "), "p"), logLink(job),
+    quiet(facts.filter(Boolean).join(" · "), "p"), logLink(job), outputsOf(job),
     job.versions.length > 0 && element("details", { open: job.versions.some((row) => row[3]) },
       element("summary", {}, "Pinned and loaded versions"),
       table(["", "Pinned", "Loaded"], job.versions.map(toRow))));
 }
 
 function logLink(job) {
-  if (!job.log) return null;
-  const href = `./${job.log.split("/").map(encodeURIComponent).join("/")}`;
-  return element("p", {}, element("a", { href }, "The whole log"));
+  return job.log && element("p", {}, fileLink(job.log, "The whole log"));
 }
 
 function testRow({ job, test }) {
@@ -106,5 +104,6 @@ function runPanel(run) {
     badge(run.outcome), quiet(` ${seconds(run.seconds)}`),
     run.message && element("p", {}, run.message.split("\n")[0]),
     run.details && preformatted(run.details),
+    run.properties && table(["Property", "Value"], run.properties),
     run.output && [quiet("Output", "p"), preformatted(run.output)]);
 }
