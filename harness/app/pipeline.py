@@ -4,20 +4,20 @@ from dataclasses import replace
 
 from harness.app.planning import plan_for, plan_sweep, refuse_builds_on_host, refuse_unhonoured
 from harness.ci.provider import CiProvider
-from harness.ci.steps import pipeline_of
-from harness.config.settings import Buildkite
+from harness.ci.steps import Pipeline, pipeline_of
 from harness.plan.request import RunRequest
 from harness.plan.sweeps import refresh_token
 from harness.sources.checkouts import check_source_names
 from harness.util.errors import ConfigError, InfrastructureError
 
 
-def pipeline(request: RunRequest, provider: CiProvider, part: int) -> tuple[str, list[str]]:
-    """Return the text of one upload, and what it needs. A large pipeline has several parts."""
+def pipeline(request: RunRequest, provider: CiProvider) -> Pipeline:
     if request.selection.sweep:
         # Every step has to build the same floating pins.
         request = request.selecting(refresh=request.selection.refresh or refresh_token())
-    plan = plan_sweep(plan_for(request), request)
+    plan = plan_for(request)
+    request = provider.accept(request, plan.project.settings)
+    plan = plan_sweep(plan, request)
     refuse_unhonoured(plan)
     check_source_names(plan.project, [name for name, _ in request.sources])
     if not plan.jobs:
@@ -25,11 +25,8 @@ def pipeline(request: RunRequest, provider: CiProvider, part: int) -> tuple[str,
             "No selected suite applies to a selected cell, so nothing would run."
         )
     refuse_builds_on_host(request, plan.cells if request.selection.sweep else ())
-    settings = plan.project.settings.buildkite or Buildkite()
-    registry = request.registry or (None if request.runtime == "host" else settings.registry)
-    if registry and request.runtime == "venv":
+    if request.registry and request.runtime == "venv":
         raise ConfigError("A registry holds images. Leave out either it or --runtime venv.")
     runtime = "docker" if request.runtime == "auto" else request.runtime
-    request = replace(request, runtime=runtime, registry=registry)
-    steps = pipeline_of(plan, request, provider.max_steps, settings.step_for_each_job)
-    return provider.render(steps, part), provider.requirements(steps) if part == 1 else []
+    is_apart = provider.step_for_each_job(plan.project.settings)
+    return pipeline_of(plan, replace(request, runtime=runtime), provider.max_steps, is_apart)

@@ -3,13 +3,14 @@
 import shlex
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import yaml
 
 from harness.ci.steps import REPORT_FOLDER, Pipeline, Step
-from harness.config.settings import Buildkite
-from harness.plan.request import DEFAULT_OUT
+from harness.config.settings import Buildkite, Settings
+from harness.plan.request import DEFAULT_OUT, RunRequest
 from harness.util.errors import ConfigError, ExitStatus
 from harness.util.text import count_of
 
@@ -35,11 +36,12 @@ class BuildkiteProvider:
     # Well below its limit for a build, since retries count against that too.
     max_steps = 3000
 
-    def is_running(self, environ: Mapping[str, str]) -> bool:
-        return environ.get("BUILDKITE") == "true"
+    def accept(self, request: RunRequest, settings: Settings) -> RunRequest:
+        usual = None if request.runtime == "host" else (settings.buildkite or Buildkite()).registry
+        return replace(request, registry=request.registry or usual)
 
-    def group(self, title: str, expanded: bool) -> str:
-        return f"{'+++' if expanded else '---'} {title}"
+    def step_for_each_job(self, settings: Settings) -> bool:
+        return (settings.buildkite or Buildkite()).step_for_each_job
 
     def summary(self, pipeline: Pipeline, is_red: bool) -> str:
         options = f"--context harness-{pipeline.scope} --style {'error' if is_red else 'success'}"

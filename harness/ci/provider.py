@@ -1,24 +1,23 @@
-"""What the harness needs of a CI system, and the systems that it knows."""
+"""What the harness needs of a CI system to generate its steps, and the systems that it knows."""
 
-from collections.abc import Mapping
 from typing import Protocol
 
 from harness.ci.buildkite import BuildkiteProvider
+from harness.ci.github import GithubProvider
 from harness.ci.steps import Pipeline
+from harness.config.settings import Settings
+from harness.plan.request import RunRequest
 
 
 class CiProvider(Protocol):
     # With more steps than this, all of a cell's suites share one step.
     max_steps: int
 
-    def is_running(self, environ: Mapping[str, str]) -> bool:
-        """Say whether this process is in one of the provider's jobs."""
+    def accept(self, request: RunRequest, settings: Settings) -> RunRequest:
+        """Add the provider's settings to a request, or refuse one that it cannot serve."""
 
-    def group(self, title: str, expanded: bool) -> str:
-        """Return the line that starts a foldable group in a job's log."""
-
-    def summary(self, pipeline: Pipeline, is_red: bool) -> str:
-        """Return the shell command that shows the report's summary.md on the build's page."""
+    def step_for_each_job(self, settings: Settings) -> bool:
+        """Say whether jobs that need one build are still to get a step each."""
 
     def render(self, pipeline: Pipeline, part: int) -> str:
         """Return the pipeline, or one part of it, in the provider's own format."""
@@ -27,8 +26,4 @@ class CiProvider(Protocol):
         """Say what has to be set up for the pipeline to run, in lines of text."""
 
 
-PROVIDERS: dict[str, CiProvider] = {"buildkite": BuildkiteProvider()}
-
-
-def running_provider(environ: Mapping[str, str]) -> CiProvider | None:
-    return next((one for one in PROVIDERS.values() if one.is_running(environ)), None)
+PROVIDERS: dict[str, CiProvider] = {"buildkite": BuildkiteProvider(), "github": GithubProvider()}

@@ -14,6 +14,7 @@ from harness.config.fields import (
     Variable,
     Word,
 )
+from harness.config.github import Github
 from harness.config.suite import Suite
 from harness.config.sweep import SweepSettings
 
@@ -177,4 +178,7 @@ class Settings(Table):
     )
     buildkite: Buildkite | None = Field(
         default=None, description="Settings for `harness pipeline`."
+    )
+    github: Github | None = Field(
+        default=None, description="Settings for `harness pipeline --provider github`."
     )

@@ -4,14 +4,13 @@ import contextlib
 import json
 import os
 import sys
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, TextIO
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import TextIO
 
+from harness.ci.logs import Annotation, running_log
 from harness.util.masking import mask, masked
 from harness.util.text import printable
-
-if TYPE_CHECKING:
-    from harness.ci.provider import CiProvider
 
 Span = str | tuple[str, str]
 
@@ -32,30 +31,54 @@ class Console:
 
     @property
     def has_groups(self) -> bool:
-        return _ci_provider() is not None
+        return running_log(os.environ) is not None
 
     def group(self, title: str, expanded: bool = False) -> None:
-        """In a CI job, start a foldable part of the log."""
-        if provider := _ci_provider():
-            self.line(provider.group(title, expanded))
+        """In a CI job, start a part of the log that lasts until the next one."""
+        if log := running_log(os.environ):
+            self._write(log.section(log.defused(_clean(title)), expanded))
+
+    @contextlib.contextmanager
+    def folded(self, title: str) -> Iterator[None]:
+        """In a CI job, hide the block's lines behind a title. Follow it with a `group`."""
+        log = running_log(os.environ)
+        before, after = log.fold(log.defused(_clean(title))) if log else ([], [])
+        self._write(before)
+        try:
+            yield
+        finally:
+            self._write(after)
+
+    def annotate(self, annotation: Annotation) -> None:
+        """In a CI job, show a message outside the log, if the CI system can."""
+        if log := running_log(os.environ):
+            title, message = _clean(annotation.title), _clean(annotation.message)
+            self._write(log.annotation(replace(annotation, title=title, message=message)))
 
     def line(self, *spans: Span, indent: int = 0) -> None:
-        """Print spans as one line. A span is text, or text and its style."""
+        """Print spans as one line. A span is any text, or text and its style."""
         coloured = self.is_terminal and not os.environ.get("NO_COLOR")
-        # Only our own text starts a line, so nothing can open a group in a CI log.
         margin = "\n" + " " * indent + "| "
         parts = [(span, "") if isinstance(span, str) else span for span in spans]
-        texts = [(mask(printable(text)).replace("\n", margin), style) for text, style in parts]
+        texts = [(_clean(text).replace("\n", margin), style) for text, style in parts]
         text = "".join(_paint(text, style) if coloured else text for text, style in texts)
+        whole = (" " * indent + text).rstrip()
+        # Last of all, since a mark can be made of two spans, or by dropping a colour code.
+        log = running_log(os.environ)
+        self._write([log.defused(whole) if log else whole])
+
+    def _write(self, lines: Sequence[str]) -> None:
         # A closed pipe or a full disk under our own output must not lose the run.
         with contextlib.suppress(OSError):
-            self.stream.write((" " * indent + text).rstrip() + "\n")
+            self.stream.write("".join(f"{line}\n" for line in lines))
             self.stream.flush()
 
 
 def print_json(content: object) -> None:
     """Print what --json asks for. It has stdout to itself."""
-    print(json.dumps(masked(content), indent=2, default=vars), flush=True)
+    text = json.dumps(masked(content), indent=2, default=vars)
+    # GitHub's runner would obey ##[ even inside a string. A parser reads the escape as the same.
+    print(text.replace("##[", "#\\u0023["), flush=True)
 
 
 def warn(warnings: Iterable[str]) -> None:
@@ -69,11 +92,8 @@ def columns(rows: Sequence[Sequence[str]]) -> list[list[str]]:
     return [[text.ljust(width) for text, width in zip(row, widths, strict=True)] for row in rows]
 
 
-def _ci_provider() -> "CiProvider | None":
-    # Imported late: it loads the whole configuration, which `report` and `diagnose` do not need.
-    from harness.ci.provider import running_provider
-
-    return running_provider(os.environ)
+def _clean(text: str) -> str:
+    return mask(printable(text))
 
 
 def _paint(text: str, style: str) -> str:

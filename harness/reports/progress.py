@@ -33,8 +33,8 @@ class Progress:
 
     def job_ended(self, job: JobResult) -> None:
         if self._console.has_groups and job.log:
-            self._console.group(f"Log of {job.name}")
-            self._console.line(f"| {_tail(self._out / job.log)}")
+            with self._console.folded(f"Log of {job.name}"):
+                self._console.line(f"| {_tail(self._out / job.log)}")
             self._console.group(f"{STATUS_WORDS[job.status]} {job.name}", job.status == "failed")
         word = (STATUS_WORDS[job.status], STATUS_STYLES[job.status])
         self._console.line(word, f" {job.name}: {describe_job(job)}")

@@ -28,6 +28,7 @@ PLUGINS = (
     "pytest-timeout==2.4.0 pytest-asyncio==1.5.0 pytest-mock==3.17.0 pytest-check==3.1.0"
 )
 PATIENCE = 150
+NOT_INHERITED = ("BUILDKITE", "GITHUB_", "HARNESS_GITHUB_", "CUDA_")
 
 HEADER = "import ctypes, os, signal, subprocess, sys, time, unittest\nimport pytest\n"
 RANKS_HEADER = "from mpi4py import MPI\ncomm = MPI.COMM_WORLD\nrank = comm.rank\n"
@@ -97,7 +98,7 @@ class Project:
         self.temporary.mkdir()
         self.mark = uuid.uuid4().hex
         self.environment = {
-            **{k: v for k, v in os.environ.items() if not k.startswith(("BUILDKITE", "CUDA_"))},
+            **{k: v for k, v in os.environ.items() if not k.startswith(NOT_INHERITED)},
             "HARNESS_CACHE": str(cache),
             "HARNESS_LEASE_DIR": str(folder / "leases"),
             "TMPDIR": str(self.temporary),

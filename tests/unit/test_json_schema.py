@@ -43,6 +43,7 @@ GOOD = [
     SWEEP + "axes.both = [{ name = 'x', env.A = '1', B = '2', ranks = 2 }]",
     EXPECT + "cell = 'gpu-*'\ntest = ['a', 'b']",
     "[buildkite]\ngpu_queues = { 2 = 'two' }",
+    "[github]\nrunner = 'big'\ngpu_runner = ['self-hosted', 'gpu-{gpus}']",
 ]
 BAD = [
     "[suite.a]",
@@ -79,6 +80,7 @@ BAD = [
     "[[expect]]\nmessage = 'm'",
     "[venv]\ninputs = 'a'",
     "[buildkite]\ngpu_queues = { two = 'two' }",
+    "[github]\nrunner = []",
 ]
 # The schema's description says that it leaves these kinds to the loader.
 BAD_FOR_THE_LOADER_ONLY = [

@@ -1,0 +1,109 @@
+"""GitHub Actions as a CI provider: a pipeline as the outputs of the workflow's plan job."""
+
+import json
+from collections import Counter
+from typing import Any
+
+from harness.ci.steps import Pipeline, Step
+from harness.config.github import Github
+from harness.config.settings import Settings
+from harness.plan.request import RunRequest
+from harness.util.errors import ConfigError
+from harness.util.text import count_of
+
+_MAX_MATRIX = 256
+
+
+class GithubProvider:
+    # The check of the pins is a step too, but is not in the matrix.
+    max_steps = _MAX_MATRIX + 1
+
+    def accept(self, request: RunRequest, settings: Settings) -> RunRequest:
+        if sweep := request.selection.sweep:
+            raise ConfigError(
+                "--sweep: the GitHub workflow keeps no history, which a sweep is judged by. "
+                f"Run `harness sweep {sweep}` in a job of your own."
+            )
+        if request.registry:
+            raise ConfigError(
+                "--registry: the GitHub workflow has no job that pushes images. Leave it out, and "
+                "each runner builds the image that it needs."
+            )
+        return request
+
+    def step_for_each_job(self, settings: Settings) -> bool:
+        return (settings.github or Github()).step_for_each_job
+
+    def render(self, pipeline: Pipeline, part: int) -> str:
+        if part != 1:
+            raise ConfigError(f"The matrix has no part {part}. Leave --part out.")
+        return _as_json(_matrix(pipeline)) + "\n"
+
+    def requirements(self, pipeline: Pipeline) -> list[str]:
+        settings, tests = _settings(pipeline), _tests(pipeline)
+        counts = Counter(", ".join(_runner(settings, step)) for step in tests)
+        lines = ["The matrix needs runners with these labels."]
+        lines += [f"  {labels}: {count_of(count, 'job')}" for labels, count in counts.items()]
+        if any(step.gpus for step in tests) and not settings.gpu_runner:
+            lines.append(
+                f"The GPU jobs are red unless {', '.join(settings.runner)} has GPUs. Set "
+                "gpu_runner under [github] in harness.toml, or select the CPU cells with --cell."
+            )
+        return lines
+
+
+def outputs_of(pipeline: Pipeline) -> str:
+    """Return the lines for GITHUB_OUTPUT. All else in the workflow takes its options from them."""
+    check, report = pipeline.steps[0], pipeline.steps[-1]
+    outputs = {
+        "matrix": _matrix(pipeline),
+        "check": {"kind": check.kind, "argv": check.argv},
+        "report": {
+            "kind": report.kind,
+            "argv": report.argv,
+            "folder": str(pipeline.results_folder),
+            "config": str(pipeline.request.config),
+        },
+    }
+    return "".join(f"{name}={_as_json(value)}\n" for name, value in outputs.items())
+
+
+def _matrix(pipeline: Pipeline) -> dict[str, Any]:
+    if len(tests := _tests(pipeline)) > _MAX_MATRIX:
+        raise ConfigError(
+            f"{len(tests):,} runners are more than GitHub's {_MAX_MATRIX} for a matrix. "
+            "Split the cells over several workflows with --cell."
+        )
+    return {"include": [_entry(_settings(pipeline), step) for step in tests]}
+
+
+def _entry(settings: Github, step: Step) -> dict[str, Any]:
+    minutes = settings.test_timeout_minutes * step.jobs
+    return {
+        "name": f"{step.label} (may fail)" if step.may_fail else step.label,
+        "key": step.key,
+        "runner": _runner(settings, step),
+        "minutes": minutes + settings.build_timeout_minutes * step.builds,
+        "kind": step.kind,
+        "argv": step.argv,
+        "folder": str(step.out),
+        "may_fail": step.may_fail,
+    }
+
+
+def _runner(settings: Github, step: Step) -> list[str]:
+    labels = (step.gpus and settings.gpu_runner) or settings.runner
+    return [label.replace("{gpus}", str(step.gpus)) for label in labels]
+
+
+def _tests(pipeline: Pipeline) -> list[Step]:
+    return [step for step in pipeline.steps if step.kind == "test"]
+
+
+def _settings(pipeline: Pipeline) -> Github:
+    return pipeline.project.settings.github or Github()
+
+
+def _as_json(content: object) -> str:
+    # The runner would obey ##[ even inside a string.
+    return json.dumps(content, separators=(",", ":")).replace("##[", "#\\u0023[")
