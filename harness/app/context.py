@@ -17,6 +17,7 @@ from harness.builders.indexes import index_settings
 from harness.builders.packages import load_package
 from harness.builders.protocol import Builder
 from harness.builders.virtualenv.builder import VenvBuilder
+from harness.ci.github_files import without_runner_files
 from harness.config.project import Project
 from harness.execution.context import Context
 from harness.history.durations import Durations
@@ -82,7 +83,7 @@ def choose_runtime(
 
 def _runtime(request: RunRequest, project: Project, cancel: Cancel) -> tuple[Builder, Runner, str]:
     if request.runtime == "host":
-        host = HostBuilder(os.environ)
+        host = HostBuilder(without_runner_files(os.environ))
         return host, ProcessRunner(host.environment), f"with {host.python or 'no Python'}"
     why = "since an engine answers" if request.runtime == "auto" else "as asked"
     try:
@@ -95,7 +96,7 @@ def _runtime(request: RunRequest, project: Project, cancel: Cancel) -> tuple[Bui
                 "or pass --runtime venv."
             ) from reason
         why = f"since {reason}"
-    venv = VenvBuilder(project, os.environ, cancel)
+    venv = VenvBuilder(project, without_runner_files(os.environ), cancel)
     return venv, ProcessRunner(venv.environment), why
 
 

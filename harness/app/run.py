@@ -9,6 +9,7 @@ from pathlib import Path
 
 from harness.app.context import open_context
 from harness.app.planning import open_project
+from harness.app.publishing import publish
 from harness.config.project import Project
 from harness.execution.context import Context
 from harness.execution.run import Execution
@@ -109,6 +110,7 @@ def execute(
             finally:
                 if not is_trial:
                     print_summary(console, results, out)
+                    publish(console, results, context.request.config)
     return results
 
 

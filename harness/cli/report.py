@@ -58,6 +58,7 @@ def command(
         return _only_count(found)
 
     # Imported late: loading these takes as long as counting thousands of files.
+    from harness.app.publishing import publish
     from harness.app.report import report
     from harness.reports.terminal import print_baseline, print_summary
 
@@ -72,6 +73,9 @@ def command(
         if merged.baseline:
             print_baseline(Console(), merged.baseline)
         print_summary(Console(), merged.results, folder)
+        publish(
+            Console(), merged.results, request.config, merged.counts, merged.baseline, against_plan
+        )
     return merged.exit_status
 
 

@@ -1,4 +1,4 @@
-"""summary.md, which is also the Buildkite annotation."""
+"""summary.md, which is also the Buildkite annotation and GitHub's step summary."""
 
 import html
 import re

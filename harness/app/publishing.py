@@ -1,0 +1,76 @@
+"""On GitHub Actions, show results outside the log: as annotations, and as the step's summary."""
+
+import os
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+
+from harness.ci.github_files import add_to_summary
+from harness.ci.logs import is_on_github
+from harness.config.project import Project, load_project
+from harness.history.comparison import Baseline
+from harness.reports.annotations import annotations_of
+from harness.reports.console import Console, warn
+from harness.reports.markdown import to_markdown
+from harness.results.counts import Counts, counts_of
+from harness.results.model import JobResult, Results
+from harness.util.errors import ConfigError, describe_os_error
+
+# Set to "off" where a later job reports the same results.
+SWITCH = "HARNESS_GITHUB_REPORT"
+
+
+def publish(
+    console: Console,
+    results: Results,
+    config: Path,
+    counts: Counts | None = None,
+    baseline: Baseline | None = None,
+    excusing_experimental: bool = False,
+) -> None:
+    if is_on_github(os.environ) and os.environ.get(SWITCH) != "off":
+        annotate(console, results, config, excusing_experimental)
+        summarise(to_markdown(results, counts or counts_of(results), baseline))
+
+
+def annotate(console: Console, results: Results, config: Path, excusing_experimental: bool) -> None:
+    checkouts = dict(results.request.sources if results.request else ())
+    try:
+        trees = _local_trees(load_project(config, os.environ), checkouts)
+    except ConfigError:
+        # `report` needs no harness.toml.
+        trees = {}
+    workspace = Path(os.environ.get("GITHUB_WORKSPACE", "")).resolve()
+    excused = [cell.name for cell in results.cells if cell.experimental and excusing_experimental]
+    for annotation in annotations_of(results, partial(_locate, workspace, trees), excused):
+        console.annotate(annotation)
+
+
+def summarise(markdown: str) -> None:
+    if file := os.environ.get("GITHUB_STEP_SUMMARY"):
+        try:
+            add_to_summary(Path(file), markdown)
+        except OSError as error:
+            warn([f"The step has no summary. {describe_os_error(error)}"])
+
+
+def _local_trees(project: Project, checkouts: Mapping[str, Path]) -> dict[str, Path]:
+    """Map each suite to the folder of its tests, and leave out those that are fetched."""
+    sources = project.settings.sources.items()
+    folders: dict[str | None, Path] = {None: project.root}
+    folders.update((name, project.root / source.path) for name, source in sources if source.path)
+    folders.update(checkouts.items())
+    suites = project.settings.suites.items()
+    return {name: folders[suite.source] for name, suite in suites if suite.source in folders}
+
+
+def _locate(workspace: Path, trees: Mapping[str, Path], job: JobResult, name: str) -> str | None:
+    if job.suite not in trees or not os.path.isfile(trees[job.suite] / name):
+        return None
+    file = (trees[job.suite] / name).resolve()
+    if not file.is_relative_to(workspace):
+        return None
+    inside = file.relative_to(workspace)
+    # A submodule or a second checkout is another repository's code.
+    is_nested = any((workspace / folder / ".git").exists() for folder in inside.parents[:-1])
+    return None if is_nested else inside.as_posix()
