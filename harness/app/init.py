@@ -1,8 +1,12 @@
-"""`harness init`: copy the shipped matrix into a folder."""
+"""`harness init`: copy the shipped matrix into a folder, and write a GitHub workflow."""
 
 import os
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
+from harness.ci.github_workflow import workflow_files
+from harness.plan.request import DEFAULT_CONFIG, RunRequest, Selection
 from harness.util.errors import ConfigError
 from harness.util.files import files_under, replacing, write_tree
 
@@ -17,23 +21,54 @@ _PARTS = (
 )
 
 
-def copy_matrix(folder: Path) -> tuple[int, list[Path]]:
-    """Copy the files that the folder lacks. Return their number, and the others that differ."""
-    files = shipped_files()
-    new = {name: path for name, path in files.items() if not os.path.lexists(folder / name)}
-    for parent in sorted({parent for name in new for parent in (folder / name).parents}):
+@dataclass(frozen=True)
+class Written:
+    count: int
+    # The files that were there already, and differ.
+    kept: list[Path]
+
+
+def copy_matrix(folder: Path) -> Written:
+    return _add({folder / name: path for name, path in shipped_files().items()})
+
+
+def set_up_github(folder: Path) -> Written:
+    """Write the workflow at the root of the folder's repository, and a matrix if it has none."""
+    root, config, shipped = repository_of(folder), folder / DEFAULT_CONFIG, shipped_files()
+    files: dict[Path, Path | bytes] = {}
+    if not os.path.lexists(config):
+        files.update((folder / name, path) for name, path in shipped.items())
+    # GitHub's usual runners cannot run the shipped GPU cells.
+    is_shipped = bool(files) or _holds(config, shipped[DEFAULT_CONFIG.name])
+    inside = Path(os.path.realpath(folder)).relative_to(root) / DEFAULT_CONFIG
+    request = RunRequest(Selection(cells=("cpu-*",) if is_shipped else ()), inside)
+    files.update((root / name, text) for name, text in workflow_files(request.argv()).items())
+    return _add(files)
+
+
+def repository_of(folder: Path) -> Path:
+    """Return the root of the repository that holds a folder, or else the folder itself."""
+    real = Path(os.path.realpath(folder))
+    return next((one for one in (real, *real.parents) if os.path.exists(one / ".git")), real)
+
+
+def _add(files: Mapping[Path, Path | bytes]) -> Written:
+    """Write only the files that are missing."""
+    new = [target for target in files if not os.path.lexists(target)]
+    for parent in sorted({parent for target in new for parent in target.parents}):
         if os.path.lexists(parent) and not parent.is_dir():
             raise ConfigError(f"{parent}: is not a folder. Move it, or choose another folder.")
-    for name, path in new.items():
-        _copy(path, folder / name)
-    kept = {folder / name: path for name, path in files.items() if name not in new}
-    same = [
-        own for own, path in kept.items() if own.is_file() and own.read_bytes() == path.read_bytes()
-    ]
-    return len(new), [own for own in kept if own not in same]
+    for target in new:
+        _copy(files[target], target)
+    return Written(len(new), [own for own, source in files.items() if not _holds(own, source)])
 
 
-def _copy(source: Path, target: Path) -> None:
+def _holds(file: Path, source: Path | bytes) -> bool:
+    content = source if isinstance(source, bytes) else source.read_bytes()
+    return file.is_file() and file.read_bytes() == content
+
+
+def _copy(source: Path | bytes, target: Path) -> None:
     try:
         # The next `init` would keep half a file, as the user's own.
         with replacing(target) as partial:

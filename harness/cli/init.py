@@ -4,14 +4,20 @@ from pathlib import Path
 
 import click
 
-from harness.app.init import copy_matrix
+from harness.app.init import copy_matrix, repository_of, set_up_github
+from harness.ci.github_workflow import WORKFLOW
 from harness.reports.console import Console
 from harness.util.text import count_of
 
 
 @click.command("init")
 @click.argument("folder", default=".", type=click.Path(path_type=Path), metavar="[DIR]")
-def command(folder: Path) -> None:
+@click.option(
+    "--github",
+    is_flag=True,
+    help="Write a GitHub Actions workflow. The matrix is copied only if DIR has no harness.toml.",
+)
+def command(folder: Path, github: bool) -> None:
     """Copy the shipped matrix into a folder. Files that are there already are kept.
 
     \b
@@ -19,7 +25,9 @@ def command(folder: Path) -> None:
       harness init ci && cd ci && harness run
     """
     console = Console()
-    written, differing = copy_matrix(folder)
-    for target in differing:
+    written = set_up_github(folder) if github else copy_matrix(folder)
+    for target in written.kept:
         console.line(("kept", "yellow"), f" {target}, which differs from the shipped one")
-    console.line(f"Wrote {count_of(written, 'file')} into {folder.absolute()}. Next: harness run")
+    home = repository_of(folder) if github else folder.absolute()
+    step = f"set HARNESS_REQUIREMENT in {WORKFLOW}, and commit" if github else "harness run"
+    console.line(f"Wrote {count_of(written.count, 'file')} into {home}. Next: {step}")

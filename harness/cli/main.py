@@ -29,6 +29,7 @@ _COMMANDS = {
     "bisect": "bisect",
     "prune": "prune",
     "fetch-history": "fetch_history",
+    "github": "github",
     "init": "init",
 }
 _BY_LINE = 1

@@ -1,0 +1,82 @@
+"""Carry out the steps that the plan job of the GitHub workflow hands to the other jobs."""
+
+import os
+import shlex
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ValidationError
+
+from harness.app.publishing import SWITCH, annotate, summarise
+from harness.ci.github_artifacts import attempt_folder, drop_earlier_attempts
+from harness.ci.logs import Annotation
+from harness.ci.steps import REPORT_FOLDER
+from harness.plan.request import DEFAULT_CONFIG
+from harness.reports.console import Console
+from harness.results.store import load_results
+from harness.util.errors import ConfigError, ExitStatus
+
+# Runs one command of the harness, and gives its exit status.
+Invoke = Callable[[Sequence[str]], int]
+
+
+class _Step(BaseModel):
+    """What `ci/github.py` writes for a step."""
+
+    kind: Literal["check", "test", "report"]
+    argv: list[str]
+    # For a test step, what it writes. For the report, what it reads.
+    folder: Path = Path()
+    config: Path = DEFAULT_CONFIG
+    may_fail: bool = False
+
+
+def carry_out(console: Console, invoke: Invoke) -> int:
+    text, planned = os.environ.get("HARNESS_STEP", ""), os.environ.get("PLAN_RESULT", "success")
+    if not text and planned != "success":
+        return _fail(console, f"The plan job ended as {planned}, so nothing ran. See its log.")
+    try:
+        step = _Step.model_validate_json(text)
+        attempt = int(os.environ.get("GITHUB_RUN_ATTEMPT", "1"))
+    except (ValidationError, ValueError):
+        raise ConfigError(
+            "HARNESS_STEP holds no step. This command is for the workflow that `harness init "
+            "--github` writes. There, see whether GitHub withheld an output of the plan job."
+        ) from None
+    # Only the report shows results outside the log, and only once it knows how the jobs ended.
+    os.environ[SWITCH] = "off"
+    if step.kind == "test":
+        out = str(attempt_folder(step.folder, attempt))
+        step.argv = [out if word == str(step.folder) else word for word in step.argv]
+    console.line((shlex.join(["harness", *step.argv]), "dim"))
+    if step.kind == "report":
+        return _report(console, step, invoke)
+    status = invoke(step.argv)
+    if step.may_fail and status == ExitStatus.RED:
+        console.line("The cell is experimental, so its failures do not fail the workflow.")
+        return ExitStatus.OK
+    return status
+
+
+def _report(console: Console, step: _Step, invoke: Invoke) -> int:
+    # With no artifact at all, nothing has made the folder.
+    step.folder.mkdir(parents=True, exist_ok=True)
+    drop_earlier_attempts(step.folder)
+    status = invoke(step.argv)
+    # Results can be green though their job is not: a rerun was lost, or died after its last test.
+    for job in ("plan", "test"):
+        ending = os.environ.get(f"{job.upper()}_RESULT") or "unknown"
+        if ending != "success" and (status == ExitStatus.OK or job == "plan"):
+            which = "The plan job" if job == "plan" else "A test job"
+            why = f"{which} ended as {ending}, whatever the results below say. See its log."
+            status = _fail(console, why)
+    annotate(console, load_results(REPORT_FOLDER), step.config, excusing_experimental=True)
+    summarise((REPORT_FOLDER / "summary.md").read_text(encoding="utf-8"))
+    return status
+
+
+def _fail(console: Console, why: str) -> ExitStatus:
+    console.annotate(Annotation("error", "FAILED", why))
+    summarise(f"## FAILED: {why}\n")
+    return ExitStatus.RED

@@ -1,0 +1,102 @@
+# Written by `harness init --github`, and yours to edit. Make `report` the required check.
+name: harness
+
+on:
+  push:
+    branches: [main, master]
+  pull_request:
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+env:
+  # What pip installs the harness from: a wheel, a folder or git+URL@COMMIT.
+  HARNESS_REQUIREMENT: ""
+
+defaults:
+  run:
+    shell: bash
+
+jobs:
+  plan:
+    runs-on: ubuntu-latest
+    timeout-minutes: 20
+    outputs:
+      matrix: ${{ steps.plan.outputs.matrix }}
+      report: ${{ steps.plan.outputs.report }}
+    steps:
+      - uses: actions/checkout@v6
+        with:
+          persist-credentials: false
+      - name: Install the harness
+        run: sh .github/install-harness.sh
+      # Add options such as --cell, --runtime and --source here. The other jobs follow them.
+      - name: Plan the jobs
+        id: plan
+        run: |
+          harness pipeline --provider github --outputs "$GITHUB_OUTPUT" @OPTIONS@
+      - name: Check the pins
+        env:
+          HARNESS_STEP: ${{ steps.plan.outputs.check }}
+        run: harness github step
+
+  test:
+    name: ${{ matrix.name }}
+    needs: plan
+    strategy:
+      fail-fast: false
+      matrix: ${{ fromJSON(needs.plan.outputs.matrix) }}
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: ${{ matrix.minutes }}
+    steps:
+      - uses: actions/checkout@v6
+        with:
+          persist-credentials: false
+      - name: Install the harness
+        run: sh .github/install-harness.sh
+      # With exec, a timeout's signal reaches the harness, which then writes its reports.
+      - name: Run the tests
+        env:
+          HARNESS_STEP: ${{ toJSON(matrix) }}
+        run: exec harness github step
+      - name: Prepare the upload
+        if: always()
+        run: harness github before-upload
+      - uses: actions/upload-artifact@v7
+        if: always()
+        with:
+          name: harness-${{ matrix.key }}-${{ github.run_attempt }}
+          path: harness-results
+          include-hidden-files: true
+          if-no-files-found: error
+
+  report:
+    needs: [plan, test]
+    # Even in a cancelled run, because a required check that is skipped counts as passed.
+    if: always()
+    runs-on: ubuntu-latest
+    timeout-minutes: 20
+    steps:
+      - uses: actions/checkout@v6
+        with:
+          persist-credentials: false
+      - name: Install the harness
+        run: sh .github/install-harness.sh
+      - uses: actions/download-artifact@v8
+        with:
+          pattern: harness-test-*
+          path: harness-results
+          merge-multiple: true
+      - name: Report
+        env:
+          HARNESS_STEP: ${{ needs.plan.outputs.report }}
+          PLAN_RESULT: ${{ needs.plan.result }}
+          TEST_RESULT: ${{ needs.test.result }}
+        run: harness github step
+      - uses: actions/upload-artifact@v7
+        if: always()
+        with:
+          name: harness-report-${{ github.run_attempt }}
+          path: harness-results/report
+          include-hidden-files: true
