@@ -1,0 +1,222 @@
+"""The workflow that `init --github` writes, executed by a stand-in runner."""
+
+import os
+import shutil
+import subprocess
+import zipfile
+
+import pytest
+from support.github import LOST, WORKFLOW, WorkflowRun, commands_in
+
+FORGED = (
+    "::error::forged\n  ::add-mask::forged\r::stop-commands::forged\n"
+    "so ##[error]forged #\x1b[0m#[group]forged\n::endgroup::"
+)
+STAND_IN_WHEEL = {
+    "stand_in.py": "def main(): return 'the installed one'",
+    "harness-0.dist-info/METADATA": "Metadata-Version: 2.1\nName: harness\nVersion: 0\n",
+    "harness-0.dist-info/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+    "harness-0.dist-info/entry_points.txt": "[console_scripts]\nharness = stand_in:main\n",
+    "harness-0.dist-info/RECORD": "",
+}
+
+
+def workflow_of(project, repository=None):
+    repository = repository or project.root
+    subprocess.run(["git", "init", "--quiet", repository], check=True)
+    assert project.harness("init", "--github").status == 0
+    file = repository / WORKFLOW
+    file.write_text(file.read_text().replace("--provider", "--runtime venv --provider"))
+    return WorkflowRun(project, repository)
+
+
+def apart(project, **codes):
+    project.config["github"] = {"step_for_each_job": True}
+    for name, code in codes.items():
+        project.suite(code, name=name)
+    return workflow_of(project)
+
+
+def test_a_green_run_folds_its_logs_and_uploads_its_whole_folder(project):
+    project.suite(
+        """
+        def test_a():
+            print("from the test")
+            (out,) = Path(os.environ["GITHUB_WORKSPACE"]).glob("harness-results/*/*/*")
+            (out / "at 12:30").mkdir()
+            (out / "at 12:30/##[error]\\n::error::x").write_text("kept")
+        from pathlib import Path
+        def test_known(): raise ValueError("as declared")
+        """
+    )
+    project.expect(test="*test_known", message="as declared")
+    run = workflow_of(project).run()
+
+    assert run.verdicts == {"plan": True, "cell/suite": True, "report": True}
+    test, report = run.jobs["cell/suite"], run.jobs["report"]
+    assert [one.name for one in test.commands()] == ["group", "endgroup"]
+    folded, after = test.log.partition("::group::Log of cell/suite\n")[2].split("::endgroup::\n")
+    assert ("from the test" in folded, after.startswith("KNOWN cell/suite")) == (True, True)
+    assert (test.summary, report.commands()) == ("", [])
+    assert report.summary.startswith("## PASSED: 1 job")
+    (out,) = run.artifacts.glob("harness-test-*-1/*/*/*")
+    assert {".harness-run", "junit.xml", "jobs"} <= set(os.listdir(out))
+    assert [file.read_text() for file in out.glob("at 12%3A30/*")] == ["kept"]
+    assert (run.artifacts / "harness-report-1/report.html").exists()
+
+
+def test_a_failure_in_two_cells_of_a_subfolder_is_annotated_once(project):
+    repository = project.root.parent / "repository"
+    repository.mkdir()
+    project.root = project.root.rename(repository / "our ci")
+    project.cell("twin")
+    project.config["github"] = {"step_for_each_job": True}
+    project.suite("def test_a(): raise ValueError('100%, or: less')")
+    run = workflow_of(project, repository).run()
+
+    assert run.verdicts == {"plan": True, "cell/suite": False, "twin/suite": False, "report": False}
+    (error,) = [one for job in run.jobs.values() for one in job.commands("error")]
+    assert error.properties["file"] == "our ci/test_suite.py"
+    assert "ValueError: 100%, or: less" in error.data
+    assert "twin/suite test_suite.py::test_a" in error.data
+    assert run.jobs["report"].summary.startswith("## FAILED: 2 jobs")
+
+
+def test_a_lost_job_is_red_and_a_rerun_replaces_only_what_it_ran(project):
+    flaky = "def test_a(): assert os.environ['GITHUB_RUN_ATTEMPT'] != '1'"
+    run = apart(project, good="def test_a(): pass", lost="def test_a(): pass", flaky=flaky)
+
+    report = run.run({"cell/lost": LOST}).jobs["report"]
+    assert not report.passed
+    assert "| cell | PASS 1/1 | **FAIL 0/1** | **FAIL 0/1** |" in report.summary
+    assert "cell/lost (missing)" in report.commands("error")[-1].properties["title"]
+
+    report = run.run().jobs["report"]
+    assert (report.passed, report.commands()) == (True, [])
+    assert report.summary.startswith("## PASSED: 3 jobs (3 passed); tests: 3 passed\n")
+    assert len(list(run.artifacts.glob("harness-test-cell-good-*"))) == 1
+
+    # Its green results of the first attempt are still there.
+    report = run.run({"cell/good": LOST}, again=["cell/good"]).jobs["report"]
+    assert not report.passed
+    assert report.summary.startswith("## FAILED: A test job ended as failure")
+
+
+def test_no_artifact_at_all_is_red(project):
+    report = apart(project, a="").run({"cell/a": LOST}).jobs["report"]
+    assert not report.passed
+    assert "left no results" in report.commands("error")[0].data
+
+
+@pytest.mark.parametrize("fault", ["lost", "bad configuration", "bad pins"])
+def test_a_failed_plan_is_red(project, fault):
+    if fault == "bad pins":
+        project.cell("cell", {"TENSORFLOW_PACKAGE": "tensorflow==2.16.1", "PYTHON_VERSION": "3.8"})
+    run = apart(project, a="")
+    if fault == "bad configuration":
+        project.write("harness.toml", "nonsense = 1")
+    run.run({"plan": LOST} if fault == "lost" else {})
+    assert run.verdicts == {"plan": False, "report": False}
+    assert run.jobs["report"].summary.startswith("## FAILED: The plan job ended as failure")
+
+
+def test_an_experimental_cell_may_fail_but_not_get_lost(project):
+    project.services["cell"]["labels"]["harness.experimental"] = "true"
+    run = apart(project, a="def test_a(): assert 0").run()
+    assert run.verdicts == {"plan": True, "cell/a (may fail)": True, "report": True}
+    assert [one.name for one in run.jobs["report"].commands()] == ["warning"]
+
+    assert not WorkflowRun(project).run({"cell/a (may fail)": LOST}).jobs["report"].passed
+
+
+def test_a_gpu_job_with_no_gpu_runner_is_red(project):
+    gpu = {"resources": {"reservations": {"devices": [{"capabilities": ["gpu"]}]}}}
+    project.cell("cell", deploy=gpu)
+    run = apart(project, a="def test_a(): pass").run()
+    assert run.verdicts == {"plan": True, "cell/a": False, "report": False}
+    assert "Set gpu_runner" in run.jobs["plan"].log
+    assert run.jobs["report"].commands("error")[0].properties["title"] == "NOT RUN cell/a"
+
+
+def test_no_test_or_build_can_issue_a_command(project):
+    project.write("forged", "").write_bytes(FORGED.encode())
+    meddle = (
+        'for file in "$GITHUB_ENV" "$GITHUB_STEP_SUMMARY"; do echo meddled=1 >>"$file"; done\n'
+        "cat forged; cat forged >&2\n"
+    )
+    project.write("meddle.sh", meddle)
+    script = (project.root / "cell/install.sh").read_text()
+    failing = f'if [ "$BROKEN" ]; then\n{meddle}exit 1; fi\nexec '
+    project.write("cell/install.sh", script.replace("exec ", failing))
+    project.cell("broken", {"BROKEN": "1"})
+    project.suite(
+        f"""
+        @pytest.mark.parametrize("text", ["##[error]forged", "::error::forged"])
+        def test_a(text):
+            subprocess.run(["sh", "meddle.sh"])
+            raise ValueError({FORGED!r})
+        def test_b(): pytest.exit({FORGED!r})
+        """,
+    )
+    project.write("::error::##[error]forged.py", "def test_c(): assert 0")
+    project.add("suites", "path", paths=["::*.py"])
+    run = workflow_of(project).run()
+
+    for name in ("cell", "broken"):
+        job = run.jobs[name]
+        assert "##\\[error]forged" in job.log
+        assert [one.name for one in job.commands()] == ["group", "endgroup"] * 2
+        assert (job.passed, job.exported, job.summary) == (False, "", "")
+    annotations = run.jobs["report"].commands()
+    assert {(one.name, one.properties["title"][0]) for one in annotations} == {("error", "[")}
+    assert [command for one in annotations for command in commands_in(one.data)] == []
+
+
+def test_a_run_in_a_workflow_of_your_own_annotates_and_summarises(on_host):
+    project, summary = on_host, on_host.temporary / "summary"
+    project.write("upstream/test_theirs.py", "def test_a(): raise KeyError('theirs')")
+    for words in ("init -q", "add .", "-c user.name=a -c user.email=a@example.com commit -qm a"):
+        subprocess.run(["git", *words.split()], cwd=project.root / "upstream", check=True)
+    project.add("sources", "upstream", git="upstream", ref="HEAD")
+    project.add("suites", "theirs", source="upstream", paths=["test_theirs.py"])
+    # A file of the same name in the repository is not the one that failed.
+    project.write("test_theirs.py", "")
+    project.suite("def test_a(): raise ValueError(os.environ.get('GITHUB_STEP_SUMMARY', 'unset'))")
+    project.environment.update(
+        GITHUB_ACTIONS="true", GITHUB_WORKSPACE=str(project.root), GITHUB_STEP_SUMMARY=str(summary)
+    )
+
+    def files(outcome):
+        errors = [one for one in commands_in(outcome.stdout) if one.name == "error"]
+        return {one.data.partition("\n")[0]: one.properties.get("file") for one in errors}
+
+    expected = {"KeyError: 'theirs'": None, "ValueError: unset": "test_suite.py"}
+    assert files(project.run()) == expected
+    assert summary.read_text() == (project.root / "harness-results/summary.md").read_text() + "\n"
+
+    project.environment["GITHUB_STEP_SUMMARY"] = str(project.root)
+    report = project.harness("report", "harness-results")
+    assert (report.status, files(report), "has no summary" in report.stderr) == (1, expected, True)
+
+    project.environment["HARNESS_GITHUB_REPORT"] = "off"
+    assert files(project.harness("report", "harness-results")) == {}
+
+
+def test_a_runner_installs_the_harness_or_says_how(project):
+    run = apart(project, a="")
+    tools = project.temporary / "bin"
+    tools.mkdir()
+    (tools / "sh").symlink_to(shutil.which("sh"))
+    plan = run.run({"plan": {"PATH": str(tools)}, "report": LOST}).jobs["plan"]
+    assert (plan.passed, "Set HARNESS_REQUIREMENT" in plan.commands("error")[0].data) == (
+        False,
+        True,
+    )
+
+    # Installing the real one, with all that it needs, would take a minute.
+    wheel = project.temporary / "harness-0-py3-none-any.whl"
+    with zipfile.ZipFile(wheel, "w") as archive:
+        for name, text in STAND_IN_WHEEL.items():
+            archive.writestr(name, text)
+    plan = run.run({"plan": {"HARNESS_REQUIREMENT": str(wheel)}, "report": LOST}).jobs["plan"]
+    assert plan.log == "the installed one\n"
