@@ -22,7 +22,7 @@ class AttachedTerminal:
         with self._turn:
             for line in lines:
                 # A progress bar redraws its line, and only the last state is of interest.
-                self._console.line((self._tag(job, slot), "dim"), line.rstrip().rpartition("\r")[2])
+                self._console.line(self._tag(job, slot), line.rstrip().rpartition("\r")[2])
 
     def ask(self, job: str, slot: int, prompt: str, cancel: Cancel) -> str:
         stream = self._console.stream

@@ -40,6 +40,12 @@ class Halt:
     def busy(self) -> list[Process]:
         return [process for process in self.processes if self.phases[process.slot] in _BUSY]
 
+    @property
+    def first_to_leave(self) -> Process | None:
+        """Return the first script that exited with status 0."""
+        leavers = (process for process in self.processes if process.left is not None)
+        return min(leavers, key=lambda process: process.left or 0, default=None)
+
     def place(self, process: Process) -> str:
         found = position(self.stacks[process.slot])
         return f" at {found}" if found else ""
@@ -61,14 +67,13 @@ def faults_of(halt: Halt) -> dict[int, Fault]:
 def _crash(halt: Halt) -> dict[int, Fault]:
     deaths = _deaths_in_order(halt)
     first, first_death = deaths[0]
-    leavers = sorted((p for p in halt.processes if p.left is not None), key=lambda p: p.left or 0)
-    if leavers and not first.abort_message:
+    if halt.first_to_leave and not first.abort_message:
         # MPICH kills without warning, keepers and all.
         was_killed = first_death.by_launcher or (
             first_death.status is None and not first_death.out_of_memory
         )
         if was_killed or _has_lost_a_peer(first):
-            return _left_early(halt, leavers[0])
+            return _left_early(halt, halt.first_to_leave)
     because = f"after {first.title.lower()} ended"
     faults = {p.slot: halt.stopped(p, f"Stopped{halt.place(p)} {because}") for p in halt.busy}
     for process, death in deaths:
@@ -112,6 +117,10 @@ def _left_early(halt: Halt, leaver: Process) -> dict[int, Fault]:
 
 
 def _blocked(halt: Halt) -> dict[int, Fault]:
+    failed = [process for process in halt.processes if process.faults]
+    if halt.first_to_leave and failed and all(map(_has_lost_a_peer, failed)):
+        # They are only slow to exit.
+        return _left_early(halt, halt.first_to_leave)
     waited = f"{halt.seconds:g} s after the first failure"
     faults = {p.slot: halt.stopped(p, f"Still blocked{halt.place(p)}, {waited}") for p in halt.busy}
     first_faults = {p.faults[0].message if p.faults else None for p in halt.processes}

@@ -128,7 +128,10 @@ def test_what_x_cut_short_is_never_taken_for_run(project):
     assert sorted(stopped.statuses.values()) == ["failed", "not-run"]
     (red,) = (job["suite"] for job in stopped.jobs.values() if job["status"] == "failed")
     project.write("fixed", "")
-    assert project.run("--suite", red, "-k", "test_a", "--out", "later").status == 0
+    assert (
+        project.run("--suite", red, "--test", f"test_{red}.py::test_a", "--out", "later").status
+        == 0
+    )
     merged = project.harness("report", "harness-results", "later", "--out", "harness-results/all")
     assert (merged.status, "NOTHING RAN" in merged.stdout) == (3, True)
 

@@ -134,8 +134,10 @@ def test_a_script_that_raises_on_one_rank(ranks):
     assert test["message"].startswith("rank 1: AssertionError: the real cause")
 
 
-def test_a_script_that_leaves_early_on_one_rank(ranks):
-    run = ranks.run("if rank == 1: os._exit(0)\nallreduce(1)", is_script=True, timeout=140)
+@pytest.mark.parametrize("lingering", ["", "import atexit; atexit.register(time.sleep, 9999)"])
+def test_a_script_that_leaves_early_on_one_rank(ranks, lingering):
+    code = f"{lingering}\nif rank == 1: os._exit(0)\nallreduce(1)"
+    run = ranks.run(code, is_script=True, timeout=140)
     (test,) = run.job["tests"]
     assert (test["verdict"], test["cause"]["rank"]) == ("failed", 1)
     assert "exited with code 0 while the others" in test["message"]

@@ -11,7 +11,12 @@ from harness.results.model import JobResult, Results
 from harness.results.store import load_results, request_of, to_json
 
 EVERY_OPTION = RunRequest(
-    Selection(("a", "b*"), ("s",), ("nightly",), "not x", ("t.py::a[-1 2]",), 3, "sweep", "token"),
+    Selection(
+        *(("a", "b*"), ("s",), ("nightly",), "not x", ("t.py::a[-1 2]",), 3, "sweep", "token"),
+        markers="not slow",
+        pytest_args=("--deselect", "a b", "--"),
+        env=("A=b=c", "HOME"),
+    ),
     config=Path("other folder/harness.toml"),
     runtime="venv",
     sources=(("horovod", Path("../a=b")),),
@@ -25,6 +30,9 @@ EVERY_OPTION = RunRequest(
     history=Path("h.db"),
     fail_on="new",
     out=Path("elsewhere"),
+    exit_first=True,
+    show_output=True,
+    pdb=True,
 )
 
 
@@ -46,9 +54,10 @@ def test_results_store_the_request_whole(tmp_path):
     assert request_of(load_results(tmp_path)) == EVERY_OPTION
 
 
-def test_a_rerun_takes_every_option_but_the_selection_the_folder_and_fail_on():
-    setup = Selection(ranks=3, sweep="sweep", refresh="token")
+def test_a_rerun_takes_the_options_that_decide_how_tests_run():
+    setup = Selection(ranks=3, sweep="sweep", refresh="token", env=("A=b=c", "HOME"))
     expected = replace(EVERY_OPTION, selection=setup, fail_on="any", out=RunRequest().out)
+    expected = replace(expected, exit_first=False, show_output=False, pdb=False)
     assert RunRequest().repeating(EVERY_OPTION) == expected
 
 
