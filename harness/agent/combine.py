@@ -15,7 +15,7 @@ from typing import Any
 
 from .layout import COVERAGE_FOLDER, LINES_FILE, TESTS_FOLDER, in_root
 from .outbox import Outbox
-from .protocol import Covered, Event, Stamped, to_line
+from .protocol import Covered, Event, Measuring, Stamped, to_line
 from .spec import AttemptSpec
 
 # For each kind of report: its method, and its name in the job's folder.
@@ -39,8 +39,15 @@ def main(_arguments: list[str]) -> int:
     sys.path.insert(1, spec.folder)
     outbox, asked = Outbox(spec, emit), spec.coverage.get("reports", {})
     out.mkdir()
-    combined = _combined(spec, out / ".coverage")
-    emit(_judged(combined, spec.coverage))
+    combined, settings = _configured(spec, out / ".coverage"), spec.coverage
+    if not settings:
+        # A script's floor is first known here, and it counts even if there is nothing to combine.
+        measuring = Measuring(0, "", "", combined.get_option("report:fail_under"), None, {})
+        settings = measuring._asdict()
+        emit(measuring)
+    combined.combine([str(file) for file in sorted(Path(in_root(COVERAGE_FOLDER)).iterdir())])
+    combined.save()
+    emit(_judged(combined, settings))
     for kind, (method, name) in _REPORTS.items():
         if kind in ("xml", "json", *asked):
             destination = {"directory" if kind == "html" else "outfile": str(out / name)}
@@ -55,7 +62,7 @@ def main(_arguments: list[str]) -> int:
     return 0
 
 
-def _combined(spec: AttemptSpec, data_file: Path) -> Any:
+def _configured(spec: AttemptSpec, data_file: Path) -> Any:
     coverage = importlib.import_module("coverage")
     config_file = spec.coverage.get("config_file", True)
     combined = coverage.Coverage(data_file=str(data_file), config_file=config_file)
@@ -69,8 +76,6 @@ def _combined(spec: AttemptSpec, data_file: Path) -> Any:
         "harness-top": [os.path.relpath(in_root(TESTS_FOLDER)), _ANY_ATTEMPT],
     }
     combined.set_option("paths", {**aliases, **combined.get_option("paths")})
-    combined.combine([str(file) for file in sorted(Path(in_root(COVERAGE_FOLDER)).iterdir())])
-    combined.save()
     return combined
 
 
@@ -81,7 +86,7 @@ def _judged(combined: Any, settings: dict[str, Any]) -> Covered:
         show_missing="term-missing" in reports or None,
         skip_covered="skip-covered" in reports.values() or None,
     )
-    floor = settings["floor"] if settings else combined.get_option("report:fail_under")
+    floor = settings["floor"]
     precision = combined.get_option("report:precision")
     results = importlib.import_module("coverage.results")
     is_under = floor and results.should_fail_under(percent, floor, precision)

@@ -6,6 +6,7 @@ import base64
 import contextlib
 import os
 import stat
+import time
 from pathlib import Path
 from typing import Callable, Iterable, Iterator
 
@@ -15,6 +16,7 @@ from .spec import AttemptSpec
 
 _PIECE_BYTES = 3 << 18
 _MAX_FILES = 10_000
+_FILE_CLOCK_LAG_NS = 20_000_000
 _SQLITE = b"SQLite format 3"
 
 
@@ -26,7 +28,8 @@ class Outbox:
         self._room, self._count = spec.artifact_room, 0
         self._left_behind: dict[str, str] = {}
         # Where coverage.py writes. A script says nothing of that, so its default is assumed.
-        self.data_files = {".coverage"} if spec.script else set()
+        self.data_files = {os.environ.get("COVERAGE_FILE", ".coverage")} if spec.script else set()
+        self._began = time.time_ns() - _FILE_CLOCK_LAG_NS
         self._before = {
             file: _signature(file)
             for pattern in (*spec.artifacts, ".coverage*")
@@ -50,7 +53,9 @@ class Outbox:
         found = {f for p in paths for f in _children(p.parent) if f.name.startswith(p.name)}
         for file in filter(self._is_new, sorted(found)):
             with contextlib.suppress(OSError):
-                if file.is_file() and _starts_with(file, _SQLITE):
+                # A data file elsewhere may have those of earlier runs beside it.
+                is_ours = file.is_file() and _signature(file)[1] >= self._began
+                if is_ours and _starts_with(file, _SQLITE):
                     self.send("coverage-data", file.name, file)
 
     def send_artifacts(self) -> None:

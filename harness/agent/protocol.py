@@ -231,6 +231,12 @@ class Gathered(NamedTuple):
     left_behind: dict[str, str]
 
 
+class Listed(NamedTuple):
+    """What the suite's `paths` match after its `setup`, each with whether it is a file."""
+
+    paths: dict[str, bool]
+
+
 class Covered(NamedTuple):
     """The coverage of a job's attempts, combined."""
 
@@ -300,6 +306,7 @@ Event = Union[
     Resumed,
     FilePiece,
     Gathered,
+    Listed,
     Covered,
     Disconnected,
     Halted,
@@ -377,6 +384,7 @@ _KINDS: dict[str, Any] = {
     "resumed": Resumed,
     "file": FilePiece,
     "gathered": Gathered,
+    "listed": Listed,
     "covered": Covered,
     "disconnected": Disconnected,
     "halt": Halted,

@@ -23,6 +23,8 @@ class AttemptSpec:
     # A script is one test, named `script_name`. Without a script, pytest runs.
     script: list[str] | None = None
     script_name: str | None = None
+    # Set if the script is a suite's `setup`: the globs of its `paths`, which may then match more.
+    setup_of: list[str] | None = None
     pytest_args: list[str] = field(default_factory=list)
     paths: list[str] = field(default_factory=list)
     keyword: str | None = None

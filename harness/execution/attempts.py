@@ -13,7 +13,7 @@ from harness.pins.loaded import gpu_library_files
 from harness.plan.jobs import Job
 from harness.results.model import Attempt
 from harness.results.names import OUTPUT, SETUP, START_UP
-from harness.sources.workload import Target, Workload, files_asked_for
+from harness.sources.workload import Target, Workload, files_asked_for, with_generated
 from harness.util.text import count_of
 from harness.verdicts.coverage import coverage_failure
 from harness.verdicts.journal import Journal
@@ -50,7 +50,6 @@ class Attempts:
         self._job, self._workload, self._launches, self._ledger = job, workload, launches, ledger
         self._context = launches.context
         self._relaunches_left = job.suite.max_relaunches
-        self._paths = [path for target in workload.targets for path in target.paths]
         self._done_files: list[str] = []
         self._printed: set[str] = set()
         self._workers: int | None = None
@@ -87,6 +86,7 @@ class Attempts:
             suite.grace,
             script=suite.setup,
             script_name=SETUP,
+            setup_of=suite.paths,
             pinned=self._pinned,
             cwd=suite.cwd,
             artifacts=suite.artifacts,
@@ -98,6 +98,8 @@ class Attempts:
         if test.is_red:
             self._ledger.add_error(replace(test, verdict="error"))
             self._ledger.is_listed = False
+        self._workload = with_generated(self._workload, self._job, journal.listed)
+        self._ledger.left_out.update(dict.fromkeys(self._workload.left_out))
         return not test.is_red
 
     def _judge_together(self, spec: AttemptSpec) -> None:
@@ -233,7 +235,7 @@ class Attempts:
             files=files_asked_for(job),
             only_file=target.file,
             done_files=self._done_files,
-            suite_paths=self._paths,
+            suite_paths=[path for one in self._workload.targets for path in one.paths],
             pinned=self._pinned,
             gpu_libraries=gpu_library_files(job.cell),
             cwd=suite.cwd,

@@ -17,7 +17,7 @@ from harness.history.durations import Durations
 from harness.plan.request import RunRequest
 from harness.sources.checkouts import Sources
 from harness.util.concurrency import Cancel
-from harness.util.errors import Unavailable
+from harness.util.errors import Stopped, Unavailable
 
 
 class Terminal(Protocol):
@@ -60,7 +60,7 @@ class Context:
 
     def check_not_stopped(self) -> None:
         if self.stops:
-            raise Unavailable(self.stops[0])
+            raise Stopped(self.stops[0])
 
     def note_failure(self) -> None:
         if self.request.exit_first:

@@ -26,7 +26,7 @@ from harness.results.model import Ending, JobResult, Part, Test
 from harness.sources.workload import Workload, workload_of
 from harness.util.cache import digest
 from harness.util.concurrency import Cancelled
-from harness.util.errors import InfrastructureError, Unavailable, describe_os_error
+from harness.util.errors import InfrastructureError, Stopped, Unavailable, describe_os_error
 from harness.util.masking import masked_variables
 from harness.verdicts.conclusion import conclude
 from harness.verdicts.environment import Environment
@@ -83,6 +83,7 @@ class JobRun:
             job.suite.ranks,
             job.launcher,
             is_built=context.builder.runtime != "host",
+            has_requirements=bool(job.suite.requirements),
         )
         self._ledger = Ledger(result.rules, job.suite.ranks, self._environment)
 
@@ -90,6 +91,7 @@ class JobRun:
         try:
             self._run(resources, on_start)
         except Unavailable as reason:
+            self._part = replace(self._part, was_stopped=isinstance(reason, Stopped))
             self._end("not-run", str(reason))
         except FailedBuild as failure:
             self.result = failure.as_result(self.result)

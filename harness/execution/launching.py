@@ -93,7 +93,9 @@ class Launches:
 
     def _answer(self, slot: int) -> None:
         terminal, prompt = self.context.terminal, self.logs.take_prompt(slot)
-        line = terminal.ask(self.job_name, slot, prompt, self.context.cancel) if terminal else ""
+        line = "quit\n"
+        if terminal and not self._has_quit:
+            line = terminal.ask(self.job_name, slot, prompt, self.context.cancel)
         self.logs.write_answer(slot, prompt + line)
         self._has_quit |= protocol.quits_the_debugger(line)
         self.agent.answer(line)

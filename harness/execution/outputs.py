@@ -24,6 +24,7 @@ from harness.results.model import (
 from harness.util.excerpt import abridged
 from harness.util.files import remove_tree
 from harness.util.leftovers import scratch_folder
+from harness.util.masking import mask
 from harness.util.text import name_ranks, printable
 
 _MAX_SUMMARIES, _SUMMARY_CHARACTERS = 50, 20_000
@@ -105,7 +106,7 @@ class Outputs(ExitStack):
 
     def _keep(self, purpose: protocol.Purpose, given: str) -> None:
         # The name comes from the cell, where the tests could have made it anything.
-        path = PurePosixPath(printable(given).translate(_UNPORTABLE))
+        path = PurePosixPath(mask(printable(given)).translate(_UNPORTABLE))
         if path.is_absolute() or ".." in path.parts or not path.parts:
             self._left_behind[given] = "its name leads out of the job's folder"
         elif purpose == "artifact":

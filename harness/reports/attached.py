@@ -7,8 +7,6 @@ from collections.abc import Sequence
 
 from harness.reports.console import Console
 from harness.util.concurrency import POLL_SECONDS, Cancel
-from harness.util.masking import mask
-from harness.util.text import printable
 
 _STDIN = 0
 
@@ -25,13 +23,11 @@ class AttachedTerminal:
                 self._console.line(self._tag(job, slot), line.rstrip().rpartition("\r")[2])
 
     def ask(self, job: str, slot: int, prompt: str, cancel: Cancel) -> str:
-        stream = self._console.stream
-        stream.write(self._tag(job, slot) + mask(printable(prompt)))
-        stream.flush()
+        self._console.prompt(self._tag(job, slot) + prompt)
         line = _read_line(cancel)
         if not (line.endswith("\n") and os.isatty(_STDIN)):
             # Nothing has echoed it.
-            print(mask(printable(line.rstrip("\n"))), file=stream, flush=True)
+            self._console.line(line.rstrip("\n"))
         return line
 
     def _tag(self, job: str, slot: int | None) -> str:

@@ -67,10 +67,15 @@ class Console:
         log = running_log(os.environ)
         self._write([log.defused(whole) if log else whole])
 
-    def _write(self, lines: Sequence[str]) -> None:
+    def prompt(self, text: str) -> None:
+        """Print text with no line end, for the user to type after it."""
+        log, shown = running_log(os.environ), _clean(text)
+        self._write([log.defused(shown) if log else shown], end="")
+
+    def _write(self, lines: Sequence[str], end: str = "\n") -> None:
         # A closed pipe or a full disk under our own output must not lose the run.
         with contextlib.suppress(OSError):
-            self.stream.write("".join(f"{line}\n" for line in lines))
+            self.stream.write("".join(line + end for line in lines))
             self.stream.flush()
 
 

@@ -22,7 +22,7 @@ from harness.reports.wording import (
     short_paths,
     tests_with,
 )
-from harness.results.exit_status import conclude, exit_status
+from harness.results.exit_status import conclude, exit_status, selection_problem
 from harness.results.model import JobResult, Results, Status, Test
 from harness.sweep.compatibility import Compatibility, compatibility_of
 from harness.util.errors import ExitStatus
@@ -72,7 +72,7 @@ def print_summary(console: Console, results: Results, out: Path | None) -> None:
     if results.refused:
         console.line("The results above are those of an earlier run into the same folder.")
     elif conclusion.exit_status == ExitStatus.USAGE and not results.unmatched:
-        console.line("-k matches no test.")
+        console.line(selection_problem(results) or "")
     if conclusion.exit_status != exit_status(results, only_new_failures=True):
         console.line("None of the failures is new. With --fail-on new, they do not fail the run.")
     if out:

@@ -177,9 +177,9 @@ def notices(results: Results) -> Iterator[str]:
             "Name each in the suite's `files` to use it, or in its `exclude` if that is meant."
         )
     for job in results.jobs:
-        cut_short = (part.reason for part in job.parts[-1:] if part.ending == "not-run")
+        cut_short = (part.reason for part in job.parts[-1:] if part.was_stopped)
         if job.status == "failed" and (reason := next(cut_short, None)):
-            yield f"Not all of {job.name} ran: {reason}."
+            yield f"Not all of {job.name} ran: {reason}. --failed runs all of it."
         for why in dict.fromkeys(job.left_behind.values()):
             names = tuple(name for name in job.left_behind if job.left_behind[name] == why)
             yield f"No artifact from {job.name} for {_some(names)}: {why}."

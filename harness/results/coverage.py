@@ -30,6 +30,8 @@ def with_coverage(results: Results, out: Path, may_write: bool = True) -> Result
     """Add the combined figure, and write its report. The jobs' own files are found from `out`."""
     files, path = _gather(results, out), out / COVERAGE_FILE
     if not files:
+        if may_write and is_our_coverage(path):
+            path.unlink()
         return replace(results, coverage=None)
     total = sum(len(file.lines) + len(file.branches) for file in files.values())
     percent = 100 * _rate(sum(len(file.run) + len(file.taken) for file in files.values()), total)

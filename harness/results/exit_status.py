@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from harness.plan.request import Selection
 from harness.results.model import JobResult, Results
 from harness.results.parts import parts_of
 from harness.util.errors import ExitStatus, Interruption
@@ -50,11 +51,13 @@ def exit_status(results: Results, only_new_failures: bool = False) -> ExitStatus
 
 
 def selection_problem(results: Results) -> str | None:
-    """Say what is wrong with -k or --test, if they left the whole run without a test."""
+    """Say what is wrong with the selection, if it left the whole run without a test."""
     if conclude(results) != Conclusion("NOTHING RAN", ExitStatus.USAGE):
         return None
     unmatched = (f"{test} matches no test. Was it renamed?" for test in results.unmatched)
-    return "\n".join(unmatched) or "-k matches no test."
+    asked = results.request.selection if results.request else Selection()
+    option = "-m" if asked.markers else "The selection" if asked.pytest_args else "-k"
+    return "\n".join(unmatched) or f"{option} matches no test."
 
 
 def _ran_a_test(job: JobResult) -> bool:

@@ -184,6 +184,8 @@ class Part:
     pytest_options: tuple[str, ...] = ()
     # A digest of its --env, if it had any.
     env: str | None = None
+    # It was NOT RUN, or not to its end, because of -x or the debugger. The rest is still owed.
+    was_stopped: bool = False
 
 
 @dataclass(frozen=True)

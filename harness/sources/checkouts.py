@@ -89,7 +89,7 @@ def _needed_by(suite: Suite) -> tuple[str, ...] | None:
     # These are fetched even if they are not copied, so that the reports can say so.
     above = {folder for path in suite.paths for folder in PurePosixPath(path).parents}
     for_pytest = (str(f / name) for f in above for name in (*ONLY_FOR_PYTEST, *ALSO_FOR_PYTEST))
-    return tuple(sorted({*suite.paths, *suite.files, *for_pytest}))
+    return tuple(sorted({*suite.paths, *suite.files, *for_pytest, ".coveragerc"}))
 
 
 def ask_git(root: Path, *arguments: str) -> str | None:

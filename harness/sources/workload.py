@@ -1,8 +1,8 @@
 """What a job copies into its cell, and the targets that each get their own processes."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from harness.agent.spec import is_selected
@@ -15,6 +15,7 @@ from harness.util.files import expand, files_under
 from harness.util.patterns import keyword_matches
 
 _MAX_COPIED_BYTES = 1 << 30
+_COVERAGE_SECTION = re.compile(rb"\[(run\]|report\]|(tool\.)?coverage[\].:])")
 _PYTEST_SECTION = re.compile(rb"\[(tool[.:])?pytest[\].]")
 
 
@@ -79,10 +80,14 @@ def workload_of(job: Job, root: Path, project: Path, own_files: Collection[Path]
         asked = files_asked_for(job)
         wanted = [path for path in names if asked is None or not held[path].isdisjoint(asked)]
         targets = list(_pytest_targets(job, wanted, files))
+    if suite.setup and suite.paths and not targets:
+        # The tests that were asked for may be ones that `setup` makes.
+        targets = [Target(job.suite_name)] if names else []
     unmatched = [pattern for pattern, found in named.items() if not found]
     left_out = [name for name in names if name not in wanted]
     accounted_for = {*files, *excluded}
-    uncopied = [name for name in _read_by_pytest(root, paths) if name not in accounted_for]
+    read = dict.fromkeys([*_read_by_pytest(root, paths), *_read_by_coverage(job, root)])
+    uncopied = [name for name in read if name not in accounted_for]
     hidden = [name for name in files_under(root, paths) if is_hidden_by_a_volume(name, job.cell)]
     clashes = [name for name in extra if copied.get(name, extra[name]) != extra[name]]
     problem = next(_problems(job, project, files, hidden, clashes), None)
@@ -107,6 +112,22 @@ def _problems(
             f"None of the copied files is in the folder {suite.cwd}",
             "Correct the suite's `cwd`, or add that folder to its `files`.",
         )
+
+
+def with_generated(workload: Workload, job: Job, listed: Mapping[str, bool]) -> Workload:
+    """Add the paths that the suite's `setup` has made. `listed` says of each if it is a file."""
+    paths = [path for target in workload.targets for path in target.paths]
+    new = [path for path in listed if path not in (*paths, *workload.left_out)]
+    asked = files_asked_for(job)
+    wanted = [p for p in new if asked is None or any(f"{a}/".startswith(f"{p}/") for a in asked)]
+    if job.suite.command:
+        return workload
+    files = {*workload.files, *(path for path in wanted if listed[path])}
+    return replace(
+        workload,
+        targets=list(_pytest_targets(job, [*paths, *wanted], files)),
+        left_out=[*workload.left_out, *(path for path in new if path not in wanted)],
+    )
 
 
 def files_asked_for(job: Job) -> list[str] | None:
@@ -150,6 +171,16 @@ def _read_by_pytest(root: Path, paths: Sequence[Path]) -> Iterator[str]:
                 name in ONLY_FOR_PYTEST or _PYTEST_SECTION.search(file.read_bytes())
             ):
                 yield (folder / name).as_posix()
+
+
+def _read_by_coverage(job: Job, root: Path) -> Iterator[str]:
+    """Name the files that may hold a floor, if the suite's own words show that it measures."""
+    words = (*job.suite.pytest_args, *job.pytest_args, *job.suite.wrapper, *job.suite.command)
+    if any(word.startswith("--cov") or word == "coverage" for word in words):
+        for name in (".coveragerc", *ALSO_FOR_PYTEST):
+            file = root / job.suite.cwd / name
+            if file.is_file() and _COVERAGE_SECTION.search(file.read_bytes()):
+                yield file.relative_to(root).as_posix()
 
 
 def _whole_tree(root: Path, mounted: set[Path]) -> dict[str, Path]:

@@ -59,3 +59,7 @@ def describe_os_error(error: OSError) -> str:
 
 class Unavailable(Exception):
     """This machine cannot do it, for the reason given."""
+
+
+class Stopped(Unavailable):
+    """The user has asked that no more tests start, with -x or in the debugger."""

@@ -138,7 +138,8 @@ def _standing_ending(parts: Sequence[Part]) -> Part | None:
     owed = [part for part in parts if part.ending != "finished" and part.ending != "deselected"]
     for part in sorted(owed, key=lambda part: (part.ending == "not-run", -part.started)):
         # A machine that cannot run a job takes nothing from one that could, whichever came first.
-        others = [one for one in finished if one.started > part.started or part.ending == "not-run"]
+        could_not = part.ending == "not-run" and not part.was_stopped
+        others = [one for one in finished if one.started > part.started or could_not]
         others = [one for one in others if part.ranks in (None, one.ranks)]
         is_old_not_run = part.ending == "not-run" and part.selected is None
         if not (cover(others, part) or (is_old_not_run and others)):

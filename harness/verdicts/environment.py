@@ -20,6 +20,10 @@ _PIN_ADVICE = (
     "The build did not install the pin, or something shadows it. "
     "Read the build's log, or look with `harness shell CELL`."
 )
+_REQUIREMENTS_ADVICE = (
+    "The suite's `requirements` may have replaced the pin. Their log, builds/CELL+SUITE.log, says "
+    "what they changed. If they did not, read the cell's own build log."
+)
 _HOST_ADVICE = (
     "With --runtime host nothing is installed. Install the pin, or choose a cell that pins what "
     "this host has, or nothing."
@@ -48,6 +52,7 @@ class Environment:
         ranks: int | None = None,
         launcher: str = "mpi",
         is_built: bool = True,
+        has_requirements: bool = False,
     ) -> None:
         """`is_built` is False for the host's own Python, where no build installed the pins."""
         self.loaded = Loaded()
@@ -57,6 +62,7 @@ class Environment:
         self.is_complete = False
         self._cell, self._pins = cell, pins_in_force(cell, replaced)
         self._is_built = is_built
+        self._pin_advice = _REQUIREMENTS_ADVICE if has_requirements else _PIN_ADVICE
         self._pins += [] if is_built else extra_pins(cell)
         self._lacked_gpu = False
         # The ranks of the attempt that is under way.
@@ -92,7 +98,9 @@ class Environment:
 
     def judge(self, tests: Sequence[Test]) -> list[Test]:
         """Add any `(environment)` error, and fail the tests that passed in the wrong place."""
-        problems = dict.fromkeys(self.differences, _PIN_ADVICE if self._is_built else _HOST_ADVICE)
+        problems = dict.fromkeys(
+            self.differences, self._pin_advice if self._is_built else _HOST_ADVICE
+        )
         for name, file in self._stale.items():
             if name not in self._imported_from_project:
                 message = f"the cell has its own copy of {name}, which differs from {file}"

@@ -36,6 +36,8 @@ class Journal:
         self.printed: set[str] = set()
         self.summaries: dict[int, str] = {}
         self.left_out: dict[str, None] = {}
+        # After a `setup`, what the suite's `paths` match, and whether each is a file.
+        self.listed: dict[str, bool] = {}
         self.halted_by: str | None = None
         self.ended = False
         self._spec, self._now = spec, 0.0
@@ -60,6 +62,8 @@ class Journal:
                 self._on_match(event)
             case protocol.Summarising():
                 self._on_summary(event)
+            case protocol.Listed():
+                self.listed = event.paths
             case protocol.Launched():
                 self._processes[event.slot].launched = True
             case protocol.Collecting() | protocol.SkippedFile() | protocol.Collected():

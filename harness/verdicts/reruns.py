@@ -24,7 +24,8 @@ def failures_in(results: Results) -> Failures:
         if job.name in failures:
             job = _with_earlier_failures(job, failures.pop(job.name), is_alike)
         selectors = [selector_of(test.id) for test in job.tests if test.is_red]
-        if job.status in ("infrastructure", "unfinished") or None in selectors:
+        was_stopped = any(part.was_stopped for part in job.parts[-1:])
+        if job.status in ("infrastructure", "unfinished") or was_stopped or None in selectors:
             failures[job.name] = ()
         elif selectors:
             failures[job.name] = tuple(dict.fromkeys(filter(None, selectors)))

@@ -30,6 +30,9 @@ class Session:
 
     def type(self, rank, line):
         self.expect(f"[{rank}] (Pdb) ")
+        self.send(line)
+
+    def send(self, line):
         os.write(self._own, f"{line}\n".encode())
 
     def finish(self):
@@ -90,11 +93,20 @@ def test_ranks_take_turns_even_when_one_steps_into_a_collective(project):
 
 
 def test_quitting_the_debugger_ends_the_run(project):
-    project.suite("def test_a(): assert 0\ndef test_b(): assert 0", workers=2)
+    project.suite("def test_a(): assert 0, 'old'\ndef test_b(): assert 0", workers=2)
+    project.expect(test="*::test_a", message="old")
     session = Session(project)
     session.type(0, "q")
     run = session.finish()
-    assert (run.status, run.verdicts) == (1, {"test_a": "failed"})
+    assert (run.status, run.job["status"], run.verdicts) == (3, "not-run", {"test_a": "known"})
+
+
+def test_one_quit_serves_all_ranks(project):
+    project.script("time.sleep(rank)\nraise ValueError", ranks=2)
+    session = Session(project)
+    session.expect("(Pdb) ")
+    session.send("q")
+    assert session.finish().status == 1
 
 
 @pytest.mark.parametrize("kind", ["suite", "script"])
@@ -102,7 +114,7 @@ def test_a_breakpoint_without_the_option_names_it(project, kind):
     code = "def test_a():\n    breakpoint()\n    pass\n"
     getattr(project, kind)(code + ("test_a()" if kind == "script" else ""))
     run = project.run()
-    assert (run.status, "Pass --pdb" in run.stdout) == (1, True)
+    assert (run.status, "pass --pdb" in run.stdout) == (1, True)
 
 
 @pytest.mark.parametrize("keys", [{}, {"ranks": 2}, {"workers": 1}])
@@ -134,6 +146,9 @@ def test_what_x_cut_short_is_never_taken_for_run(project):
     )
     merged = project.harness("report", "harness-results", "later", "--out", "harness-results/all")
     assert (merged.status, "NOTHING RAN" in merged.stdout) == (3, True)
+    again = project.run("--failed")
+    assert [len(job["tests"]) for job in again.jobs.values()] == [2, 2]
+    assert project.run("--failed").stdout.startswith("Nothing failed")
 
 
 def test_s_shows_each_rank_s_output_while_the_test_runs(project):

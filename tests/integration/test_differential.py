@@ -180,5 +180,6 @@ def test_every_way_to_launch_agrees_with_plain_pytest(project, tmp_path, seed):
     assert len(jobs) == 3
     for name, job in jobs.items():
         ours = {test["id"]: test["verdict"].replace("error", "failed") for test in job["tests"]}
-        assert {test: ours[test] for test in ours if not test.endswith("(exit)")} == tests, name
+        of_the_session = ("(exit)", "(coverage)")
+        assert {t: ours[t] for t in ours if not t.endswith(of_the_session)} == tests, name
         assert job["status"] == ("failed" if status else "passed"), name

@@ -63,7 +63,7 @@ def test_doctor_says_can_run_only_of_a_cell_that_can(in_docker, engine_proxy):
     in_docker.cell("conflict", conflict)
     in_docker.cell("ports", ports=["80:80"])
     in_docker.cell("old", {"PYTHON_VERSION": "3.7"})
-    in_docker.cell("no-base", {"BASE_IMAGE": "absent.invalid/base:1"})
+    in_docker.cell("no-image", {"BASE_IMAGE": "absent.invalid/base:1"})
     in_docker.cell("no-data", volumes=["./absent:/data:ro"])
     jobs = in_docker.harness("doctor", "--json").json["jobs"]
     assert jobs.pop("cell/suite") is None
@@ -71,7 +71,7 @@ def test_doctor_says_can_run_only_of_a_cell_that_can(in_docker, engine_proxy):
         "conflict": "Python",
         "ports": "does not honour `ports`",
         "old": "needs 3.8 or later",
-        "no-base": "absent.invalid/base:1, and cannot pull it (no such host)",
+        "no-image": "absent.invalid/base:1, and cannot pull it (no such host)",
         "no-data": "does not exist",
     }
     assert {name: said[name] in jobs[f"{name}/suite"] for name in said} == dict.fromkeys(said, True)

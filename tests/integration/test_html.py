@@ -1,6 +1,8 @@
 """report.html in real Chromium."""
 
 import shutil
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -91,3 +93,13 @@ def test_a_large_run_builds_one_page_of_tests_in_light_and_dark(tmp_path, show):
     expect(light.locator("#count")).to_have_text("50 of 50 tests")
     background = "getComputedStyle(document.body).backgroundColor"
     assert light.evaluate(background) != dark.evaluate(background)
+
+
+def test_artifacts_are_linked_and_summaries_stay_text(project, show):
+    hook = f"def pytest_terminal_summary(terminalreporter): terminalreporter.line({MARKUP!r})"
+    project.write("conftest.py", hook)
+    project.suite("def test_a(): open('loss #1 &.txt', 'w').write('0.25')", artifacts="*.txt")
+    page = show(project.run().out / "report.html")
+    expect(page.locator("#outputs pre")).to_have_text(MARKUP)
+    address = page.locator("#outputs a").evaluate("link => link.href")
+    assert Path(unquote(urlsplit(address).path)).read_text() == "0.25"

@@ -164,6 +164,33 @@ def test_a_floor_with_nothing_measured_is_red(measured):
     assert (run.status, run.verdicts["(coverage)"]) == (1, "error")
 
 
+def test_a_script_that_measures_nothing_misses_the_floor(measured):
+    measured.script("import library", command="coverage run --source=misspelt script.py")
+    assert "no coverage to hold against" in measured.run().tests["(coverage)"]["message"]
+
+
+def test_what_setup_covers_does_not_count(measured):
+    measured.write("make.py", "import library\nlibrary.role(1)")
+    keys = {"setup": "coverage run --source=src make.py", "pytest_args": "--cov=src"}
+    measured.suite("import library\ndef test_a(): library.role(0)", **keys)
+    assert "total of 67 is less" in measured.run().tests["(coverage)"]["message"]
+
+
+def test_a_floor_that_was_not_copied_is_named(measured):
+    code = "import library\ndef test_a(): pass"
+    measured.suite(code, files=["src"], pytest_args="--cov=src")
+    assert "suite ran without .coveragerc" in measured.run().stdout
+
+
+def test_data_from_an_earlier_run_is_not_counted(measured):
+    shared = {"COVERAGE_FILE": str(measured.root.parent / "data")}
+    code = "import library\nlibrary.role(int(os.environ['ROLE']))"
+    measured.script(code, command="coverage run -p --source=src script.py", env=shared)
+    for role in "01":
+        run = measured.run("--env", f"ROLE={role}")
+        assert "total of 67 is less" in run.tests["(coverage)"]["message"]
+
+
 def test_coverage_is_combined_across_jobs_and_across_runs(measured):
     measured.write(".coveragerc", "[run]\nbranch = true")
     measured.write("src/library/unused.py", "A = 1\nB = 2")

@@ -40,6 +40,15 @@ def test_a_failed_setup_is_red_with_its_own_output(project, setup, message, show
     assert shown in run.stdout
 
 
+@pytest.mark.parametrize("keys", [{}, {"ranks": 2}])
+def test_a_glob_takes_in_the_tests_that_setup_generates(project, keys):
+    project.write("t/test_old.py", "def test_old(): pass")
+    setup = ["sh", "-c", "echo 'def test_new(): assert 0' > t/test_new.py"]
+    project.add("suites", "suite", paths=["t/test_*.py"], setup=setup, **keys)
+    assert project.run().verdicts == {"test_old": "passed", "test_new": "failed"}
+    assert project.run("--failed").verdicts == {"test_new": "failed"}
+
+
 def test_a_setup_that_hangs_is_stopped(project):
     project.suite("def test_a(): pass", setup="sleep 9999", startup_timeout=1)
     assert "Timed out after 1 s" in project.run().tests["(setup)"]["message"]
@@ -140,6 +149,11 @@ def test_a_forbidden_line_fails_the_test_that_printed_it(project, keys):
     code = "def test_a(): print('NaN', end='')\ndef test_b(): pass\ndef test_c(): print('NaN')"
     project.suite(code, must_not_print="NaN", pytest_args="--capture=fd", **keys)
     assert project.run().verdicts == {"test_a": "failed", "test_b": "passed", "test_c": "failed"}
+
+
+def test_a_log_record_counts_as_output(project):
+    project.suite("import logging\ndef test_a(): logging.error('NaN')", must_not_print="^NaN")
+    assert project.run().verdicts == {"test_a": "failed"}
 
 
 def test_a_pytest_suite_must_print_in_any_of_its_tests(project):

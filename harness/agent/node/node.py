@@ -20,7 +20,7 @@ from .launch import launch_command
 from .output import BoundedOutput, LineSearch
 from .switchboard import Caller, Switchboard
 from .terminal import Terminal
-from .workspace import source_folder, stale_packages, unshadow_installed_packages
+from .workspace import matching_paths, source_folder, stale_packages, unshadow_installed_packages
 
 _POLL_SECONDS = 0.02
 # None is for a process that was killed together with its keeper.
@@ -120,7 +120,10 @@ class NodeAgent:
         self._flush()
         # Until they are dead, processes could change a file or turn it into a link.
         processes.kill_descendants()
-        self._outbox.send_coverage_data()
+        if self._spec.setup_of is None:
+            self._outbox.send_coverage_data()
+        else:
+            self._emit(protocol.Listed(matching_paths(self._spec.setup_of)))
         self._outbox.send_artifacts()
         self._emit(protocol.Ended())
 

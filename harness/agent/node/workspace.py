@@ -9,7 +9,9 @@ import re
 import sys
 import sysconfig
 from pathlib import Path
-from typing import Any, Container, Iterator
+from typing import Any, Container, Iterable, Iterator
+
+from ..layout import TESTS_FOLDER, in_root
 
 _PACKAGING_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 # Tests run from the copy, and a build compiles or rewrites the others.
@@ -28,6 +30,18 @@ def unshadow_installed_packages() -> None:
             for file in list(marker.parent.rglob("__init__.py")):
                 if not any(map(_leads_elsewhere, file.parents)):
                     file.unlink()
+
+
+def matching_paths(patterns: Iterable[str]) -> dict[str, bool]:
+    """Map each file or filled folder that matches to whether it is a file."""
+    top = Path(in_root(TESTS_FOLDER))
+    named = ([top / one] if (top / one).exists() else sorted(top.glob(one)) for one in patterns)
+    return {
+        str(path.relative_to(top)): path.is_file()
+        for found in named
+        for path in found
+        if "__pycache__" not in path.parts and (path.is_file() or any(path.glob("*")))
+    }
 
 
 def source_folder() -> str | None:

@@ -42,7 +42,7 @@ def main(arguments: list[str]) -> int:
     environment = {**os.environ, SLOT_VARIABLE: str(slot), ARTIFACTS_VARIABLE: own_artifacts(slot)}
     if not name.isdigit():
         # Each rank would otherwise combine, and delete, the data that the others are writing.
-        environment["COVERAGE_FILE"] = f".coverage-rank{slot}"
+        environment["COVERAGE_FILE"] = f"{environment.get('COVERAGE_FILE', '.coverage')}-rank{slot}"
     output = os.open(output_pipe(slot), os.O_WRONLY)
     gpus, stdout = visible_gpus(environment), None
     if command[0] == _XDIST_WORKER:

@@ -5,6 +5,7 @@ PYTEST_DONT_REWRITE: it has no assertions, and rewriting it would delay every ra
 
 from __future__ import annotations
 
+import logging
 import os
 import shlex
 import sys
@@ -106,6 +107,9 @@ def pytest_terminal_summary() -> Generator[None, object, None]:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_sessionstart(session: pytest.Session) -> None:
+    if _SPEC.must_print or _SPEC.must_not_print:
+        # pytest's own handlers would keep log records from the output, where the patterns look.
+        logging.getLogger().addHandler(logging.StreamHandler(sys.__stderr__))
     # Each failure is in the log already. Plugins' own summaries stay, as some set the exit status.
     terminal = session.config.pluginmanager.get_plugin("terminalreporter")
     for section in ("summary_errors", "summary_failures", "short_test_summary") if terminal else ():

@@ -61,7 +61,9 @@ class Reporter:
             if _is_lost_controller(result.excinfo[1]):
                 # It is not the test's fault. The coordinator names the controller, and ends us.
                 threading.Event().wait()
-            self._send_exception(result.excinfo[1])
+            # To quit the debugger at a failure is no second fault.
+            if not (self._outcome == "failed" and str(result.excinfo[1]) == "Quitting debugger"):
+                self._send_exception(result.excinfo[1])
             self._outcome = "failed"
         duration = monotonic() - began
         # An xdist worker holds back a line that has no end yet.
