@@ -66,14 +66,17 @@ def _configured(spec: AttemptSpec, data_file: Path) -> Any:
     coverage = importlib.import_module("coverage")
     config_file = spec.coverage.get("config_file", True)
     combined = coverage.Coverage(data_file=str(data_file), config_file=config_file)
-    combined.set_option("run:relative_files", True)
+    # Relative names serve in the project itself, but before version 7 they cannot be combined.
+    name_of: Any = os.path.relpath if coverage.version_info >= (7,) else os.path.abspath
+    if name_of is os.path.relpath:
+        combined.set_option("run:relative_files", True)
     # A module that a test generated is gone by now.
     combined.set_option("report:ignore_errors", True)
     if (precision := spec.coverage.get("precision")) is not None:
         combined.set_option("report:precision", precision)
     aliases = {
-        "harness-cwd": [".", os.path.normpath(f"{_ANY_ATTEMPT}/{spec.cwd}")],
-        "harness-top": [os.path.relpath(in_root(TESTS_FOLDER)), _ANY_ATTEMPT],
+        "harness-cwd": [name_of("."), os.path.normpath(f"{_ANY_ATTEMPT}/{spec.cwd}")],
+        "harness-top": [name_of(in_root(TESTS_FOLDER)), _ANY_ATTEMPT],
     }
     combined.set_option("paths", {**aliases, **combined.get_option("paths")})
     return combined

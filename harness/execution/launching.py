@@ -79,7 +79,7 @@ class Launches:
         def on_event(stamped: protocol.Stamped) -> None:
             outputs.feed(event := stamped.event)
             if isinstance(event, protocol.Covered):
-                self.logs.write(protocol.Output(None, event.table))
+                self.logs.write_quietly(None, event.table)
             elif isinstance(event, protocol.Output):
                 self.logs.write(event)
                 said.add(event.text)
@@ -96,6 +96,6 @@ class Launches:
         line = "quit\n"
         if terminal and not self._has_quit:
             line = terminal.ask(self.job_name, slot, prompt, self.context.cancel)
-        self.logs.write_answer(slot, prompt + line)
+        self.logs.write_quietly(slot, prompt + line)
         self._has_quit |= protocol.quits_the_debugger(line)
         self.agent.answer(line)

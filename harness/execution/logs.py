@@ -42,8 +42,9 @@ class JobLogs(ExitStack):
         """Return what a process has printed since its last newline."""
         return self._unfinished.pop(slot, "")
 
-    def write_answer(self, slot: int, line: str) -> None:
-        self._write(slot, [line.rstrip("\n")])
+    def write_quietly(self, slot: int | None, text: str) -> None:
+        """Log what the terminal shows in another way, and so must not be echoed."""
+        self._write(slot, text.rstrip("\n").split("\n"))
 
     def write(self, event: protocol.Event) -> None:
         if isinstance(event, protocol.Output):

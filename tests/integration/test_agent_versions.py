@@ -5,8 +5,8 @@ from support.needs import need_python
 from support.project import MPI
 
 STACKS = {
-    "oldest": ("3.8", "pytest==6.2.5 pytest-xdist==2.5.0"),
-    "newest": ("3.15", "pytest==9.2.0 pytest-xdist==3.9.0"),
+    "oldest": ("3.8", "pytest==6.2.5 pytest-xdist==2.5.0 pytest-cov==2.12.1 coverage==6.5.0"),
+    "newest": ("3.15", "pytest==9.2.0 pytest-xdist==3.9.0 pytest-cov==7.1.0"),
 }
 FAULTS = """
     mine = globals().get("rank", 1) == 1
@@ -86,3 +86,27 @@ def test_ranks_honour_every_way_to_ignore_a_file(project, stack, is_package):
     project.write("pytest.ini", "[pytest]\naddopts = --ignore=t/test_ini.py\nnorecursedirs = old")
     project.add("suites", "suite", paths=["t"], ranks=2, pytest_args="--ignore=t/test_option.py")
     assert project.run().verdicts == {"test_a": "passed", "test_b": "passed"}
+
+
+def test_coverage_artifacts_markers_and_the_debugger(project, stack):
+    project.write("app/library.py", "def role(rank):\n    if rank:\n        return 1\n    return 0")
+    code = """
+        import library
+        @pytest.mark.parallel([1, 3])
+        def test_covers(): library.role(rank)
+        def test_stops():
+            open(f"out-{rank}", "w").close()
+            if rank:
+                breakpoint()
+            comm.barrier()
+        def test_fails(): assert not rank
+    """
+    floor = "--cov=. --cov-branch --cov-fail-under=100"
+    project.suite(code, ranks=2, cwd="app", artifacts="out-*", pytest_args=floor)
+    with project.write("../typed", "p rank + 100\nc\np rank + 200\nc\n").open() as typed:
+        run = project.run("--pdb", stdin=typed)
+    assert "[1] 101" in run.stdout
+    assert "[1] 201" in run.stdout
+    assert [name for name, verdict in run.verdicts.items() if verdict != "passed"] == ["test_fails"]
+    assert (len(run.verdicts), run.job["coverage"]["percent"]) == (4, 100)
+    assert [one["name"] for one in run.job["artifacts"]] == ["out-0", "out-1"]

@@ -61,13 +61,16 @@ class Ranks:
         elif kind == "torchrun":
             project.with_pytorch()
 
-    def run(self, code, is_script=False, **keys):
+    def run(self, code, is_script=False, typed=None, **keys):
         start = textwrap.dedent(STARTS[self.launcher])
         self.project.write("test_it.py", HEADER + start + textwrap.dedent(code))
         what = {"command": "python test_it.py"} if is_script else {"paths": ["test_it.py"]}
         usual = {"ranks": 2, "launcher": self.launcher, "startup_timeout": 140, "grace": 2}
         self.project.add("suites", "suite", **{**what, **usual, **keys})
-        return self.project.run()
+        if typed is None:
+            return self.project.run()
+        with self.project.write("../typed", typed).open() as stdin:
+            return self.project.run("--pdb", stdin=stdin)
 
 
 @pytest.fixture(params=LAUNCHERS)
@@ -141,6 +144,11 @@ def test_a_script_that_leaves_early_on_one_rank(ranks, lingering):
     (test,) = run.job["tests"]
     assert (test["verdict"], test["cause"]["rank"]) == ("failed", 1)
     assert "exited with code 0 while the others" in test["message"]
+
+
+def test_the_debugger_opens_on_its_rank(ranks):
+    run = ranks.run(on_rank_one("breakpoint()"), typed="p rank + 100\nc\n")
+    assert (run.status, "[1] 101" in run.stdout) == (0, True)
 
 
 def test_arguments_reach_a_script_as_they_are(ranks):
