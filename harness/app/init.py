@@ -17,6 +17,7 @@ _PARTS = (
     "docker-compose.test.yml",
     "docker",
     "tests/stack",
+    "examples",
     "buildkite",
 )
 
