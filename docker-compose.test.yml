@@ -179,6 +179,19 @@ services:
     environment:
       TF_USE_LEGACY_KERAS: "1"
 
+  # For the programs in examples/. docs/guides/examples.md describes them.
+
+  gpu-cuda12.3-tf2.15-sok:
+    extends: gpu-cuda12.3-cudnn8.9-tf2.15
+    profiles: [examples]
+    labels:
+      harness.suites: sok-dlrm
+    build:
+      args:
+        TFRA_PACKAGE: None
+        SOK_PACKAGE: merlin-sok==2.1.0
+        SOK_COMPILE_GPU_SM: 70;75;80;90
+
   # Faults that users have met, kept reproducible. harness.toml declares how each one fails.
 
   # recommenders-addons#487

@@ -25,6 +25,18 @@ services:
       args:
         PYTHON_VERSION: "3.11"
 
+  # One architecture of the four, to shorten the compile.
+  sok:
+    extends: { file: ../../docker-compose.test.yml, service: gpu-cuda12.3-tf2.15-sok }
+    labels:
+      harness.suites: sok-import
+    build:
+      args:
+        PYTHON_VERSION: "3.11"
+        SOK_COMPILE_GPU_SM: "80"
+    environment:
+      LD_LIBRARY_PATH: /opt/driver-stub
+
   torch:
     extends: { file: ../../docker-compose.test.yml, service: gpu-cuda12.8-torch2.9 }
 

@@ -35,6 +35,8 @@ fetch cudnn "nvidia-cudnn-$suffix==${CUDNN%%-*}"
 mkdir -p "libcudnn8/$libraries"
 mv cudnn/nvidia/cudnn/lib/*.so.8 "libcudnn8/$libraries"
 package libcudnn8 "$CUDNN"
+install -D -t libcudnn8-dev/usr/include cudnn/nvidia/cudnn/include/*.h
+package libcudnn8-dev "$CUDNN" "libcudnn8 (= $CUDNN)"
 
 # For the cell that has another cuDNN planted under its pin.
 if [[ -n ${PLANTED_CUDNN:-} ]]; then

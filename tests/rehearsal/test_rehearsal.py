@@ -15,7 +15,14 @@ OUT = HERE.parents[1] / "harness-results/rehearsal"
 REPOSITORY = "harness-rehearsal-cuda"
 TAGS = {"cuda11": "11.8.0-devel-ubuntu22.04", "cuda12": "12.3.2-devel-ubuntu22.04"}
 NVCC = "12.2.140"
-NVCC_PARTS = ("nvcc-tools", "nvvm-tools", "nvvm-impl", "crt-tools", "cudart-static_linux-64")
+NVCC_PARTS = (
+    "nvcc-tools",
+    "nvvm-tools",
+    "nvvm-impl",
+    "crt-tools",
+    "cudart-static_linux-64",
+    "driver-dev_linux-64",
+)
 
 
 def harness(command, cell, *arguments):
@@ -32,7 +39,7 @@ def build(cell):
 
 
 def import_nvcc():
-    image = f"harness-rehearsal-nvcc:{NVCC}"
+    image = f"harness-rehearsal-toolkit:{NVCC}"
     if subprocess.check_output(["docker", "images", "--quiet", image]):
         return
     with tempfile.TemporaryDirectory() as folder:
@@ -54,7 +61,7 @@ def make_base(cuda):
 @functools.cache
 def job_in(cell):
     if cell != "torch":
-        make_base("cuda12" if cell == "cuda12" else "cuda11")
+        make_base("cuda12" if cell in ("cuda12", "sok") else "cuda11")
     run = harness("run", cell, "--without-gpus")
     print(run.stdout)
     assert run.returncode == 1, run.stdout
@@ -89,6 +96,12 @@ def test_with_no_gpu_the_tests_run_and_none_passes(cell):
     assert {test["message"] for test in tests} == {"Ran without a GPU, in a GPU cell"}
 
 
+def test_sok_compiles_and_imports():
+    job = job_in("sok")
+    assert [test["message"] for test in job["tests"][:-1]] == ["Ran without a GPU, in a GPU cell"]
+    assert "pinned" not in environment_error(job)
+
+
 def test_a_planted_cudnn_is_red_and_both_versions_are_named():
     assert "cuDNN 8.6.0 is pinned, but the tests had 8.5.0" in environment_error(job_in("planted"))
 
@@ -99,7 +112,7 @@ def test_a_change_of_cudnn_keeps_the_layer_with_horovod():
         return json.loads(subprocess.check_output(inspect))
 
     make_base("cuda11")
-    # The last two are cuDNN's and the working directory's.
+    # The last four are cuDNN's, SOK's two, and the working directory's.
     pinned, changed = layers("cuda11"), layers("without-cudnn")
-    assert pinned[:-2] == changed[:-2]
-    assert pinned[-2] != changed[-2]
+    assert pinned[:-4] == changed[:-4]
+    assert pinned[-4] != changed[-4]
