@@ -3,6 +3,7 @@
 import pytest
 from support.project import REPOSITORY
 
+SOK = "merlin-sok==2.1.0"
 TFRA = "tensorflow-recommenders-addons"
 CUDA_11 = {"CUDA_DOCKER_VERSION": "11.8.0-devel-ubuntu22.04"}
 CUDA_12 = {"CUDA_DOCKER_VERSION": "12.3.2-devel-ubuntu22.04"}
@@ -75,6 +76,12 @@ STACKS = {
         ["horovod-nccl-link"],
         "HOROVOD_NCCL_LINK=SHARED",
     ),
+    "sok-tf2.16": (
+        stack("2.16.2", SOK_PACKAGE=SOK, CUDNN_VERSION="8.9.6.50-1+cuda12.2", **CUDA_12),
+        ["sok-tensorflow"],
+        "tensorflow==2.15.1",
+    ),
+    "sok-cpu": (stack("2.15.1", SOK_PACKAGE=SOK), ["sok-gpu"], None),
     "u": (stack("2.11.1", "0.27.0", NCCL_VERSION_OVERRIDE="2.11.4-1+cuda11.6"), [], None),
     "w": (stack(None, TENSORFLOW_PACKAGE="tensorflow=2.15.1"), ["invalid-pin"], None),
     "v": (stack("2.11.0", PYTHON_VERSION="3.7"), [], None),
