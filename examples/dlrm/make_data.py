@@ -18,7 +18,7 @@ def write_part(folder: Path, part: str) -> list[dict[str, object]]:
     chance, samples = random.Random(part), SAMPLES[part]
     ids = {name: chance.choices(range(size), k=samples) for name, size in CARDINALITIES.items()}
     groups = [
-        # An id decides the click, so that only a model whose embeddings learn can score.
+        # An id decides the click, so that a model has something to learn.
         (["label"], "?", [id_ % 2 for id_ in ids["category_3"]]),
         (NUMERICAL, "e", [chance.random() for _ in range(samples * len(NUMERICAL))]),
         *(([name], "h", values) for name, values in ids.items()),

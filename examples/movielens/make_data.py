@@ -20,7 +20,7 @@ def write_archive(folder: Path) -> None:
     tables = {
         "users": [(user, "FM"[user % 2], 25, user % 21, "00000") for user in users],
         "movies": [(movie, f"Movie {movie}", GENRES[movie % len(GENRES)]) for movie in movies],
-        # The movie decides the rating, so that only a model whose embeddings learn can score.
+        # The movie decides the rating, so that a model has something to learn.
         "ratings": [(user, movie, 1 + movie % 5, 970_000_000) for user, movie in pairs],
     }
     (folder / "ml-1m").mkdir()
