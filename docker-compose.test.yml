@@ -182,13 +182,16 @@ services:
   # For the programs in examples/. docs/guides/examples.md describes them.
 
   gpu-cuda12.3-tf2.15-sok:
-    extends: gpu-cuda12.3-cudnn8.9-tf2.15
+    extends: gpu-base
     profiles: [examples]
     labels:
       harness.suites: sok-dlrm
     build:
       args:
-        TFRA_PACKAGE: None
+        CUDA_DOCKER_VERSION: 12.3.2-devel-ubuntu22.04
+        CUDNN_VERSION: 8.9.6.50-1+cuda12.2
+        NCCL_VERSION_OVERRIDE: 2.19.3-1+cuda12.3
+        TENSORFLOW_PACKAGE: tensorflow==2.15.1
         SOK_PACKAGE: merlin-sok==2.1.0
         SOK_COMPILE_GPU_SM: 70;75;80;90
 
