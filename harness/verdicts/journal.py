@@ -178,7 +178,7 @@ class Journal:
         outcome: Outcome = "error" if phase in ("collect", "setup", "internal") else "failed"
         cause = replace(process.diagnose(message, details), origin=first_line(mask(event.origin)))
         fault = Fault(message, cause, next(self._order), details, outcome, phase == "early")
-        fault = replace(fault, file=event.file, line=event.line)
+        fault = replace(fault, file=event.file, line=event.line, ends_the_script=phase == "script")
         if phase == "collect":
             subject = event.test if event.test and event.test != "." else names.START_UP
             self.runs.add_failed(subject, process, [fault], 0)
@@ -268,7 +268,8 @@ class Journal:
     def _charge(self, process: Process, fault: Fault) -> None:
         if fault.cause or process.faults or not self.runs.has_failed(process.subject, process.slot):
             seconds = self._now - process.since
-            self.runs.add_failed(process.subject, process, [*process.faults, fault], seconds)
+            own = [] if process.has_exited_as_it_said else [fault]
+            self.runs.add_failed(process.subject, process, [*process.faults, *own], seconds)
 
     def _explain_mismatch(self) -> None:
         """Show how the collections differ, unless a failed import already explains it."""

@@ -43,6 +43,8 @@ class Fault:
     is_stack: bool = False
     # `message` starts with the title of its process, such as "Rank 1".
     has_title: bool = False
+    # It is an exception that nothing in a script caught.
+    ends_the_script: bool = False
     # It is a line of output, which any other fault explains better.
     is_only_output: bool = False
     # The innermost line of the copied files that it came through.
@@ -94,6 +96,15 @@ class Process:
         """Find what MPICH printed last in this process, if that made it end the whole job."""
         found = _MPICH_ABORT.search(_last_lines(str(self.output)))
         return found[0] if found and self.death and self.death.status is None else None
+
+    @property
+    def has_exited_as_it_said(self) -> bool:
+        """Say whether a script's status only follows from the exception that it has reported."""
+        last = self.faults[-1] if self.faults else None
+        if not (last and last.ends_the_script and self.death):
+            return False
+        code = re.fullmatch(r"SystemExit: (-?\d+)", last.message)
+        return self.death.status == (int(code[1]) % 256 if code else 1)
 
     def diagnose(self, message: str, details: str) -> Cause:
         # A library may explain itself only once, in whichever test first uses it.

@@ -76,3 +76,19 @@ def test_an_isolated_suite_never_runs_on_the_host(project):
 def test_a_service_that_does_not_start_is_named(in_docker):
     in_docker.script("", services=[{"command": "false", "port": 8123}])
     assert "The service false exited with code 1" in in_docker.run().tests["script"]["message"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "status"),
+    [
+        ("raise ValueError('old')", 0),
+        ("sys.exit('old')", 0),
+        ("sys.exit(3)", 0),
+        ("import atexit; atexit.register(os.abort); raise ValueError('old')", 1),
+        ("import atexit; atexit.register(os._exit, 5); raise ValueError('old')", 1),
+    ],
+)
+def test_a_known_exception_covers_its_own_exit_status_and_no_other(project, fault, status):
+    project.script(fault)
+    project.expect(message=["old", "SystemExit: 3"])
+    assert project.run().status == status

@@ -166,3 +166,9 @@ def test_two_exit_codes_are_two_causes_and_two_ranks_are_one():
         return cause_key(cause_of("crash", f"Rank {rank} exited with code {code}"))
 
     assert key(0, 13) == key(1, 13) != key(1, 3)
+
+
+def test_tfra_s_remark_on_every_import_is_not_the_cause():
+    remark = " _SingleDeviceSaver removed after tf version 2.15\n"
+    cause = diagnose(f"{remark}{TRACEBACK}Exception: Optimizer type is not supported\n")
+    assert "Optimizer type" in cause.error
