@@ -15,7 +15,7 @@ from typing import Any
 
 from .layout import COVERAGE_FOLDER, LINES_FILE, TESTS_FOLDER, in_root
 from .outbox import Outbox
-from .protocol import Covered, Event, Measuring, Stamped, to_line
+from .protocol import Covered, Measuring, print_event
 from .spec import AttemptSpec
 
 # For each kind of report: its method, and its name in the job's folder.
@@ -30,24 +30,21 @@ _ANY_ATTEMPT = f"*/harness-*/{TESTS_FOLDER}"
 
 
 def main(_arguments: list[str]) -> int:
-    def emit(event: Event) -> None:
-        print(to_line(Stamped(event, 0, 0)), end="", flush=True)
-
     spec, out = AttemptSpec.load(), Path(in_root("coverage-reports"))
     os.chdir(spec.folder)
     # For the project's own plugins.
     sys.path.insert(1, spec.folder)
-    outbox, asked = Outbox(spec, emit), spec.coverage.get("reports", {})
+    outbox, asked = Outbox(spec, print_event), spec.coverage.get("reports", {})
     out.mkdir()
     combined, settings = _configured(spec, out / ".coverage"), spec.coverage
     if not settings:
         # A script's floor is first known here, and it counts even if there is nothing to combine.
         measuring = Measuring(0, "", "", combined.get_option("report:fail_under"), None, {})
         settings = measuring._asdict()
-        emit(measuring)
+        print_event(measuring)
     combined.combine([str(file) for file in sorted(Path(in_root(COVERAGE_FOLDER)).iterdir())])
     combined.save()
-    emit(_judged(combined, settings))
+    print_event(_judged(combined, settings))
     for kind, (method, name) in _REPORTS.items():
         if kind in ("xml", "json", *asked):
             destination = {"directory" if kind == "html" else "outfile": str(out / name)}

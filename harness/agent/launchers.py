@@ -57,12 +57,12 @@ def _open_mpi_environment(_spec: AttemptSpec) -> dict[str, str]:
 
 
 def _horovod_environment(spec: AttemptSpec) -> dict[str, str]:
+    if spec.pdb:
+        return {"HOROVOD_STALL_CHECK_DISABLE": "1", "HOROVOD_GLOO_TIMEOUT_SECONDS": str(24 * 3600)}
     # The stall warning names the missing ranks, so it has to come before our timeout.
     # Horovod checks only this often, so the warning can take twice as long.
     stall_warning = max(1, min(_HOROVOD_STALL_WARNING_SECONDS, int(spec.timeout / 3)))
     environment = {"HOROVOD_STALL_CHECK_TIME_SECONDS": str(stall_warning)}
-    if spec.pdb:
-        return {"HOROVOD_STALL_CHECK_DISABLE": "1", "HOROVOD_GLOO_TIMEOUT_SECONDS": str(24 * 3600)}
     # Only for our own ranks. In a test's elastic job, this is how workers notice a lost one.
     if spec.ranks:
         patience = int(max(spec.timeout, spec.startup_timeout)) + 30

@@ -5,8 +5,6 @@ from __future__ import annotations
 import os
 import sys
 
-# Where that folder is in a container.
-CONTAINER_ROOT = "/harness-job"
 AGENT_FOLDER = "agent/harness_agent"
 SPEC_FILE = "attempt.json"
 TESTS_FOLDER = "work"
@@ -15,6 +13,9 @@ SCRATCH_FOLDER = "scratch"
 COVERAGE_FOLDER = "coverage"
 # Among its reports, what the harness needs to combine jobs without coverage.py.
 LINES_FILE = "lines.json"
+# Where the whole folder, and its tests, are in a container.
+CONTAINER_ROOT = "/harness-job"
+CONTAINER_TESTS = f"{CONTAINER_ROOT}/{TESTS_FOLDER}"
 
 SOCKET_VARIABLE = "HARNESS_AGENT_SOCKET"
 SLOT_VARIABLE = "HARNESS_AGENT_SLOT"

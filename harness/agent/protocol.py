@@ -198,12 +198,11 @@ class Output(NamedTuple):
 
 
 class Printed(NamedTuple):
-    """A line has matched a pattern of `must_print`, or a forbidden one of `must_not_print`."""
+    """A line has matched a pattern of `must_print` or `must_not_print`."""
 
     slot: int
     pattern: str
     line: str
-    is_forbidden: bool
 
 
 class Resumed(NamedTuple):
@@ -418,6 +417,11 @@ def to_line(stamped: Stamped) -> str:
     return f"{EVENT_PREFIX}{dumps(fields)}\n"
 
 
+def print_event(event: Event) -> None:
+    """Report an event from a program that runs alone, with no coordinator to stamp it."""
+    print(to_line(Stamped(event, 0, 0)), end="", flush=True)
+
+
 def from_line(line: str) -> Stamped | None:
     """Return None for a line that holds no event."""
     try:
@@ -425,14 +429,6 @@ def from_line(line: str) -> Stamped | None:
         return Stamped(from_dict(fields), fields["node"], fields["time"])
     except (ValueError, KeyError, TypeError):
         return None
-
-
-def leaves_the_debugger(line: str) -> bool:
-    return line.strip() in ("c", "cont", "continue") or quits_the_debugger(line)
-
-
-def quits_the_debugger(line: str) -> bool:
-    return not line or line.strip() in ("q", "quit", "exit")
 
 
 def unhandled(message: NoReturn) -> NoReturn:

@@ -61,7 +61,9 @@ def _add(files: Mapping[Path, Path | bytes]) -> Written:
             raise ConfigError(f"{parent}: is not a folder. Move it, or choose another folder.")
     for target in new:
         _copy(files[target], target)
-    return Written(len(new), [own for own, source in files.items() if not _holds(own, source)])
+    return Written(
+        len(new), [own for own in files if own not in new and not _holds(own, files[own])]
+    )
 
 
 def _holds(file: Path, source: Path | bytes) -> bool:

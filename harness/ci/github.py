@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from typing import Any
 
+from harness.ci.logs import defused_json
 from harness.ci.steps import Pipeline, Step
 from harness.config.github import Github
 from harness.config.settings import Settings
@@ -105,5 +106,4 @@ def _settings(pipeline: Pipeline) -> Github:
 
 
 def _as_json(content: object) -> str:
-    # The runner would obey ##[ even inside a string.
-    return json.dumps(content, separators=(",", ":")).replace("##[", "#\\u0023[")
+    return defused_json(json.dumps(content, separators=(",", ":")))

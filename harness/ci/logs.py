@@ -80,6 +80,11 @@ class GithubLog:
         return self._data(text).replace(":", "%3A").replace(",", "%2C")
 
 
+def defused_json(text: str) -> str:
+    """Escape ##[, which GitHub's runner obeys even inside a string. A parser reads the same."""
+    return text.replace("##[", "#\\u0023[")
+
+
 def is_on_github(environ: Mapping[str, str]) -> bool:
     return environ.get("GITHUB_ACTIONS") == "true"
 

@@ -104,9 +104,12 @@ def as_bytes(value: object) -> int:
     return size
 
 
+def _leaves(path: PurePosixPath) -> bool:
+    return path.is_absolute() or ".." in path.parts
+
+
 def _inside(pattern: str) -> str:
-    path = PurePosixPath(pattern)
-    if path.is_absolute() or ".." in path.parts:
+    if _leaves(path := PurePosixPath(pattern)):
         raise ValueError(
             f"{pattern!r} leaves the suite's folder. For tests elsewhere, add a "
             "[sources.NAME] table with their `path`"
@@ -117,8 +120,7 @@ def _inside(pattern: str) -> str:
 
 
 def _in_folder(pattern: str) -> str:
-    path = PurePosixPath(pattern)
-    if path.is_absolute() or ".." in path.parts:
+    if _leaves(PurePosixPath(pattern)):
         raise ValueError(f"{pattern!r} leaves the job's folder. Give a path inside it, with no ..")
     return _inside(pattern)
 
@@ -196,16 +198,9 @@ Size = Annotated[
 Seconds = Annotated[float, Field(gt=0, le=7 * 24 * 3600)]
 Count = Annotated[int, Field(ge=0)]
 Processes = Annotated[int, Field(ge=1, le=1024)]
-PathPattern = Annotated[
-    Text,
-    AfterValidator(_inside),
-    InSchema(lambda text: {**text, "not": {"pattern": _BAD_PATH_IN_SCHEMA}}),
-]
+_STAYS_INSIDE = InSchema(lambda text: {**text, "not": {"pattern": _BAD_PATH_IN_SCHEMA}})
+PathPattern = Annotated[Text, AfterValidator(_inside), _STAYS_INSIDE]
 Condition = Annotated[str, AfterValidator(check_condition)]
-JobPath = Annotated[
-    Text,
-    AfterValidator(_in_folder),
-    InSchema(lambda text: {**text, "not": {"pattern": _BAD_PATH_IN_SCHEMA}}),
-]
+JobPath = Annotated[Text, AfterValidator(_in_folder), _STAYS_INSIDE]
 PackageRequirement = Annotated[Text, AfterValidator(_requirement)]
 LinePattern = Annotated[Text, AfterValidator(_line_pattern)]

@@ -94,15 +94,13 @@ class JobRun:
             self._part = replace(self._part, was_stopped=isinstance(reason, Stopped))
             self._end("not-run", str(reason))
         except FailedBuild as failure:
-            self.result = failure.as_result(self.result)
+            self._settle(failure.as_result(self.result))
         except Cancelled:
             self._end("unfinished", f"interrupted at: {self.activity}")
         except InfrastructureError as error:
             self._end("infrastructure", str(error))
         except OSError as error:
             self._end("infrastructure", describe_os_error(error))
-        if self.result.status == "failed":
-            self._context.note_failure()
 
     def _run(self, resources: Resources, on_start: Callable[[], None]) -> None:
         workload = self._fetch_tests()
@@ -124,8 +122,6 @@ class JobRun:
                     self.result = replace(self.result, seconds=round(time.time() - started, 3))
                 # Also within it, so that with -x the next job knows of a failure.
                 self._end("finished")
-                if self.result.status == "failed":
-                    self._context.note_failure()
         else:
             self._end("finished")
         if self.result.log:
@@ -202,4 +198,9 @@ class JobRun:
             versions=self._environment.versions(),
             attempts=tuple(self._ledger.attempts),
         )
-        self.result = conclude(result, [part])
+        self._settle(conclude(result, [part]))
+
+    def _settle(self, result: JobResult) -> None:
+        self.result = result
+        if result.status == "failed":
+            self._context.note_failure()

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 
 from harness.agent import protocol
+from harness.agent.debugger import quits_the_debugger
 from harness.agent.spec import AttemptSpec
 from harness.execution.agent import COMBINE, PROBE, SUPERVISOR, Agent
 from harness.execution.context import Context
@@ -97,5 +98,5 @@ class Launches:
         if terminal and not self._has_quit:
             line = terminal.ask(self.job_name, slot, prompt, self.context.cancel)
         self.logs.write_quietly(slot, prompt + line)
-        self._has_quit |= protocol.quits_the_debugger(line)
+        self._has_quit |= quits_the_debugger(line)
         self.agent.answer(line)

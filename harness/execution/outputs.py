@@ -4,6 +4,7 @@ import base64
 import filecmp
 import itertools
 import os
+import shutil
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
@@ -116,7 +117,7 @@ class Outputs(ExitStack):
         else:
             self._data_folder = self._data_folder or self.enter_context(scratch_folder())
             file = self._data_folder / f"data.{len(self.coverage_data)}"
-            file.write_bytes(self._partial.read_bytes())
+            shutil.move(self._partial, file)
             self.coverage_data[f"{layout.COVERAGE_FOLDER}/{file.name}"] = file
         self._partial.unlink(missing_ok=True)
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TextIO
 
-from harness.ci.logs import Annotation, running_log
+from harness.ci.logs import Annotation, defused_json, running_log
 from harness.util.masking import mask, masked
 from harness.util.text import printable
 
@@ -81,9 +81,7 @@ class Console:
 
 def print_json(content: object) -> None:
     """Print what --json asks for. It has stdout to itself."""
-    text = json.dumps(masked(content), indent=2, default=vars)
-    # GitHub's runner would obey ##[ even inside a string. A parser reads the escape as the same.
-    print(text.replace("##[", "#\\u0023["), flush=True)
+    print(defused_json(json.dumps(masked(content), indent=2, default=vars)), flush=True)
 
 
 def warn(warnings: Iterable[str]) -> None:

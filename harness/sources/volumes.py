@@ -2,10 +2,10 @@
 
 from pathlib import Path, PurePosixPath
 
-from harness.agent.layout import CONTAINER_ROOT, TESTS_FOLDER
+from harness.agent.layout import CONTAINER_TESTS
 from harness.config.cell import Cell, Volume
 
-JOB_FOLDER = PurePosixPath(CONTAINER_ROOT, TESTS_FOLDER)
+JOB_FOLDER = PurePosixPath(CONTAINER_TESTS)
 
 
 def place_among_files(volume: Volume) -> str | None:

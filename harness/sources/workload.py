@@ -88,7 +88,8 @@ def workload_of(job: Job, root: Path, project: Path, own_files: Collection[Path]
     accounted_for = {*files, *excluded}
     read = dict.fromkeys([*_read_by_pytest(root, paths), *_read_by_coverage(job, root)])
     uncopied = [name for name in read if name not in accounted_for]
-    hidden = [name for name in files_under(root, paths) if is_hidden_by_a_volume(name, job.cell)]
+    tests = files_under(root, paths) if job.cell.container.volumes else {}
+    hidden = [name for name in tests if is_hidden_by_a_volume(name, job.cell)]
     clashes = [name for name in extra if copied.get(name, extra[name]) != extra[name]]
     problem = next(_problems(job, project, files, hidden, clashes), None)
     return Workload(files, targets, unmatched, left_out, uncopied, problem)

@@ -137,7 +137,7 @@ class Journal:
     def _on_match(self, event: protocol.Printed) -> None:
         process = self._processes[event.slot]
         self.printed.add(event.pattern)
-        if event.is_forbidden:
+        if event.pattern in self._spec.must_not_print:
             fault = forbidden_line(event.line, next(self._order))
             self.runs.add_failed(process.subject, process, [fault], self._now - process.since)
 

@@ -168,8 +168,10 @@ class Watchdog:
 
     def _stopping(self) -> list[Slot]:
         """With -x, return the slots that have had a failure, and would now start another test."""
+        if not self._spec.exit_first:
+            return []
         waiting = (s for s in self._testers if s.phase == "waiting" and s.next_test is not None)
-        return [slot for slot in waiting if self._spec.exit_first and "failed" in slot.outcome]
+        return [slot for slot in waiting if "failed" in slot.outcome]
 
     def _check_grace(self, now: float) -> Halt | None:
         failures = [slot.failed_at for slot in self.slots if slot.failed_at is not None]

@@ -202,7 +202,7 @@ class NodeAgent:
         self._emit(protocol.Output(slot, text))
 
     def _emit_match(self, slot: int, pattern: str, line: str) -> None:
-        self._emit(protocol.Printed(slot, pattern, line, pattern in self._spec.must_not_print))
+        self._emit(protocol.Printed(slot, pattern, line))
 
     def _emit_prompt(self, event: Event) -> None:
         # The user has to see all that came before, however much that is.

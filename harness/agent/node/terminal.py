@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Callable
 
 from ..clock import monotonic
-from ..protocol import Event, Prompt, Resumed, leaves_the_debugger
+from ..debugger import leaves_the_debugger
+from ..protocol import Event, Prompt, Resumed
 from .switchboard import Caller
 
 # A rank that steps into a collective may need one that is waiting for the terminal.

@@ -10,7 +10,7 @@ from typing import Callable
 
 from ..clock import monotonic
 from ..layout import TESTS_FOLDER, in_root
-from ..protocol import Event, Probed, Stamped, World, to_line
+from ..protocol import Event, Probed, World, print_event
 from ..spec import AttemptSpec
 from . import native
 from .framework import Facts, after_import
@@ -127,9 +127,5 @@ def _add_gpus(facts: Facts) -> None:
 
 def main(_arguments: list[str]) -> int:
     """Probe a cell with a process of our own, where no test process can tell."""
-
-    def send(event: Event) -> None:
-        print(to_line(Stamped(event, 0, 0)), end="")
-
-    Probe(AttemptSpec.load(), 0, send).conclude()
+    Probe(AttemptSpec.load(), 0, print_event).conclude()
     return 0

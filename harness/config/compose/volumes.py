@@ -7,6 +7,7 @@ import os
 import posixpath
 from collections.abc import Iterator
 
+from harness.agent.layout import CONTAINER_ROOT, CONTAINER_TESTS
 from harness.config.cell import UnhonouredKey, Volume
 from harness.config.compose import schema
 from harness.config.compose.node import Kind, Node
@@ -17,8 +18,6 @@ from harness.config.compose.volume_syntax import WINDOWS_PATH, long_volume
 
 _MOUNTED_TYPES = ("bind", "volume", "tmpfs")
 _OTHER_TYPES = ("image", "npipe", "cluster")
-_JOB = "/harness-job"
-_WORK = f"{_JOB}/work"
 # By type, the options that a Volume cannot carry, each with the values that change nothing.
 _OPTIONS: dict[str, dict[str, tuple[str, ...]]] = {
     "bind": {"propagation": ("rprivate",), "recursive": ("enabled",)},
@@ -100,8 +99,13 @@ def _obstacles(entry: Node, root: Node) -> Iterator[str]:
         yield f"The target {quoted(target)} is not an absolute path; start it with /."
     elif target == "/":
         yield "A mount at / would hide the image; choose a folder as the target."
-    elif f"{target}/".startswith(f"{_JOB}/") and not target.startswith(f"{_WORK}/"):
-        yield f"The harness keeps its own files in {_JOB}; mount below {_WORK}/ or elsewhere."
+    elif f"{target}/".startswith(f"{CONTAINER_ROOT}/") and not target.startswith(
+        f"{CONTAINER_TESTS}/"
+    ):
+        yield (
+            f"The harness keeps its own files in {CONTAINER_ROOT}; "
+            f"mount below {CONTAINER_TESTS}/ or elsewhere."
+        )
     for option, defaults in _OPTIONS[kind].items():
         value = entry.text_at(kind, option)
         if value and value.lower() not in defaults:
