@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.tools import Row
-from harness.agent import orders, protocol
+from harness.agent import encoding, orders, protocol
 from harness.agent.spec import AttemptSpec
 from harness.execution.logs import JobLogs
 from harness.execution.streams import Nodes
@@ -80,5 +80,5 @@ def _said(
                 protocol.Collected(process_index, tests, 0, [], [], {}),
             ]
         events.append(protocol.Ready(process_index, due))
-    lines = (protocol.to_line(protocol.Stamped(one, node, time.monotonic())) for one in events)
+    lines = (encoding.to_line(protocol.Stamped(one, node, time.monotonic())) for one in events)
     return "".join(lines).encode()

@@ -13,9 +13,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from .encoding import print_event
 from .file_sender import FileSender
 from .layout import COVERAGE_FOLDER, LINES_FILE, TESTS_FOLDER, in_root
-from .protocol import CoverageStarted, CoverageTotal, print_event
+from .protocol import CoverageStarted, CoverageTotal
 from .spec import CombineSpec, working_folder
 
 # For each kind of report: its method, and its name in the job's folder.

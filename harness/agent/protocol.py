@@ -1,4 +1,5 @@
-"""The events that tell what happens in an attempt. orders.py has what the coordinator answers.
+"""The events that tell what happens in an attempt. orders.py has what the coordinator answers,
+and encoding.py turns events into lines.
 
     rank --event--> node agent --event--> coordinator --event, node and time--> harness
                     node agent <--order-- coordinator
@@ -10,11 +11,8 @@ slow to define.
 
 from __future__ import annotations
 
-from json import JSONDecoder, dumps
-from typing import Any, Literal, NamedTuple, NoReturn, Sequence, Union
+from typing import Literal, NamedTuple, NoReturn, Sequence, Union
 
-# Marks our events among whatever an image's entrypoint prints.
-EVENT_PREFIX = "@harness "
 # After collecting, ranks wait at the barrier with this as their test, to get rank 0's test order.
 # With one launch for all files, they also wait there before each import.
 ORDER_BARRIER = ""
@@ -27,7 +25,7 @@ Purpose = Literal["artifact", "coverage-data", "coverage-report"]
 HaltCause = Literal["crash", "blocked", "timeout", "launcher", "diverged", "mismatch"]
 # What a script does after one of its Pythons fails. With "make", nothing but make's own exit
 # follows. One that "goes on" runs to its end, and exits with a status that only Pythons have set.
-Sequel = Literal["nothing", "make", "goes on", "unknown"]
+AfterFailure = Literal["nothing", "make", "goes on", "unknown"]
 PythonEnding = Literal["well", "status", "exception"]
 
 
@@ -97,7 +95,7 @@ class TestsFound(NamedTuple):
     process_index: int
     tests: list[str]
     pid: int = 0
-    sequel: Sequel = "nothing"
+    after_failure: AfterFailure = "nothing"
 
 
 class PythonStarted(NamedTuple):
@@ -475,98 +473,6 @@ class Stamped(NamedTuple):
     event: Event
     node: int
     time: float
-
-
-# Encoding. These names are stored in a job's rank-N.jsonl files, so they must not change.
-_KINDS: dict[str, Any] = {
-    "launched": Launched,
-    "exit": Exited,
-    "cold": Cold,
-    "collecting": Collecting,
-    "skipped_file": SkippedFile,
-    "collected": Collected,
-    "found": TestsFound,
-    "python_started": PythonStarted,
-    "python_ended": PythonEnded,
-    "loading": LoadingTests,
-    "failure_aside": FailedAside,
-    "ready": Ready,
-    "failure": Failed,
-    "rerun": Rerun,
-    "finish": Finished,
-    "objection": SessionFailed,
-    "summarising": Summarising,
-    "measuring": CoverageStarted,
-    "durations": DurationsAsked,
-    "prompt": Prompt,
-    "sighted": BlockedAnswer,
-    "world": World,
-    "probe": Probed,
-    "stale": Stale,
-    "launcher_started": LauncherStarted,
-    "launcher_ended": LauncherEnded,
-    "start": Started,
-    "output": Output,
-    "printed": Printed,
-    "measured": Measured,
-    "resumed": Resumed,
-    "file": FilePiece,
-    "junit": JunitPiece,
-    "gathered": ArtifactsSent,
-    "listed": PathsListed,
-    "covered": CoverageTotal,
-    "disconnected": Disconnected,
-    "halt": Halted,
-    "end": Ended,
-    "arrived": NodeReady,
-    "alive": Alive,
-    "unplugged": AddressLost,
-    "remote_call": RemoteCall,
-    "remote_ended": RemoteEnded,
-}
-_NAMES = {kind: name for name, kind in _KINDS.items()}
-# These skip some checks, which count when a thousand ranks report each test.
-_make = tuple.__new__
-_decode = JSONDecoder().raw_decode
-
-
-def to_dict(event: Event) -> dict[str, Any]:
-    return {"kind": _NAMES[type(event)], **event._asdict()}
-
-
-def from_dict(fields: dict[str, Any]) -> Event:
-    kind = _KINDS[fields["kind"]]
-    event: Event = _make(kind, map(fields.__getitem__, kind._fields))
-    if not isinstance(event, Halted):
-        return event
-    processes = []
-    for process_index, phase, threads, native in event.processes:
-        stacks = [_frames(thread) for thread in threads]
-        processes.append(ProcessState(process_index, phase, stacks, _frames(native)))
-    return event._replace(processes=processes)
-
-
-def _frames(listed: Sequence[Any]) -> list[Frame]:
-    return [Frame(*frame) for frame in listed]
-
-
-def to_line(stamped: Stamped) -> str:
-    fields = {**to_dict(stamped.event), "node": stamped.node, "time": stamped.time}
-    return f"{EVENT_PREFIX}{dumps(fields)}\n"
-
-
-def print_event(event: Event) -> None:
-    """Report an event from a program that runs alone, with no coordinator to stamp it."""
-    print(to_line(Stamped(event, 0, 0)), end="", flush=True)
-
-
-def from_line(line: str) -> Stamped | None:
-    """Return None for a line that holds no event."""
-    try:
-        fields, _ = _decode(line.partition(EVENT_PREFIX)[2])
-        return _make(Stamped, (from_dict(fields), fields["node"], fields["time"]))
-    except (ValueError, KeyError, TypeError):
-        return None
 
 
 def unhandled(message: NoReturn) -> NoReturn:

@@ -14,10 +14,11 @@ from typing import TextIO
 
 from .clock import WatchClock, monotonic
 from .coordinator.coordinator import Coordinator
+from .encoding import to_line
 from .node.network import address_of
 from .node.node import NodeAgent
 from .orders import Answer, Order, order_from_line
-from .protocol import AddressLost, Alive, Ended, Event, Exited, Failed, NodeReady, Stamped, to_line
+from .protocol import AddressLost, Alive, Ended, Event, Exited, Failed, NodeReady, Stamped
 from .spec import AttemptSpec
 
 _HEARTBEAT_SECONDS = 0.25

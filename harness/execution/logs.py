@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
-from harness.agent import protocol
+from harness.agent import encoding, protocol
 from harness.diagnosis import cause_key, stated
 from harness.results.folder import claim_file
 from harness.results.model import Cause, Test
@@ -65,7 +65,7 @@ class JobLogs(ExitStack):
         elif isinstance(event, protocol.Halted):
             self._write_halt(event)
         elif not isinstance(event, protocol.FilePiece):
-            fields = protocol.to_dict(event)
+            fields = encoding.to_dict(event)
             if "process_index" in fields:
                 self._record_event(fields["process_index"], fields)
             if line := _log_line_of(event):

@@ -9,16 +9,9 @@ from contextlib import contextmanager, suppress
 
 from harness.agent.clock import WatchClock
 from harness.agent.coordinator.hub import Hub
+from harness.agent.encoding import from_line
 from harness.agent.orders import End, Order, order_to_line
-from harness.agent.protocol import (
-    AddressLost,
-    ArtifactsSent,
-    Ended,
-    FilePiece,
-    Output,
-    Stamped,
-    from_line,
-)
+from harness.agent.protocol import AddressLost, ArtifactsSent, Ended, FilePiece, Output, Stamped
 from harness.agent.spec import AttemptSpec
 from harness.backends.protocol import Exit, Handle, NodeLost
 from harness.util.concurrency import POLL_SECONDS, Cancel, Cancelled

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from harness.agent import layout
 from harness.agent.clock import WatchClock
-from harness.agent.protocol import Alive, Cold, from_line
+from harness.agent.encoding import from_line
+from harness.agent.protocol import Alive, Cold
 from harness.agent.server.server import NO_STDIN
 from harness.agent.spec import PreloadSpec
 from harness.agent.warm.folder import INCOMING_FOLDER

@@ -12,8 +12,9 @@ from functools import partial
 from pathlib import Path
 
 from harness.agent import layout
+from harness.agent.encoding import to_line
 from harness.agent.orders import End, order_to_line
-from harness.agent.protocol import Stamped, to_line
+from harness.agent.protocol import Stamped
 from harness.agent.spec import AttemptSpec, CombineSpec, HardwareSpec, ProbeSpec, Spec
 from harness.app import context as app_context
 from harness.backends.local.machine import GpuInventory, Machine

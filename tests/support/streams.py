@@ -8,7 +8,7 @@ import tempfile
 from dataclasses import asdict
 from pathlib import Path
 
-from harness.agent import orders, protocol
+from harness.agent import encoding, orders, protocol
 from harness.agent.coordinator.coordinator import Coordinator
 from harness.agent.spec import AttemptSpec
 from harness.verdicts.attempt.recorder import AttemptRecorder
@@ -67,7 +67,7 @@ def recorder_of(name, edit=list):
     spec, events = load(name)
     recorder = AttemptRecorder(1, spec)
     for event in edit(events):
-        recorder.feed(protocol.Stamped(protocol.from_dict(event), 0, event["time"]))
+        recorder.feed(protocol.Stamped(encoding.from_dict(event), 0, event["time"]))
     return recorder
 
 
@@ -92,7 +92,7 @@ def decisions(spec, events):
             decide()
         now = event["time"]
         if event["kind"] not in ("start", "halt", "output", "end"):
-            coordinator.observe(protocol.from_dict(event), 0, now)
+            coordinator.observe(encoding.from_dict(event), 0, now)
         decide()
     return decided
 
@@ -123,7 +123,7 @@ def _run_and_save(file):
         own.append(asdict(spec))
 
         def record(stamped):
-            own.append({**protocol.to_dict(stamped.event), "time": stamped.time})
+            own.append({**encoding.to_dict(stamped.event), "time": stamped.time})
             on_event(stamped)
 
         return run(agent, spec, record, **options)

@@ -10,7 +10,7 @@ from support import streams
 from support.fake_backend import FakeMachine
 from support.project import Project
 
-from harness.agent import protocol
+from harness.agent import encoding, protocol
 from harness.backends.protocol import NodeLost
 from harness.builders.protocol import BuildError
 from harness.cli.main import cli
@@ -48,7 +48,7 @@ class Replay(Project):
         launch = self.launches.pop(0)
         if callable(launch):
             return launch(call)
-        return map(protocol.from_dict, streams.load(launch)[1])
+        return map(encoding.from_dict, streams.load(launch)[1])
 
 
 @pytest.fixture
@@ -101,7 +101,7 @@ def test_a_crash_that_a_retry_passes_is_flaky(replay):
 
 def test_an_agent_that_dies_after_the_last_test_is_red(replay):
     replay.suite("", ranks=2)
-    events = [protocol.from_dict(event) for event in streams.load("passes")[1]]
+    events = [encoding.from_dict(event) for event in streams.load("passes")[1]]
     replay.launches = [lambda _: [e for e in events if not isinstance(e, protocol.Ended)]]
     assert replay.run() == 1
 

@@ -78,8 +78,8 @@ def unittest_run(*ranks, statuses=None, events=()):
     return launch
 
 
-def _run_rank(script, index, tests, pid=0, sequel="nothing"):
-    yield protocol.TestsFound(index, [f"{script}::{name}" for name in tests], pid, sequel)
+def _run_rank(script, index, tests, pid=0, after_failure="nothing"):
+    yield protocol.TestsFound(index, [f"{script}::{name}" for name in tests], pid, after_failure)
     for name, deed in tests.items():
         test = f"{script}::{name}"
         yield protocol.Started(index, test)
@@ -490,7 +490,7 @@ def test_every_failure_of_a_case_has_to_be_declared(commands, tag):
     assert run.tests["a"]["message"].startswith("brand new")
 
 
-def shell(sequel, status, *pythons):
+def shell(after_failure, status, *pythons):
     """Each Python is its tests, or else how it ends without any."""
 
     def launch(spec):
@@ -502,7 +502,7 @@ def shell(sequel, status, *pythons):
             elif python in ("status", "exception"):
                 yield protocol.PythonEnded(0, pid, python)
             else:
-                code = yield from _run_rank(spec.script_name, 0, python, pid, sequel)
+                code = yield from _run_rank(spec.script_name, 0, python, pid, after_failure)
                 if code == 1:
                     yield protocol.Failed(0, None, "script", "SystemExit: True", "", "")
                 if code >= 0:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.agent.rank.shell_text import sequel_in_makefile, sequel_in_script
+from harness.agent.rank.shell_text import after_failure_in_makefile, after_failure_in_script
 
 CHAIN = [["/venv/bin/python", "-m", "unittest", "two"]]
 RUN = "python -m unittest two"
@@ -10,7 +10,7 @@ LOOP = "for m in one two; do python -m unittest $m"
 
 
 @pytest.mark.parametrize(
-    ("text", "sequel"),
+    ("text", "after_failure"),
     [
         (f"cd test && {RUN}", "nothing"),
         (f"set -e\npip install -r $FILE # it's needed\nA='b c' {RUN}\necho done\n", "nothing"),
@@ -35,12 +35,12 @@ LOOP = "for m in one two; do python -m unittest $m"
         (f"{LOOP} || {{ rc=1; break; }}; done; exit $rc", "unknown"),
     ],
 )
-def test_a_script(text, sequel):
-    assert sequel_in_script(text, ["sh"], CHAIN) == sequel
+def test_a_script(text, after_failure):
+    assert after_failure_in_script(text, ["sh"], CHAIN) == after_failure
 
 
 @pytest.mark.parametrize(
-    ("text", "arguments", "sequel"),
+    ("text", "arguments", "after_failure"),
     [
         (f"test:\n\t{RUN}\nclean:\n\trm -r data\n", ["-j", "2", "test"], "make"),
         ("PY := python\n.PHONY: a\na: b\nb: data\n\t@$(PY) -m unittest two\n", [], "make"),
@@ -50,5 +50,5 @@ def test_a_script(text, sequel):
         (f"test:\n\t{RUN}\nlint:\n\t./lint\n", ["test", "lint"], "unknown"),
     ],
 )
-def test_a_makefile(text, arguments, sequel):
-    assert sequel_in_makefile(text, arguments, CHAIN) == sequel
+def test_a_makefile(text, arguments, after_failure):
+    assert after_failure_in_makefile(text, arguments, CHAIN) == after_failure

@@ -11,7 +11,8 @@ import struct
 from dataclasses import dataclass, field
 from typing import Callable, Protocol
 
-from ..protocol import Event, Launched, from_dict
+from ..encoding import from_dict
+from ..protocol import Event, Launched
 
 
 class Readable(Protocol):

@@ -13,8 +13,9 @@ import shlex
 import socket
 import sys
 
+from ..encoding import to_dict
 from ..layout import SOCKET_VARIABLE, bare_agent_command, remote_shell
-from ..protocol import RemoteCall, to_dict
+from ..protocol import RemoteCall
 
 # ssh's own status for a failure.
 UNREACHABLE = 255

@@ -7,7 +7,8 @@ import platform
 import re
 from collections import Counter
 
-from ..protocol import Probed, print_event
+from ..encoding import print_event
+from ..protocol import Probed
 from ..spec import HardwareSpec
 from . import native
 

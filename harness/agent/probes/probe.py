@@ -10,8 +10,9 @@ import sys
 from typing import Callable
 
 from ..clock import monotonic
+from ..encoding import print_event
 from ..layout import TESTS_FOLDER, in_root
-from ..protocol import Event, Probed, World, print_event
+from ..protocol import Event, Probed, World
 from ..spec import ProbeSpec
 from . import native
 from .frameworks import HOROVOD, MPI4PY, PYTORCH, TENSORFLOW, Facts, ReportWorld, after_import

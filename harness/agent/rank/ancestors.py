@@ -8,8 +8,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Iterator
 
-from ..protocol import Sequel
-from .shell_text import Chain, sequel_in_makefile, sequel_in_script, starts
+from ..protocol import AfterFailure
+from .shell_text import Chain, after_failure_in_makefile, after_failure_in_script, starts
 from .start_up import arguments_of, parent_of
 
 _SHELLS = {"sh", "bash", "dash", "zsh", "ash", "ksh"}
@@ -17,20 +17,20 @@ _MAKES = {"make", "gmake"}
 _MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
 # A launcher's helper, whose arguments do not name what it starts.
 _PROXIES = {"hydra_pmi_proxy"}
-_FROM_LEAST_KNOWN: tuple[Sequel, ...] = ("unknown", "goes on", "make", "nothing")
+_FROM_LEAST_KNOWN: tuple[AfterFailure, ...] = ("unknown", "goes on", "make", "nothing")
 
 
 @lru_cache(maxsize=None)
-def own_sequel() -> Sequel:
+def own_after_failure() -> AfterFailure:
     chain = [arguments_of(os.getpid())]
-    sequels: list[Sequel] = ["nothing"]
+    answers: list[AfterFailure] = ["nothing"]
     try:
         for pid, argv in _ancestors():
-            sequels.append(_sequel_in(pid, argv, chain))
+            answers.append(_after_failure_in(pid, argv, chain))
             chain.append(argv)
     except (OSError, IndexError):
         return "unknown"
-    return min(sequels, key=_FROM_LEAST_KNOWN.index)
+    return min(answers, key=_FROM_LEAST_KNOWN.index)
 
 
 def _ancestors() -> Iterator[tuple[int, list[str]]]:
@@ -48,16 +48,16 @@ def _ancestors() -> Iterator[tuple[int, list[str]]]:
         argv = parent_argv
 
 
-def _sequel_in(pid: int, argv: list[str], chain: Chain) -> Sequel:
+def _after_failure_in(pid: int, argv: list[str], chain: Chain) -> AfterFailure:
     program = os.path.basename(argv[0])
     if program in _MAKES:
-        return sequel_in_makefile(_makefile_of(pid, argv), argv[1:], chain)
+        return after_failure_in_makefile(_makefile_of(pid, argv), argv[1:], chain)
     if program in _SHELLS:
         for index, word in enumerate(argv):
             if re.fullmatch(r"-[a-z]*c[a-z]*", word) and "".join(argv[1:index])[:1] in ("", "-"):
-                return sequel_in_script(argv[index + 1], argv[: index + 1], chain)
+                return after_failure_in_script(argv[index + 1], argv[: index + 1], chain)
         if not starts(argv[2:], chain):
-            return sequel_in_script(_script_of(pid, argv), argv, chain)
+            return after_failure_in_script(_script_of(pid, argv), argv, chain)
     return "nothing" if program in _PROXIES or starts(argv, chain) else "unknown"
 
 

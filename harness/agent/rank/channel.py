@@ -13,8 +13,9 @@ from json import dumps, loads
 from os import _exit, getpid
 from typing import Sequence
 
+from ..encoding import to_dict
 from ..layout import PROCESS_INDEX_VARIABLE, SOCKET_VARIABLE, TESTS_FOLDER, in_root
-from ..protocol import Event, Failed, Prompt, Ready, Stage, to_dict
+from ..protocol import Event, Failed, Prompt, Ready, Stage
 from .failures import errors_in, origin_of, place_of
 
 MESSAGE_LIMIT = 8_000

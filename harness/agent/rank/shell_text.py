@@ -9,7 +9,7 @@ import re
 from os.path import basename
 from typing import Iterator, NamedTuple, Sequence
 
-from ..protocol import Sequel
+from ..protocol import AfterFailure
 
 _TOKEN = re.compile(
     r"""\#.*
@@ -43,7 +43,7 @@ class _Command(NamedTuple):
         return not self.words or self.words[0] in _INERT
 
 
-def sequel_in_script(text: str, options: Sequence[str], chain: Chain) -> Sequel:
+def after_failure_in_script(text: str, options: Sequence[str], chain: Chain) -> AfterFailure:
     commands = list(_commands_in(text))
     running = [command for command in commands if starts(command.words, chain)]
     if not running:
@@ -62,7 +62,7 @@ def sequel_in_script(text: str, options: Sequence[str], chain: Chain) -> Sequel:
     return "goes on" if kept and _runs_to_its_end(rest, running, has_errexit) else "unknown"
 
 
-def sequel_in_makefile(text: str, arguments: Sequence[str], chain: Chain) -> Sequel:
+def after_failure_in_makefile(text: str, arguments: Sequence[str], chain: Chain) -> AfterFailure:
     prerequisites: dict[str, list[str]] = {}
     recipes: dict[str, list[str]] = {}
     targets: list[str] = []
@@ -92,7 +92,7 @@ def sequel_in_makefile(text: str, arguments: Sequence[str], chain: Chain) -> Seq
     lines: list[str] = []
     for goal in _goals_among(arguments) or named[:1]:
         lines += lines_of(goal)
-    is_last = sequel_in_script("\n".join(lines), [], chain) == "nothing"
+    is_last = after_failure_in_script("\n".join(lines), [], chain) == "nothing"
     return "make" if is_last else "unknown"
 
 

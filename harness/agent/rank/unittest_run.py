@@ -14,7 +14,7 @@ from typing import Any, Callable, Iterator, Literal
 from .. import private_apis
 from ..clock import monotonic
 from ..protocol import Finished, Stage, Started, TestsFound
-from .ancestors import own_sequel
+from .ancestors import own_after_failure
 from .channel import Channel
 from .failures import describe
 
@@ -69,7 +69,9 @@ class UnittestRun:
         self._not_set_up: dict[object, list[Callable[[_Test], None]]] = {}
         self._replaced: dict[str, Any] = {}
         self._lock = RLock()
-        channel.send(TestsFound(channel.process_index, list(self._due), os.getpid(), own_sequel()))
+        channel.send(
+            TestsFound(channel.process_index, list(self._due), os.getpid(), own_after_failure())
+        )
 
     def listen_to(self, result: Any) -> None:
         """Hook the object and not its class, as a subclass need not call its base's methods."""

@@ -11,9 +11,10 @@ import subprocess
 from typing import Any
 
 from .. import layout
+from ..encoding import print_event
 from ..node.imports import arrange_imports
 from ..node.launch import NodeLaunch
-from ..protocol import Alive, Cold, print_event
+from ..protocol import Alive, Cold
 from ..spec import AttemptSpec, PreloadSpec
 from . import folder
 from .resume import WarmState

@@ -13,9 +13,10 @@ import os
 import stat
 from typing import Iterable, NamedTuple
 
+from ..encoding import print_event
 from ..layout import TESTS_FOLDER, in_root
 from ..node.imports import complete_editables
-from ..protocol import Alive, print_event
+from ..protocol import Alive
 from ..spec import lies_in
 from . import folder
 

@@ -33,7 +33,7 @@ class Pythons:
         self._by_pid: dict[int, _Python] = {}
         # The last to start a run of unittest, and what the command does after that one fails.
         self._latest = _Python()
-        self._sequel: protocol.Sequel = "nothing"
+        self._after_failure: protocol.AfterFailure = "nothing"
 
     def observe(self, event: protocol.Event) -> None:
         if isinstance(event, protocol.PythonStarted):
@@ -47,7 +47,7 @@ class Pythons:
             self._latest = self._python(event.pid)
             self._latest.has_started_a_run = True
             self._latest.has_tests |= bool(event.tests)
-            self._sequel = event.sequel
+            self._after_failure = event.after_failure
         elif isinstance(event, protocol.Finished):
             self._latest.has_tests = True
             if event.outcome == "failed":
@@ -57,12 +57,12 @@ class Pythons:
 
     @property
     def ends_with_its_tests(self) -> bool:
-        return self._sequel in ("nothing", "make")
+        return self._after_failure in ("nothing", "make")
 
     @property
     def sets_its_own_status(self) -> bool:
         """Say whether a shell or make, and not unittest's driver, may have chosen the status."""
-        return self._sequel != "nothing"
+        return self._after_failure != "nothing"
 
     def why_no_tests(self) -> str | None:
         """Name a Python that was to run tests, and had none in any of its runs."""
@@ -80,12 +80,12 @@ class Pythons:
 
     def doubt(self) -> str | None:
         """Say why failed tests may not be the whole reason for the command's exit status."""
-        if self._sequel == "unknown":
+        if self._after_failure == "unknown":
             return "it is unknown whether what follows the tests ran and passed"
         pythons = list(self._by_pid.values())
         if len(pythons) == 1:
             return None
-        for python in pythons if self._sequel == "goes on" else [self._latest]:
+        for python in pythons if self._after_failure == "goes on" else [self._latest]:
             if not python.is_accounted_for:
                 return f"it is unknown whether `{python.command}` failed too, outside any test"
         return None
