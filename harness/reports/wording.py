@@ -56,14 +56,18 @@ class Grid:
         word = STATUS_WORDS[job.status]
         if job.reason:
             return f"{word} [{self.notes.index(job.reason) + 1}]"
-        counted = [test for test in job.tests if test.verdict != "skipped"]
-        passed = sum(test.verdict in ("passed", "flaky") for test in counted)
-        label = word
-        if counted:
-            label += f" {passed}/{len(counted)}"
-        if job.reused_from:
-            label += " reused"
-        return label
+        label = f"{word} {_short_tally(job.tests)}".rstrip()
+        return f"{label}, reused" if job.reused_from else label
+
+
+def _short_tally(tests: Sequence[Test]) -> str:
+    """Count what explains a job's status. Skipped tests count only if there are no others."""
+    ran = [test for test in tests if test.verdict != "skipped"]
+    red = sum(test.is_red for test in ran)
+    known = sum(test.verdict == "known" for test in ran)
+    if failed := red or known:
+        return f"{failed} of {len(ran)} failed"
+    return tally(ran or tests)
 
 
 def grid_of(results: Results) -> Grid:

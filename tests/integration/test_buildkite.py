@@ -84,7 +84,7 @@ def test_a_failing_a_retried_and_a_lost_job(in_docker):
     assert statuses == [[1], [3, 0], [LOST] * 3, [1]]
     style, text = build.annotation
     assert style == "error"
-    assert "| cell | **FAIL 0/1** | PASS 1/1 | **FAIL 0/1** |" in text
+    assert "| cell | **FAIL 1 of 1 failed** | PASS 1 passed | **FAIL 1 of 1 failed** |" in text
     assert "cell/lost `(missing)`" in text
     log = build.logs["cell/fails"]
     assert "+++ forged" in log

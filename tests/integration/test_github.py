@@ -120,7 +120,8 @@ def test_a_lost_job_is_red_and_a_rerun_replaces_only_what_it_ran(project):
 
     report = run.run({"cell/lost": LOST}).jobs["report"]
     assert not report.passed
-    assert "| cell | PASS 1/1 | **FAIL 0/1** | **FAIL 0/1** |" in report.summary
+    row = "| cell | PASS 1 passed | **FAIL 1 of 1 failed** | **FAIL 1 of 1 failed** |"
+    assert row in report.summary
     assert "cell/lost (missing)" in report.commands("error")[-1].properties["title"]
 
     report = run.run().jobs["report"]

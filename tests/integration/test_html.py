@@ -119,7 +119,7 @@ def test_a_failure_is_reached_by_keyboard_and_shows_a_version_mismatch(project, 
     page = show(project.run().out / "report.html")
 
     expect(page.locator("#grid")).to_contain_text("pytest 7.0.0")
-    expect(page.locator("#grid .badge")).to_have_text("✗ FAIL 1/3")
+    expect(page.locator("#grid .badge")).to_have_text("✗ FAIL 2 of 3 failed")
     for _ in range(20):
         page.keyboard.press("Tab")
         if "test_bad" in page.evaluate("document.activeElement.closest('a')?.textContent ?? ''"):
