@@ -1,23 +1,21 @@
-"""`harness bisect`: run the trials that find the pins by which a test or a metric got worse."""
+"""`harness bisect GOOD BAD`: find the pins by which a test or a metric got worse."""
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 from harness.app.context import open_context
 from harness.app.planning import open_project, refuse_builds_on_host
-from harness.app.run import execute
+from harness.app.trials import open_trials
 from harness.config.cell import Cell
 from harness.history.database import DEFAULT_HISTORY
 from harness.plan.request import RunRequest
 from harness.reports.console import Console
-from harness.results.folder import claim_file, claimed, discard, is_run_folder
-from harness.results.model import TRIALS_MARKER, JobResult
+from harness.results.model import JobResult
 from harness.sweep.bisection import Bisection, Bisector, Trial
 from harness.sweep.ends import End, find_end, for_metric, plan_in_cell
 from harness.sweep.metric_bisection import MetricBisector
-from harness.util.errors import ConfigError, Interruption
+from harness.util.errors import ConfigError
 
 
 def bisect(
@@ -39,23 +37,14 @@ def bisect(
     suites = [job.suite_name for job in bad_plan.jobs if metric is None or metric in job.metrics]
     if metric is not None and not suites:
         raise ConfigError(f"--metric: no selected suite gives {metric} in {bad.cell.name}.")
-    numbers = itertools.count(1)
-    home = request.out / "bisect"
-    with open_context(bad_plan, request, console) as context, claimed(home):
-        claim_file(home, TRIALS_MARKER)
-        for earlier in filter(is_run_folder, home.glob("jobs/*")):
-            discard(earlier)
+    with (
+        open_context(bad_plan, request, console) as context,
+        open_trials(request.out, console) as run_trial,
+    ):
 
         def run_job(cell: Cell, suite: str, tests: Sequence[str]) -> JobResult:
             narrowed = replace(selection, suites=(suite,), tests=tuple(tests) or selection.tests)
-            plan = plan_in(cell, narrowed)
-            folder = home / "jobs" / f"{next(numbers)}-{cell.name}"
-            trial = replace(context.request, out=folder, no_check=True, history=None)
-            trial_context = replace(context, request=trial, project=plan.project)
-            results = execute(plan, trial_context, console, is_trial=True)
-            if results.interrupted:
-                raise Interruption(results.interrupted)
-            return results.jobs[0]
+            return run_trial(plan_in(cell, narrowed), context, cell.name).jobs[0]
 
         def on_trial(trial: Trial) -> None:
             outcome = f"with {', '.join(trial.taken)}: {trial.outcome}"

@@ -29,7 +29,7 @@ _COMMANDS = {
     "diagnose": ("diagnose", "command"),
     "pipeline": ("pipeline", "pipeline_command"),
     "sweep": ("sweep", "sweep_command"),
-    "bisect": ("sweep", "bisect_command"),
+    "bisect": ("bisect", "command"),
     "prune": ("cells", "prune_command"),
     "fetch-history": ("pipeline", "fetch_history_command"),
     "github": ("pipeline", "github_command"),

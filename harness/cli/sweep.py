@@ -1,4 +1,4 @@
-"""The commands that vary a cell's pins: sweep and bisect."""
+"""harness sweep"""
 
 import re
 import sys
@@ -6,20 +6,16 @@ import sys
 import click
 
 from harness.app import sweep as sweeps
-from harness.app.bisect import bisect
 from harness.app.forecast import print_submissions
 from harness.app.planning import sweep_of
 from harness.cli import options
 from harness.cli.options import names_of
-from harness.history.environment import differences_between
 from harness.plan.jobs import Plan
 from harness.plan.request import RunRequest
 from harness.reports.console import Console, print_json
-from harness.reports.wording import describe_differences, duration
+from harness.reports.wording import duration
 from harness.results.obligations import exit_status
-from harness.sweep.bisection import Bisection
 from harness.sweep.compatibility import compatibility_of
-from harness.sweep.ends import End, values_of
 from harness.sweep.preview import Cost
 from harness.util.errors import ExitStatus
 from harness.util.text import count_of
@@ -113,64 +109,3 @@ def _print_cost(console: Console, plan: Plan, cost: Cost, as_json: bool) -> None
         f"{count_of(cost.builds, 'build')} ({cost.cached_builds} cached), "
         f"{count_of(cost.jobs, 'job')}, {duration(cost.seconds)} of tests{untimed}"
     )
-
-
-@click.command("bisect")
-@click.argument("good", shell_complete=names_of("cells"))
-@click.argument("bad", shell_complete=names_of("cells"))
-@click.option(
-    "--metric", metavar="NAME", help="Bisect a change in this metric, in place of a failure."
-)
-@options.config_option
-@options.sweep_selection_options
-@options.input_options
-@options.backend_option
-@options.control_options
-@options.history_option
-@options.json_option
-@options.as_request
-def bisect_command(
-    request: RunRequest, good: str, bad: str, metric: str | None, as_json: bool
-) -> ExitStatus:
-    """Find the fewest pins or variables that make a test pass in GOOD and fail in BAD.
-
-    GOOD and BAD are each a cell, or CELL@DATE for the cell as it was on that date. The exit status
-    is 1 if no culprit is found. With --strict it is 3 if a trial was inconclusive.
-
-    \b
-    Example:
-      harness bisect cpu-tf2.16-keras2 cpu-tf2.16-keras3 --suite tfra-stack
-      harness bisect cpu-tf2.15@2026-01-31 cpu-tf2.15 --metric keras_throughput
-    """
-    console = Console(sys.stderr if as_json else None)
-    found, good_end, bad_end = bisect(request, good, bad, console, metric)
-    _print_bisection(console, found, good_end, bad_end)
-    if as_json:
-        print_json(found)
-    if request.strict and (found.inconclusive or _count_inconclusive(found)):
-        return ExitStatus.INFRASTRUCTURE
-    return ExitStatus.OK if found.culprits else ExitStatus.RED
-
-
-def _count_inconclusive(found: Bisection) -> int:
-    return sum(trial.outcome == "inconclusive" for trial in found.trials)
-
-
-def _print_bisection(console: Console, found: Bisection, good: End, bad: End) -> None:
-    console.line()
-    if found.test and (found.error or not found.metric):
-        console.line(f"{found.suite} {found.test}: {found.error}")
-    if found.problem:
-        console.line((f"No culprit. {found.problem}.", "red"))
-        if good.environment and bad.environment:
-            changed = differences_between(good.environment, bad.environment)
-            console.line(f"What differed between the nights: {describe_differences(changed)}")
-        return
-    trials = count_of(len(found.trials), "trial")
-    differences = count_of(len(found.differing), "difference")
-    console.line((f"Culprits, of {differences}, after {trials}:", "bold"))
-    for name in found.culprits:
-        old, new = values_of(name, good.cell, bad.cell)
-        console.line(f"{name}: {old} -> {new}", indent=2)
-    if count := _count_inconclusive(found):
-        console.line(f"Inconclusive, and so not counted as guilty: {count_of(count, 'trial')}.")

@@ -1,0 +1,103 @@
+"""harness bisect"""
+
+import sys
+
+import click
+
+from harness.app.bisect import bisect
+from harness.cli import options
+from harness.history.environment import differences_between
+from harness.plan.request import RunRequest
+from harness.reports.console import Console, print_json
+from harness.reports.wording import describe_differences
+from harness.sweep.bisection import Bisection
+from harness.sweep.ends import End, values_of
+from harness.util.errors import ExitStatus
+from harness.util.text import count_of
+
+
+class _BisectCommand(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Two words that name no test are cells. Any other word is a PATH."""
+        rest = super().parse_args(ctx, args)
+        words = ctx.params.pop("words", None) or ()
+        are_cells = len(words) == 2 and not any(map(_names_tests, words))
+        if are_cells:
+            ctx.params["cells_compared"] = words
+        else:
+            ctx.params["typed_paths"] = words
+        return rest
+
+
+def _names_tests(word: str) -> bool:
+    return "::" in word or "/" in word or word.endswith(".py")
+
+
+@click.command("bisect", cls=_BisectCommand)
+@click.argument(
+    "words", nargs=-1, metavar="[GOOD BAD | PATH...]", shell_complete=options.names_of("cells")
+)
+@click.option(
+    "--metric", metavar="NAME", help="Bisect a change in this metric, in place of a failure."
+)
+@options.config_option
+@options.sweep_selection_options
+@options.env_option
+@options.input_options
+@options.backend_option
+@options.control_options
+@options.history_option
+@options.json_option
+@options.as_request
+def command(
+    request: RunRequest,
+    metric: str | None,
+    as_json: bool,
+    cells_compared: tuple[str, str] | None = None,
+) -> ExitStatus:
+    """Find the fewest pins or variables that make a test pass in GOOD and fail in BAD.
+
+    GOOD and BAD are each a cell, or CELL@DATE for the cell as it was on that date. The exit status
+    is 1 if no culprit is found. With --strict it is 3 if a trial was inconclusive.
+
+    \b
+    Example:
+      harness bisect cpu-tf2.16-keras2 cpu-tf2.16-keras3 --suite tfra-stack
+      harness bisect cpu-tf2.15@2026-01-31 cpu-tf2.15 --metric keras_throughput
+    """
+    console = Console(sys.stderr if as_json else None)
+    found: Bisection
+    if cells_compared:
+        found, good, bad = bisect(request, *cells_compared, console, metric)
+        _print_pins(console, found, good, bad)
+    else:
+        raise click.UsageError("Name two cells, GOOD and BAD.")
+    if as_json:
+        print_json(found)
+    if request.strict and (found.inconclusive or _count_inconclusive(found)):
+        return ExitStatus.INFRASTRUCTURE
+    return ExitStatus.OK if found.culprits else ExitStatus.RED
+
+
+def _count_inconclusive(found: Bisection) -> int:
+    return sum(trial.outcome == "inconclusive" for trial in found.trials)
+
+
+def _print_pins(console: Console, found: Bisection, good: End, bad: End) -> None:
+    console.line()
+    if found.test and (found.error or not found.metric):
+        console.line(f"{found.suite} {found.test}: {found.error}")
+    if found.problem:
+        console.line((f"No culprit. {found.problem}.", "red"))
+        if good.environment and bad.environment:
+            changed = differences_between(good.environment, bad.environment)
+            console.line(f"What differed between the nights: {describe_differences(changed)}")
+        return
+    trials = count_of(len(found.trials), "trial")
+    differences = count_of(len(found.differing), "difference")
+    console.line((f"Culprits, of {differences}, after {trials}:", "bold"))
+    for name in found.culprits:
+        old, new = values_of(name, good.cell, bad.cell)
+        console.line(f"{name}: {old} -> {new}", indent=2)
+    if count := _count_inconclusive(found):
+        console.line(f"Inconclusive, and so not counted as guilty: {count_of(count, 'trial')}.")
