@@ -176,15 +176,19 @@ class AttemptRuns:
 def _with_root_line(text: str, fault: Fault) -> str:
     """Add the error of a fault's cause to the first line of `text`, which is all that reports show.
 
-    Add nothing if the first line of the fault's message has that error already.
+    Add nothing that the first line of the fault's message has already.
     """
     root = fault.cause.error if fault.cause else None
     if not root:
         return text
     without_type = root.removesuffix("...").partition(": ")[2] or root
-    if without_type in printable(fault.message.partition("\n")[0]):
+    said = printable(fault.message.partition("\n")[0]).strip()
+    if without_type in said:
         return text
     first, newline, rest = text.partition("\n")
+    if said and root.startswith(said):
+        # The error runs over several lines, and its cause has joined them.
+        return f"{first.rstrip()}{root.removeprefix(said)}{newline}{rest}"
     return f"{first} [{root}]{newline}{rest}"
 
 
