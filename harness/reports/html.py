@@ -12,7 +12,7 @@ from graphlib import TopologicalSorter
 from pathlib import Path
 
 from harness.reports.figures import figure_rows, sweep_figures
-from harness.reports.rerun import rerun_of
+from harness.reports.rerun import rerun_of, rerun_selector, why_not_alone
 from harness.reports.wording import (
     STATUS_WORDS,
     compatibility_remarks,
@@ -30,7 +30,7 @@ from harness.reports.wording import (
     summaries_of,
 )
 from harness.results.model import JobResult, Results, Test, count_verdicts
-from harness.results.names import is_synthetic, selector_of
+from harness.results.names import is_synthetic
 from harness.results.obligations import headline_of
 from harness.results.ranks import RankGroup, has_several_nodes, message_of, tries_of
 from harness.sweep.compatibility import Compatibility, compatibility_of
@@ -195,7 +195,7 @@ def _job(job: JobResult, label: str) -> dict[str, object]:
         "versions": [astuple(version) for version in job.versions],
         "artifacts": [(file.name, size(file.size), file.made_by) for file in job.artifacts],
         "artifact_count": describe_artifacts(job),
-        "tests": [_test(test, shows_nodes) for test in job.tests],
+        "tests": [_test(job, test, shows_nodes) for test in job.tests],
         "unreached": unreached,
     }
 
@@ -212,7 +212,7 @@ def _rerun(job: JobResult) -> dict[str, object] | None:
     }
 
 
-def _test(test: Test, shows_nodes: bool) -> dict[str, object]:
+def _test(job: JobResult, test: Test, shows_nodes: bool) -> dict[str, object]:
     tries = []
     for groups in tries_of(test, shows_nodes):
         tries.append([_rank_group(group) for group in groups])
@@ -223,12 +223,13 @@ def _test(test: Test, shows_nodes: bool) -> dict[str, object]:
         "cause": test.cause,
         "known_because": test.known_because,
         "unmet_expectation": test.unmet_expectation,
+        "why_not_alone": why_not_alone(job, test),
         "relaunched": test.relaunched,
         "synthetic": is_synthetic(test.id),
         "tries": tries,
     }
     shown: dict[str, object] = {"id": test.id}
-    selector = selector_of(test.id) or ""
+    selector = rerun_selector(job, test) or ""
     if selector != test.id:
         shown["selector"] = selector
     return shown | _without_empty(optional)

@@ -57,10 +57,29 @@ def rerun_command(
         return None
     if local and command.selection:
         command = replace(command, setup=tuple(local))
-    selector = selector_of(test.id) if test else None
+    selector = rerun_selector(job, test) if test else None
     if selector:
         command = replace(command, selection=(*command.selection, "--test", selector))
     return shlex.join(command.argv)
+
+
+def rerun_selector(job: JobResult, test: Test) -> str | None:
+    """Return the --test that repeats a test's result, or None if that takes the whole job."""
+    return None if why_not_alone(job, test) else selector_of(test.id)
+
+
+def why_not_alone(job: JobResult, test: Test) -> str | None:
+    """Say why a run of only this test would be red, though the test is not."""
+    if test.is_red:
+        return None
+    if test.verdict == "skipped":
+        return "A run in which every test is skipped is red."
+    kinds = {check.kind for check in job.checks}
+    if "floor" in kinds:
+        return "One test alone may miss the coverage floor."
+    if "output" in kinds and not job.rules.is_script:
+        return "One test alone may miss the suite's `must_print`."
+    return None
 
 
 def _split_before(word: str, argv: tuple[str, ...]) -> tuple[tuple[str, ...], tuple[str, ...]]:

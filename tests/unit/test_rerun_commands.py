@@ -11,7 +11,7 @@ from harness.plan.request import RunRequest, Selection
 from harness.reports.rerun import Rerun, rerun_command
 from harness.results import model
 from harness.results.discovery import Found
-from harness.results.store import to_json
+from harness.results.store import load_results, to_json
 from harness.util import masking
 from harness.verdicts.job.merging import merge
 
@@ -87,3 +87,19 @@ def test_an_option_for_pytest_is_not_taken_for_one_of_ours():
     assert (command.setup, command.selection) == (("harness", "run"), SELECTION)
     assert not command.has_option("--history")
     assert command.argv == stored.rerun
+
+
+def test_the_command_of_each_test_ends_as_the_test_did(project):
+    project.suite("def test_a(): pass\ndef test_b(): pytest.skip()\ndef test_c(): pass")
+    project.run()
+    (ran,) = load_results(project.root / "harness-results/results.json").jobs
+    commands = [shlex.split(rerun_command(ran, test)) for test in ran.tests]
+    assert ["--test" in command for command in commands] == [True, False, True]
+    assert [project.run(*command[2:]).status for command in commands] == [0, 0, 0]
+
+
+@pytest.mark.parametrize("kind", ["floor", "output"])
+def test_a_passed_test_is_not_rerun_alone_if_it_takes_all_the_tests_to_meet_a_check(kind):
+    stored = job("harness", "run", *SELECTION, checks=(model.Check(kind, "90", "met"),))
+    assert "--test" not in rerun_command(stored, model.Test("a.py::b", "passed"))
+    assert "--test" in rerun_command(stored, model.Test("a.py::b", "failed"))

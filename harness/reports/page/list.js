@@ -169,9 +169,10 @@ export function rerunOf(job, test) {
   let command = job.rerun.start;
   if (selector) command += ` --test ${shellWord(selector)}`;
   if (job.rerun.for_pytest) command += ` ${job.rerun.for_pytest}`;
-  const what = selector ? "it" : "the job";
+  let text = `To rerun ${selector ? "it" : "the job"}, run this in your copy of the project.`;
+  if (test?.why_not_alone) text = `${test.why_not_alone} ${text}`;
   return [
-    quiet(`To rerun ${what}, run this in your copy of the project.`, "p"),
+    quiet(text, "p"),
     copyable(command),
     job.rerun.needs_files &&
       quiet("You need your own copy of what --source or --package names.", "p"),
