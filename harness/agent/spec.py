@@ -14,6 +14,8 @@ _Spec = TypeVar("_Spec", bound="Spec")
 
 # What gets fresh processes.
 Isolation = Literal["job", "file", "test"]
+# What a suite's `verify` can hold.
+CheckName = Literal["replicas", "collectives", "one-rank"]
 
 
 @dataclass(frozen=True)
@@ -152,6 +154,12 @@ class AttemptSpec(Spec):
     # Globs from `cwd`, and the bytes that the job may still keep.
     artifacts: list[str] = field(default_factory=list)
     artifact_room: int = 0
+
+    # What to record for the checks: "steps" and "collectives", which name modules of `verify`.
+    verify: list[str] = field(default_factory=list)
+    # The suite's own `verify` and `local_weights`.
+    checks: list[CheckName] = field(default_factory=list)
+    local_weights: list[str] = field(default_factory=list)
 
     # The packages whose installed copy may differ from the project's. None means all.
     pinned: list[str] | None = None

@@ -197,7 +197,7 @@ def _build_step(pipeline: Pipeline, cells: Sequence[Cell], needs: Sequence[str])
     # Without --ranks, a count that it gave would name no suite.
     suites = tuple(map(without_ranks, request.selection.suites))
     request = request.selecting(
-        cells=names, suites=suites, keyword=None, tests=(), ranks=None, nodes=None
+        cells=names, suites=suites, keyword=None, tests=(), ranks=None, nodes=None, verify=()
     )
     return Step(
         kind="build",

@@ -6,11 +6,12 @@ import re
 from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import click
 
 from harness.agent.shard import MAX_SHARDS
+from harness.agent.spec import CheckName
 from harness.plan.request import DEFAULT_CONFIG, DEFAULT_OUT, RunRequest, Selection
 from harness.util.errors import HarnessError
 
@@ -152,6 +153,12 @@ _TESTS_AND_RANKS = (
         type=click.IntRange(1, 1024),
         metavar="N",
         help="Spread the ranks of every suite that has ranks over N nodes.",
+    ),
+    click.option(
+        "--verify",
+        type=click.Choice(get_args(CheckName)),
+        multiple=True,
+        help="Add this check for silently wrong training to each suite's `verify`. Repeatable.",
     ),
 )
 runtime_option = click.option(

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, ConfigDict, Field, PrivateAttr, model_valid
 
 from harness.agent.launchers import LAUNCHERS
 from harness.agent.shard import MAX_SHARDS
+from harness.agent.spec import CheckName
 from harness.config.fields import (
     Command,
     Condition,
@@ -159,6 +160,17 @@ class SuiteTable(Table):
         default={},
         description="Metrics from the ranks' output: for each name, a regular expression with one "
         "group around the number.",
+    )
+    verify: OneOrMore[CheckName] = Field(
+        default=[],
+        description="Checks for training that is silently wrong: replicas, collectives and "
+        "one-rank.",
+    )
+    local_weights: OneOrMore[Text] = Field(
+        default=[], description="Globs of the names of weights that rightly differ between ranks."
+    )
+    reference_cell: Text | None = Field(
+        default=None, description="The cell whose first training steps every other's must match."
     )
     artifacts: OneOrMore[JobPath] = Field(
         default=[], description="Globs of the files to keep, relative to the ranks' folder."
@@ -322,6 +334,8 @@ class Suite(SuiteTable):
             raise ValueError("give `ranks` or `workers`, not both")
         if self.launcher and not self.ranks:
             raise ValueError("`launcher` needs `ranks`")
+        if "one-rank" in self.verify and not self.ranks:
+            raise ValueError("one-rank, in `verify`, needs `ranks`")
         if self.nodes > (self.ranks or 1):
             raise ValueError("`ranks` counts the ranks on all nodes, so give at least `nodes`")
 

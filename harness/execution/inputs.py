@@ -162,6 +162,7 @@ def _options(job: Job, request: RunRequest) -> dict[str, str]:
     given["backend"] = request.cluster
     given["ranks"] = job.suite.ranks
     given["nodes"] = job.suite.nodes > 1 and job.suite.nodes
+    given["verify"] = " ".join(sorted(set(request.selection.verify)))
     given["env"] = job.env and digest(_written(job.env, job))
     given["sources"] = job.suite.source in dict(request.sources)
     given["packages"] = " ".join(sorted(request.replaced))

@@ -7,6 +7,7 @@ from itertools import chain
 
 from harness.agent.layout import PROCESS_INDEX_PLACEHOLDER, RANK_PLACEHOLDER
 from harness.agent.spec import AttemptSpec, OutputSpec, PytestSpec
+from harness.config.suite import Suite
 from harness.execution.context import Context
 from harness.execution.schedule import Launch, Policy
 from harness.execution.survey import COLLECT_ONLY, only_lists
@@ -70,6 +71,9 @@ class Specs:
             exit_first=request.exit_first,
             pdb=request.pdb,
             output=OutputSpec(suite.must_print, suite.must_not_print, suite.measure),
+            verify=_recorded_for(suite),
+            checks=suite.verify,
+            local_weights=suite.local_weights,
             artifacts=suite.artifacts,
             pinned=pinned,
             gpu_libraries=gpu_library_files(job.cell),
@@ -83,7 +87,7 @@ class Specs:
         spec = self.of_launch(launch, nodes, pinned=None)
         args = [*spec.pytest.args, COLLECT_ONLY]
         pytest = replace(spec.pytest, args=args, isolation="job", is_survey=True)
-        return replace(spec, pytest=pytest, pdb=False, artifacts=[])
+        return replace(spec, pytest=pytest, pdb=False, artifacts=[], verify=[], checks=[])
 
     def _suite_paths(self) -> list[str]:
         return list(chain.from_iterable(target.paths for target in self.workload.targets))
@@ -117,3 +121,12 @@ class Specs:
             file_seconds=dict(self.policy.file_seconds) if has_workers else {},
             suite_paths=self._suite_paths(),
         )
+
+
+def _recorded_for(suite: Suite) -> list[str]:
+    recorded = []
+    if "replicas" in suite.verify or "one-rank" in suite.verify or suite.reference_cell:
+        recorded.append("steps")
+    if "collectives" in suite.verify:
+        recorded.append("collectives")
+    return recorded

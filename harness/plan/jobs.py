@@ -264,6 +264,10 @@ def _refuse_options_without_effect(selection: Selection, grid: Sequence[Job]) ->
         )
     if (selection.nodes or 1) > 1 and grid and not any(job.suite.ranks for job in grid):
         raise ConfigError("--nodes spreads ranks, and no selected suite has `ranks`.")
+    if "one-rank" in selection.verify and grid and not any(job.suite.ranks for job in grid):
+        raise ConfigError(
+            "--verify one-rank compares several ranks with one, and no selected suite has `ranks`."
+        )
 
 
 def _refuse_metrics_without_a_suite(project: Project, selected: set[str]) -> None:
@@ -315,6 +319,9 @@ def _job(
         suite = suite.model_copy(update={"ranks": ranks})
     if suite.ranks and selection.nodes:
         suite = suite.model_copy(update={"nodes": selection.nodes})
+    if selection.verify:
+        added = [check for check in selection.verify if suite.ranks or check != "one-rank"]
+        suite = suite.model_copy(update={"verify": sorted({*suite.verify, *added})})
     required = tuple(metric for metric in project.metric_suites if must_give(project, name, metric))
     metrics = {}
     for metric_name in project.metric_suites:

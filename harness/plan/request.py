@@ -79,6 +79,8 @@ class Selection:
     # Each --env, as NAME=VALUE, or as NAME for the value that the harness itself has.
     env: tuple[str, ...] = ()
     nodes: int | None = None
+    # Added to each suite's `verify`.
+    verify: tuple[str, ...] = ()
 
     @property
     def is_narrowed(self) -> bool:
@@ -168,6 +170,7 @@ class RunRequest:
             "--refresh": [selection.refresh],
             "--ranks": [selection.ranks],
             "--nodes": [selection.nodes],
+            "--verify": selection.verify,
             "--source": [f"{name}={path}" for name, path in self.sources],
             "--package": [f"{name}={path}" for name, path in self.packages],
             "--registry": [self.registry],

@@ -18,7 +18,7 @@ from harness.config.sweep import split_kind
 from harness.config.toml_file import place_of
 from harness.pins.conditions import has_horovod, is_undecided
 from harness.pins.pinned import SYSTEM_ARGS, package_args, pins_of
-from harness.plan.applicability import may_apply
+from harness.plan.applicability import may_apply, why_inapplicable
 from harness.plan.holds import Holds
 from harness.plan.sweeps import span
 from harness.util.errors import ConfigError, suggest
@@ -239,6 +239,7 @@ def mistakes_in(project: Project) -> list[str]:
     for cell in project.cells:
         mistakes += _unknown_labels(cell)
         mistakes += _unmatched_suites(cell, project)
+    mistakes += _unknown_reference_cells(project)
     # Any of those can leave a suite without a cell, and is then the cause.
     if not mistakes:
         mistakes += _suites_without_a_cell(project)
@@ -296,6 +297,20 @@ def _unmatched_suites(cell: Cell, project: Project) -> Iterator[str]:
                 f"{cell.location}: {pattern!r}, in the label {_SUITES} of {cell.name}, "
                 f"matches no suite. {suggest(pattern, suites)}"
             )
+
+
+def _unknown_reference_cells(project: Project) -> Iterator[str]:
+    cells = {cell.name: cell for cell in project.cells}
+    for name, suite in project.settings.suites.items():
+        reference = suite.reference_cell
+        if not reference:
+            continue
+        place = place_of(project.config, *suite.keys_to(plain_name(name), "reference_cell"))
+        if reference not in cells:
+            yield f"{place}: there is no cell '{reference}'. {suggest(reference, cells)}"
+        elif not may_apply(project, cells[reference], name, suite):
+            why = why_inapplicable(project, cells[reference], name, suite)
+            yield f"{place}: {name} does not run in {reference}, as {why}. Name another cell."
 
 
 def _suites_without_a_cell(project: Project) -> Iterator[str]:

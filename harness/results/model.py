@@ -10,6 +10,7 @@ from typing import Literal
 from harness.plan.request import RunRequest
 from harness.results.metrics import JobTrends, Measurement, MetricRule
 from harness.results.setup import Setup
+from harness.results.verification import Evidence
 from harness.util.errors import Obstacle
 
 RESULTS_FILE = "results.json"
@@ -247,6 +248,7 @@ class Part:
     shard: ShardRecord | None = None
     metrics: tuple[Measurement, ...] = ()
     checks: tuple[Check, ...] = ()
+    evidence: tuple[Evidence, ...] = ()
 
     @property
     def is_done(self) -> bool:
@@ -304,6 +306,8 @@ class Rules:
     metrics: tuple[MetricRule, ...] = ()
     # Each variant of a script must give every metric. Under pytest, any one test may give it.
     is_script: bool = False
+    verify: tuple[str, ...] = ()
+    reference_cell: str | None = None
 
 
 @dataclass(frozen=True)

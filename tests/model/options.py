@@ -23,6 +23,7 @@ VALUES = {
     "pytest_args": [("--dtype=fp16",), ("--dtype=fp16",), ("-v",)],
     "ranks": [3],
     "nodes": [2],
+    "verify": [("replicas",)],
     "env": [("PRECISION=half",)],
     "sweep": ["s"],
     "refresh": ["token"],

@@ -18,6 +18,7 @@ EVERY_OPTION = RunRequest(
         pytest_args=("--deselect", "a b", "--"),
         env=("A=b=c", "HOME"),
         nodes=2,
+        verify=("replicas", "one-rank"),
     ),
     config=Path("other folder/harness.toml"),
     runtime="venv",
@@ -67,6 +68,7 @@ def test_results_store_the_request_whole(tmp_path):
 
 def test_a_rerun_takes_the_options_that_decide_how_tests_run():
     setup = Selection(ranks=3, nodes=2, sweep="sweep", refresh="token", env=("A=b=c", "HOME"))
+    setup = replace(setup, verify=EVERY_OPTION.selection.verify)
     setup = replace(setup, markers="not slow", pytest_args=EVERY_OPTION.selection.pytest_args)
     expected = replace(EVERY_OPTION, selection=setup, fail_on="any", out=RunRequest().out)
     expected = replace(expected, exit_first=False, show_output=False, pdb=False)

@@ -19,6 +19,7 @@ from ..layout import HASH_SEED_VARIABLE, PROCESS_INDEX_VARIABLE, keeper_command
 from ..protocol import DurationsAsked, Summarising
 from ..spec import AttemptSpec
 from ..stacks import offer_stack
+from ..verify import install_checks
 from .channel import own_channel
 from .collection import Collection, ImportGuard, ParallelMarker
 from .coverage import CoveragePlugin
@@ -43,6 +44,8 @@ if _IS_WORKER:
     offer_stack(_PROCESS_INDEX)
     os.dup2(2, 1)
     own_channel()
+if not _IS_CONTROLLER:
+    install_checks(_SPEC, _PROCESS_INDEX, own_channel())
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -30,6 +30,7 @@ from ..spec import AttemptSpec
 from ..stacks import offer_stack
 from ..status_recorder import record_python_file
 from ..unittest_commands import starts_unittest
+from ..verify import install_checks
 from ..wrappers import belongs_to_wrapper, has_stub
 from .channel import Channel
 from .failures import describe
@@ -56,6 +57,7 @@ def install_hooks() -> None:
         if spec.script_name and spec.setup_of is None:
             _report_start(spec, channel)
             after_import("unittest", partial(_watch_unittest, spec, channel))
+    install_checks(spec, process_index, channel)
     pid = os.getpid()
 
     def report_world(world: World) -> None:

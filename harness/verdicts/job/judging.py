@@ -8,6 +8,7 @@ from harness.pins.check import Finding
 from harness.results import names
 from harness.results.model import Cause, LaterFault, Run, Test, Verdict
 from harness.results.ranks import RankGroup
+from harness.results.verification import SILENT_FAULTS
 from harness.util.text import count_of, name_ranks
 
 _PINS_ADVICE = "Fix the pin, declare the rule with [[expect]], or pass --no-check to run anyway."
@@ -29,6 +30,8 @@ def judge(
     has_a_pass = any(run.outcome == "passed" for run in last)
     has_passed = has_a_pass and not missing and not last[0].is_failure
     failures = [attempt for attempt in attempts if attempt[0].is_failure]
+    if silent := [attempt for attempt in failures if has_silent_fault(attempt)]:
+        return _with_failure(judged, silent[-1], names_nodes)
     if failures:
         failed = _with_failure(judged, failures[-1], names_nodes)
         # A script's ranks may have different tests, and one's pass clears no other's failure.
@@ -46,6 +49,12 @@ def judge(
     if has_passed:
         return judged
     return replace(judged, verdict="skipped", message=last[0].message)
+
+
+def has_silent_fault(runs: Sequence[Run]) -> bool:
+    """Say whether a check of `verify` has failed a run. A later pass does not make that good."""
+    causes = [run.cause for run in runs if run.cause and not run.cause.follow_on]
+    return any(cause.category in SILENT_FAULTS for cause in causes)
 
 
 def by_attempt(runs: Sequence[Run]) -> list[list[Run]]:

@@ -20,8 +20,9 @@ from harness.results.model import (
 )
 from harness.results.names import script_of
 from harness.results.parts import is_narrowed
+from harness.results.verification import Evidence
 from harness.verdicts.job.environment import Environment
-from harness.verdicts.job.judging import error_test, judge
+from harness.verdicts.job.judging import error_test, has_silent_fault, judge
 from harness.verdicts.job.metrics import metric_rules, with_numbers
 from harness.verdicts.job.rules import apply_to_test, output_failures, refuse_other_skips
 
@@ -40,7 +41,14 @@ def rules_of(job: Job) -> Rules:
         for entry in job.expectations
         if not entry.rule
     )
-    return Rules(skips, expected, metric_rules(job), is_script=bool(job.suite.command))
+    return Rules(
+        skips,
+        expected,
+        metric_rules(job),
+        is_script=bool(job.suite.command),
+        verify=tuple(dict.fromkeys(job.suite.verify)),
+        reference_cell=job.suite.reference_cell,
+    )
 
 
 class JobRecorder:
@@ -64,6 +72,7 @@ class JobRecorder:
         # The patterns that a line has matched, and how the coverage floor came out.
         self.printed: set[str] = set()
         self.floor: Check | None = None
+        self.evidence: list[Evidence] = []
         self._rules = rules
         self._ranks = ranks
         self._collected: dict[str, None] = {}
@@ -114,7 +123,9 @@ class JobRecorder:
                 continue
             test = self._judge(name)
             is_deterministic = test.cause is not None and test.cause.deterministic
-            if test.is_red and not is_deterministic and apply_to_test(self._rules, test).is_red:
+            if is_deterministic or has_silent_fault(test.runs):
+                continue
+            if test.is_red and apply_to_test(self._rules, test).is_red:
                 retried.append(name)
         return retried
 
@@ -171,6 +182,7 @@ class JobRecorder:
             is_listed=is_finished and self.is_listed,
             shard=self.shard,
             checks=checks,
+            evidence=tuple(dict.fromkeys(self.evidence)),
             halted=any(attempt.halted_by for attempt in self.attempts),
             tests=tuple(apply_to_test(self._rules, test) for test in tests),
         )
