@@ -20,10 +20,13 @@ RunJob = Callable[[Cell, str, Sequence[str]], JobResult]
 
 @dataclass(frozen=True)
 class Trial:
-    """A run of the good cell with the bad one's value for each name in `taken`."""
+    """A run of the good cell with the bad one's value for each name in `taken`.
+
+    With --commits, `taken` holds the commit, from which the test may be absent.
+    """
 
     taken: tuple[str, ...]
-    outcome: Literal["fails", "passes", "inconclusive"]
+    outcome: Literal["fails", "passes", "inconclusive", "absent"]
     detail: str = ""
     # With --metric, the value of each of its runs.
     values: tuple[float, ...] = ()
@@ -90,7 +93,7 @@ class Bisector:
                     self._good, suite, selectors_for([test.id for test in failures])
                 )
             for failure in failures:
-                if _passes(job, failure):
+                if passes(job, failure):
                     return suite, failure
             if job.status == "not-run" and job.reason:
                 reasons_not_run.append(job.reason)
@@ -101,9 +104,9 @@ class Bisector:
     def _try(self, taken: tuple[str, ...], suite: str, failure: Test) -> Trial:
         cell = between(self._good, self._bad, taken, f"trial-{len(self._found.trials) + 1}")
         job = self._run_job(cell, suite, selectors_for([failure.id]))
-        if _fails_alike(job, failure):
+        if fails_alike(job, failure):
             return Trial(taken, "fails")
-        if _passes(job, failure):
+        if passes(job, failure):
             return Trial(taken, "passes")
         return Trial(taken, "inconclusive", first_problem(job, "the test did not run"))
 
@@ -125,7 +128,7 @@ def first_problem(job: JobResult, default: str) -> str:
     return first_line(message or default)
 
 
-def _fails_alike(job: JobResult, failure: Test) -> bool:
+def fails_alike(job: JobResult, failure: Test) -> bool:
     for test in job.tests:
         if test.id == failure.id and test.is_red and test.cause and failure.cause:
             return cause_key(test.cause) == cause_key(failure.cause)
@@ -143,7 +146,7 @@ def culprits_of(
     return replace(found, culprits=list(minimize(found.differing, fails)))
 
 
-def _passes(job: JobResult, failure: Test) -> bool:
+def passes(job: JobResult, failure: Test) -> bool:
     """Say whether a job is free of a failure.
 
     A failed build, import or exit has no counterpart in a job that lacks that fault.
