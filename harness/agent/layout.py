@@ -112,6 +112,11 @@ def child_worlds_file(process_index: int) -> str:
     return in_root(SCRATCH_FOLDER, f"child-worlds-{process_index}")
 
 
+def steps_file(process_index: int) -> str:
+    """Name the file in which a process and its descendants record their training steps."""
+    return in_root(SCRATCH_FOLDER, f"steps-{process_index}")
+
+
 def agent_command(role: str, *arguments: str) -> list[str]:
     """Return the argv that runs `main` in the agent's module `role`."""
     return [sys.executable, os.path.join(_HERE, "__main__.py"), role, *arguments]

@@ -246,6 +246,65 @@ class Probed(NamedTuple):
     local: dict[str, str]
 
 
+# Events of training, from a test process or any of its descendants. They come through a file.
+
+
+class Weight(NamedTuple):
+    """One tensor of a model."""
+
+    name: str
+    shape: Sequence[int]
+    # The ranks that are to hold equal copies of it. With only this rank, it is local or a shard.
+    ranks: Sequence[int] | None = None
+
+
+class TrainingStarted(NamedTuple):
+    """An optimizer is about to make its first step in this test."""
+
+    process_index: int
+    # Names this series of steps, among all that the process and its descendants record.
+    series: str
+    rank: int
+    world_size: int
+    framework: str
+    optimizer: str
+    weights: Sequence[Weight]
+    # A wrapper such as DDP has said that other ranks train this model too.
+    is_distributed: bool = False
+    # The line of the project's code that led to the step.
+    file: str | None = None
+    line: int | None = None
+
+
+class Stepped(NamedTuple):
+    """The weights at a recorded step. Step 0 is before the first."""
+
+    process_index: int
+    series: str
+    step: int
+    # "after" is straight after the step. "settled" is before the next, if the program has changed
+    # the weights since. "last" is when the series ends.
+    moment: Literal["after", "settled", "last"]
+    # One for each weight.
+    checksums: Sequence[int]
+    # The loss, the norms and the like, by name.
+    figures: dict[str, float]
+    sketch: Sequence[float] = ()
+    # The types in use, "dropout", "batch-norm", "no-gradient", and "joined" for uneven inputs.
+    traits: Sequence[str] = ()
+    # At the end: a checksum of a few numbers of each weight, taken straight after the last step,
+    # and whether the program has changed the weights since.
+    samples: Sequence[int] = ()
+    has_changed: bool = False
+
+
+class StepsLost(NamedTuple):
+    """A hook has failed, so the record is incomplete."""
+
+    process_index: int
+    reason: str
+
+
 # Events from the node agent.
 
 
@@ -443,6 +502,9 @@ Event = Union[
     BlockedAnswer,
     World,
     Probed,
+    TrainingStarted,
+    Stepped,
+    StepsLost,
     Stale,
     LauncherStarted,
     LauncherEnded,

@@ -10,6 +10,7 @@ from typing import Literal
 from harness.plan.request import RunRequest
 from harness.results.metrics import JobTrends, Measurement, MetricRule
 from harness.results.setup import Setup
+from harness.results.training import Training
 from harness.results.verification import Evidence
 from harness.util.errors import Obstacle
 
@@ -249,6 +250,7 @@ class Part:
     metrics: tuple[Measurement, ...] = ()
     checks: tuple[Check, ...] = ()
     evidence: tuple[Evidence, ...] = ()
+    trainings: tuple[Training, ...] = ()
 
     @property
     def is_done(self) -> bool:

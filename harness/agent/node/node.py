@@ -28,6 +28,7 @@ from .launch import NodeLaunch
 from .network import find_own_address
 from .output import BoundedOutput, LineSearch, NumberSearch
 from .script_hooks import mark_keeper
+from .step_files import StepFiles
 from .worlds import LoneRankWatcher, child_worlds
 
 _POLL_SECONDS = 0.02
@@ -94,6 +95,7 @@ class NodeAgent:
             os.mkfifo(layout.question_pipe(process_index))
         self._add_output(None, readable, search=None)
         self._junit_files = JunitFiles(spec, emit)
+        self._step_files = StepFiles(spec.local_processes if "steps" in spec.verify else (), emit)
 
     def __enter__(self) -> NodeAgent:
         processes.adopt_orphans()
@@ -206,6 +208,7 @@ class NodeAgent:
         self._flush()
         # Until they are dead, processes could change a file or turn it into a link.
         processes.kill_descendants()
+        self._step_files.send_all()
         if self._spec.setup_of is None:
             self._file_sender.send_coverage_data()
         else:
@@ -269,6 +272,7 @@ class NodeAgent:
 
     def _on_process_event(self, client: Client, process_index: int, event: Event) -> None:
         self._outputs[process_index].drain()
+        self._step_files.send(process_index)
         if isinstance(event, protocol.Prompt):
             self._terminal.request(process_index, client.reply)
             return

@@ -20,6 +20,7 @@ from harness.results.model import (
 )
 from harness.results.names import script_of
 from harness.results.parts import is_narrowed
+from harness.results.training import Training
 from harness.results.verification import Evidence
 from harness.verdicts.job.environment import Environment
 from harness.verdicts.job.judging import error_test, has_silent_fault, judge
@@ -73,6 +74,7 @@ class JobRecorder:
         self.printed: set[str] = set()
         self.floor: Check | None = None
         self.evidence: list[Evidence] = []
+        self.trainings: list[Training] = []
         self._rules = rules
         self._ranks = ranks
         self._collected: dict[str, None] = {}
@@ -182,6 +184,7 @@ class JobRecorder:
             is_listed=is_finished and self.is_listed,
             shard=self.shard,
             checks=checks,
+            trainings=tuple(self.trainings),
             evidence=tuple(dict.fromkeys(self.evidence)),
             halted=any(attempt.halted_by for attempt in self.attempts),
             tests=tuple(apply_to_test(self._rules, test) for test in tests),
