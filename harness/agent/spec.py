@@ -92,6 +92,8 @@ class PytestSpec:
     # The only tests to run, and the only files and folders to import.
     only: list[str] | None = None
     files: list[str] | None = None
+    # If set, all that is to run, in this order. It ends with the last test of `only`.
+    order: list[str] = field(default_factory=list)
     # The tests and files to run before the others.
     first: list[str] = field(default_factory=list)
     isolation: Isolation = "job"
@@ -243,6 +245,21 @@ def enclosing_ids(test: str) -> list[str]:
 
 def lies_in(file: str, path: str) -> bool:
     return path in (".", file) or file.startswith(f"{path}/")
+
+
+def in_order(tests: list[str], order: list[str], only: Iterable[str] | None) -> list[str]:
+    """Keep the tests that `order` selects, each where it first does, up to the last of `only`."""
+    positions: dict[str, int] = {}
+    for position, name in enumerate(order):
+        positions.setdefault(name, position)
+
+    def position_of(test: str) -> int:
+        return min(positions.get(name, len(order)) for name in enclosing_ids(test))
+
+    ordered = sorted((test for test in tests if is_selected(test, positions)), key=position_of)
+    while ordered and not is_selected(ordered[-1], only):
+        ordered.pop()
+    return ordered
 
 
 def is_selected(test: str, only: Iterable[str] | None) -> bool:

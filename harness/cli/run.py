@@ -41,6 +41,18 @@ class _RunCommand(click.Command):
 @click.option(
     "--failed", is_flag=True, help="Rerun what failed in the last run in the --out folder."
 )
+@click.option(
+    "--after",
+    multiple=True,
+    metavar="ID",
+    help="Run this test, file or folder before each --test, in the same process. Repeatable.",
+)
+@click.option(
+    "--repeat",
+    type=click.IntRange(1, 1000),
+    metavar="N",
+    help="Run the selection N times, and give each test's rate of failure. Any failure is red.",
+)
 @click.option("-x", "--exitfirst", "exit_first", is_flag=True, help="Stop at the first red test.")
 @click.option("-s", "show_output", is_flag=True, help="Show each rank's output as it comes.")
 @click.option("--pdb", is_flag=True, help="Open pdb on the rank that fails or calls breakpoint().")
@@ -99,6 +111,8 @@ def command(
         raise click.UsageError("--failed runs the failures of the last shard. Leave out --shard.")
     if request.reuse and failed:
         raise click.UsageError("An earlier pass cannot clear a failure. Leave out --reuse.")
+    if request.selection.after and (failed or not request.selection.tests):
+        raise click.UsageError("--after needs --test ID, and no --failed.")
     if dry_run and failed:
         raise click.UsageError("Give --dry-run or --failed, not both.")
     modes = {"--failed": failed, "--dry-run": dry_run}

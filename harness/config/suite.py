@@ -303,6 +303,11 @@ class Suite(SuiteTable):
         return self.isolation or ("file" if self.ranks else "job")
 
     @property
+    def shares_a_process(self) -> bool:
+        """Say whether pytest runs one of its tests after another in the same process."""
+        return not self.command and self.launches_for_each != "test"
+
+    @property
     def runs_under_coverage(self) -> bool:
         words = [word.rpartition("/")[2] for word in self.wrapper + self.command]
         return ("coverage", "run") in pairwise(words)

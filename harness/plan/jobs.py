@@ -32,6 +32,7 @@ from harness.pins.conditions import (
 from harness.pins.pinned import find_pin, pins_of, uses_mpi
 from harness.plan.applicability import may_apply, why_inapplicable
 from harness.plan.holds import Holds
+from harness.plan.order import RunOrder
 from harness.plan.request import RunRequest, Selection
 from harness.plan.sweeps import swept
 from harness.plan.unused_axes import unused_axes
@@ -64,6 +65,9 @@ class Job:
     required_metrics: tuple[str, ...] = ()
     # `--failed` has chosen its `tests`. The rules about the whole job held when the rest ran.
     is_rerun: bool = False
+    # The orders in which its tests failed in the last run. Only a pass in those clears them.
+    orders: tuple[RunOrder, ...] = ()
+    after: tuple[str, ...] = ()
     hash_seed: int | None = None
     # Whether it applies, or a `when` of it holds, depends on what a floating pin resolves to.
     is_provisional: bool = False
@@ -262,6 +266,11 @@ def _refuse_options_without_effect(selection: Selection, grid: Sequence[Job]) ->
             "What follows -- is for pytest, and every selected suite runs a `command`. Give a "
             "command its flags with `variants`."
         )
+    if selection.after and not any(job.after for job in grid):
+        raise ConfigError(
+            "--after needs a pytest suite whose tests share a process, and every selected suite "
+            'has a `command` or isolation = "test".'
+        )
     if (selection.nodes or 1) > 1 and grid and not any(job.suite.ranks for job in grid):
         raise ConfigError("--nodes spreads ranks, and no selected suite has `ranks`.")
     if "one-rank" in selection.verify and grid and not any(job.suite.ranks for job in grid):
@@ -336,6 +345,7 @@ def _job(
         expectations=_of_suite(name, expectations_of(project, cell)),
         keyword=selection.keyword,
         tests=selection.tests,
+        after=selection.after if suite.shares_a_process else (),
         inapplicable=why_inapplicable(project, cell, name, suite),
         markers=selection.markers,
         pytest_args=() if suite.command else selection.pytest_args,

@@ -25,7 +25,7 @@ DEFAULT_OUT = Path("harness-results")
 
 # The fields of a request that do not change how a test runs. Every other field does: it is in a
 # job's setup and in its rerun command, and `--failed` repeats it.
-SELECTING = ("cells", "suites", "profiles", "keyword", "tests", "markers", "no_prune")
+SELECTING = ("cells", "suites", "profiles", "keyword", "tests", "after", "markers", "no_prune")
 JUDGING = ("strict", "history", "fail_on", "measurements", "max_jobs", "reuse_store")
 PER_RUN = ("out", "exit_first", "show_output", "pdb", "shard", "split", "reuse")
 # A rerun needs these to find the job. The setup leaves them out, and holds what they lead to.
@@ -41,6 +41,7 @@ _NOT_REPEATED = (
     "profiles",
     "keyword",
     "tests",
+    "after",
     # A failure that is run again is never new, and so would pass.
     "fail_on",
     # No report will follow to judge them.
@@ -81,6 +82,8 @@ class Selection:
     nodes: int | None = None
     # Added to each suite's `verify`.
     verify: tuple[str, ...] = ()
+    # Each --after: what is to run before `tests`, in their process.
+    after: tuple[str, ...] = ()
 
     @property
     def is_narrowed(self) -> bool:
@@ -138,6 +141,7 @@ class RunRequest:
     measurements: int | None = None
     cold: bool = False
     hash_seed: int | None = None
+    repeat: int | None = None
     # Set only if there is no harness.toml: what to run, relative to the folder where it would be.
     test_paths: tuple[str, ...] = ()
 
@@ -178,6 +182,7 @@ class RunRequest:
             "--no-prune": [self.no_prune],
             "--without-gpus": [self.without_gpus],
             "--cold": [self.cold],
+            "--repeat": [self.repeat],
             "--profile": selection.profiles,
             "--cell": selection.cells,
             "--suite": selection.suites,
@@ -185,6 +190,7 @@ class RunRequest:
             "--hash-seed": [self.hash_seed],
             "-k": [selection.keyword],
             "-m": [selection.markers],
+            "--after": selection.after,
             "--test": selection.tests,
             "--shard": [shard],
             "--split": [self.split],

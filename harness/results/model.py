@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from typing import Literal
 
+from harness.plan.order import RunOrder
 from harness.plan.request import RunRequest
 from harness.results.metrics import JobTrends, Measurement, MetricRule
 from harness.results.setup import Setup
@@ -152,6 +153,14 @@ class Test:
     expected_messages: tuple[str, ...] = ()
     # The ranks that `message` starts with, unless it names their nodes too.
     named_ranks: tuple[int, ...] = ()
+    # It is red, but it passed without the tests that ran before it in its process.
+    passes_alone: bool = False
+    # Each --after that its rerun command needs.
+    after: tuple[str, ...] = ()
+    # Sentences on what outside the test may have made it fail, such as a leftover process.
+    notes: tuple[str, ...] = ()
+    # With --repeat: how often it was red, and how often it ran.
+    rate: tuple[int, int] | None = None
 
     @property
     def is_red(self) -> bool:
@@ -250,6 +259,11 @@ class Part:
     metrics: tuple[Measurement, ...] = ()
     checks: tuple[Check, ...] = ()
     evidence: tuple[Evidence, ...] = ()
+    # What ran before each of its failed and measured tests, in the same process.
+    orders: tuple[RunOrder, ...] = ()
+    # Each --after, and the failed tests of an earlier run that it ran in their order again.
+    after: tuple[str, ...] = ()
+    replayed: tuple[str, ...] = ()
     trainings: tuple[Training, ...] = ()
 
     @property

@@ -38,6 +38,8 @@ VALUES = {
     "without_gpus": [True],
     "cold": [True],
     "hash_seed": [7],
+    "repeat": [2],
+    "after": [(PRINTER,)],
     "strict": [True],
     "max_jobs": [1],
     "history": [Path("named.db")],
@@ -55,4 +57,4 @@ VALUES = {
 # These decide the most, so more sequences have them.
 OFTEN = ("keyword", "tests", "exit_first", "reuse", "fail_on", "pytest_args")
 # An option that is of no use without another.
-NEEDS = {"fail_on": "history", "split": "shard", "reuse_store": "reuse"}
+NEEDS = {"after": "tests", "fail_on": "history", "split": "shard", "reuse_store": "reuse"}
