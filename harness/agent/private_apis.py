@@ -200,6 +200,10 @@ def flush_coverage(coverage: Any) -> None:
 # - the function names and local variables in PyTorch's `distributed_c10d.py`, in Horovod's
 #   `mpi_ops.py` and in TensorFlow's `quick_execute` (rank/collectives)
 
+# petsc4py 3
+#
+# - `lib.ImportPETSc`, and the `_initialize` of the module that it loads (probes/frameworks)
+
 # Open MPI 4, and MPICH with its launcher Hydra
 #
 # - the ABI versions in their libraries' names, and their PMI and PMIx variables (node/worlds)

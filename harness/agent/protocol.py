@@ -106,6 +106,8 @@ class PythonStarted(NamedTuple):
     # Its command line.
     detail: str
     starts_unittest: bool
+    # Its own script calls unittest, so it must not end without a test.
+    owes_tests: bool = False
 
 
 class PythonEnded(NamedTuple):

@@ -16,6 +16,14 @@ OTHER_MPI4PY = """
     COMM_WORLD = types.SimpleNamespace(Get_size=lambda: 1)
     Is_initialized, Is_finalized = (lambda: True), (lambda: False)
 """
+# A stand-in for petsc4py, which loads its extension in this way, past every import hook.
+OTHER_PETSC4PY = """
+    import sys, types
+    def ImportPETSc(arch=None):
+        world = types.SimpleNamespace(getSize=lambda: 1)
+        petsc = types.SimpleNamespace(COMM_WORLD=world, _initialize=lambda: None)
+        return sys.modules.setdefault("petsc4py.PETSc", petsc)
+"""
 
 
 def with_commands(project, commands, **keys):
@@ -44,10 +52,12 @@ def test_a_built_cell_asks_for_the_world_however_python_is_started(anywhere):
         "own-site": "PYTHONPATH=other:$PYTHONPATH python train.py hard-exit",
         "isolated": f"python -I -c \"import sys; sys.path.append('.'); {other}\"",
         "no-variables": 'env -i PYTHONPATH=other "$(command -v python)" train.py',
+        "petsc": "cd other; python -c 'from petsc4py import lib; lib.ImportPETSc()._initialize()'",
     }
+    anywhere.write("other/petsc4py/lib.py", OTHER_PETSC4PY)
     with_commands(anywhere, commands)
     run = anywhere.run()
-    assert lone_suites(run) == {"own-site", "isolated", "no-variables"}
+    assert lone_suites(run) == {"own-site", "isolated", "no-variables", "petsc"}
     assert "their site" in (run.out / "jobs/cell/own-site/job.log").read_text()
 
 

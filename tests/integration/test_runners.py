@@ -145,6 +145,29 @@ def test_a_known_failure_is_green_only_where_it_hides_nothing(on_host):
     assert len(tests) == len(others) + len(commands)
 
 
+def test_a_command_that_ends_well_without_its_tests_is_red(on_host):
+    case = "import unittest\nclass T(unittest.TestCase):\n    def test_a(self): pass\n"
+    again = "import subprocess, sys\nif not sys.argv[1:]:\n    sys.exit(subprocess.call(%r))\n"
+    on_host.write("early.py", f"raise SystemExit(0)\n{case}unittest.main()")
+    on_host.write("again.py", again % ["python", "again.py", "T"] + f"{case}unittest.main()")
+    on_host.write("good.py", f"{case}unittest.main()")
+    commands = {
+        "early": "python early.py",
+        "module": "python -u -m early -v",
+        "unseen": "python -I -m unittest -k nothing; true",
+        "again": "python again.py",
+        "good": "python -I good.py",
+    }
+    on_host.script("", command="sh -c", variants={name: [line] for name, line in commands.items()})
+    assert {test["id"]: test["verdict"] for test in on_host.run().job["tests"]} == {
+        "early::(no tests)": "error",
+        "module::(no tests)": "error",
+        "unseen::(no tests)": "error",
+        "again": "passed",
+        "good": "passed",
+    }
+
+
 def test_a_junit_file_does_not_hide_a_failure_under_unittest(project):
     project.write("known.py", KNOWN)
     project.write("good.txt", '<testsuite><testcase name="a"/></testsuite>')

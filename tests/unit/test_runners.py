@@ -10,6 +10,7 @@ from support.in_process import InProcessProject
 from harness.agent import protocol
 from harness.agent.coordinator.watchdog import Watchdog
 from harness.agent.spec import AttemptSpec
+from harness.agent.unittest_commands import calls_unittest
 from harness.backends.protocol import NodeLost
 from harness.history.comparison import RED
 
@@ -488,6 +489,56 @@ def test_every_failure_of_a_case_has_to_be_declared(commands, tag):
     run = commands.play(case_with(f'{known}<failure message="brand new"/>'))
     assert run.status == 1
     assert run.tests["a"]["message"].startswith("brand new")
+
+
+def unseen(output, owes_tests=None):
+    """A command that prints this. With `owes_tests`, its first Python is seen."""
+
+    def launch(_spec):
+        if owes_tests is not None:
+            yield protocol.PythonStarted(0, 1, "python a.py", True, owes_tests)
+            yield protocol.PythonEnded(0, 1, "well")
+        yield protocol.Output(0, output)
+        yield from exits(0)
+
+    return launch
+
+
+@pytest.mark.parametrize(
+    ("launch", "status"),
+    [
+        (unseen("", owes_tests=True), 1),
+        (unseen("", owes_tests=False), 0),
+        (unseen("Ran 2 tests in 0.1s\n\nOK (skipped=1)\n", owes_tests=True), 0),
+        (unseen("== 2 passed, 1 skipped in 0.12s ==\n", owes_tests=True), 0),
+        (unseen("Ran 0 tests in 0.000s\n\nOK\n"), 1),
+        (unseen("Ran 0 tests in 0.000s\n\nNO TESTS RAN\n", owes_tests=False), 1),
+        (unseen("Ran 2 tests in 0.1s\n\nOK (skipped=2)\n"), 1),
+        (unseen("Ran 2 tests in 0.1s\n\nFAILED (failures=1)\n"), 1),
+        (unseen("Ran 1 test in 0.1s\n\nOK\n"), 0),
+    ],
+)
+def test_a_run_that_is_not_seen_is_judged_by_its_summary(commands, launch, status):
+    commands.script(DRIVER)
+    assert commands.play(launch).status == status
+
+
+@pytest.mark.parametrize(
+    ("source", "calls"),
+    [
+        ("import unittest\nif has_gpu: unittest.main()", True),
+        ("from unittest import main as go\ndef start(): go()", True),
+        ("import tensorflow as tf\ntf.test.main()", True),
+        ("from torch.testing._internal.common_utils import run_tests\nrun_tests()", True),
+        ("import unittest\nunittest.TextTestRunner().run(suite)", True),
+        ("import unittest\nif args.self_test: unittest.main()", False),
+        ("import unittest  # unittest.main()", False),
+        ("def run_tests(): pass\nrun_tests()", False),
+        ("from mine import test\ntest.main()", False),
+    ],
+)
+def test_which_scripts_call_unittest(source, calls):
+    assert calls_unittest(source.encode()) == calls
 
 
 def shell(after_failure, status, *pythons):

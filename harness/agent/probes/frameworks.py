@@ -133,6 +133,25 @@ def _watch_mpi4py_world(report: ReportWorld, mpi: Any) -> None:
 MPI4PY = Framework(world_hooks={"mpi4py.MPI": _watch_mpi4py_world})
 
 
+def _watch_petsc_world(report: ReportWorld, lib: Any) -> None:
+    """petsc4py loads its extension itself, so no import hook sees that."""
+    load = lib.ImportPETSc
+
+    def after_init(_arguments: object = None, comm: object = None) -> None:
+        if comm is None:
+            report("MPI", sys.modules["petsc4py.PETSc"].COMM_WORLD.getSize())
+
+    def after_load(*_: object, **__: object) -> None:
+        petsc: Any = sys.modules["petsc4py.PETSc"]
+        petsc._initialize = followed_by(petsc._initialize, after_init)
+        lib.ImportPETSc = load
+
+    lib.ImportPETSc = followed_by(load, after_load)
+
+
+PETSC4PY = Framework(world_hooks={"petsc4py.lib": _watch_petsc_world})
+
+
 def _add_pytorch_facts(facts: Facts) -> None:
     torch = sys.modules["torch"]
     cuda = torch.version.cuda

@@ -15,9 +15,18 @@ from ..layout import TESTS_FOLDER, in_root
 from ..protocol import Event, Probed, World
 from ..spec import ProbeSpec
 from . import native
-from .frameworks import HOROVOD, MPI4PY, PYTORCH, TENSORFLOW, Facts, ReportWorld, after_import
+from .frameworks import (
+    HOROVOD,
+    MPI4PY,
+    PETSC4PY,
+    PYTORCH,
+    TENSORFLOW,
+    Facts,
+    ReportWorld,
+    after_import,
+)
 
-FRAMEWORKS = (HOROVOD, MPI4PY, PYTORCH, TENSORFLOW)
+FRAMEWORKS = (HOROVOD, MPI4PY, PETSC4PY, PYTORCH, TENSORFLOW)
 
 _SECONDS_BETWEEN_UPDATES = 1
 _MAY_LINK_LIBRARIES = ("horovod.tensorflow", "horovod.torch", "torch")

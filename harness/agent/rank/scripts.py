@@ -8,6 +8,7 @@ import faulthandler
 import importlib
 import json
 import os
+import re
 import sys
 import traceback
 from functools import lru_cache, partial
@@ -29,7 +30,7 @@ from ..protocol import PythonEnded, PythonEnding, PythonStarted, World
 from ..spec import AttemptSpec
 from ..stacks import offer_stack
 from ..status_recorder import record_python_file
-from ..unittest_commands import starts_unittest
+from ..unittest_commands import calls_unittest, starts_unittest
 from ..verify import install_checks
 from ..wrappers import belongs_to_wrapper, has_stub
 from .channel import Channel
@@ -74,11 +75,24 @@ def install_hooks() -> None:
 def _report_start(spec: AttemptSpec, channel: Channel) -> None:
     program, *arguments = arguments_of(os.getpid())
     has_tests = False
-    # An argument may be too long for a path, or name a file that cannot be read.
-    with contextlib.suppress(OSError):
+    owes_tests = False
+    # An argument may be too long for a path, or name a file that cannot be read or parsed.
+    with contextlib.suppress(OSError, SyntaxError, ValueError, RecursionError):
         has_tests = not spec.junit and starts_unittest(arguments, _as_python_file)
+        owes_tests = has_tests and calls_unittest(_main_file(arguments).read_bytes())
     command = " ".join([os.path.basename(program), *arguments])
-    channel.send(PythonStarted(channel.process_index, os.getpid(), command, has_tests))
+    channel.send(PythonStarted(channel.process_index, os.getpid(), command, has_tests, owes_tests))
+
+
+def _main_file(arguments: list[str]) -> Path:
+    """Name the file that this Python is about to run. Under -m, `sys.argv` lacks it as yet."""
+    path = Path(sys.argv[0])
+    if sys.argv[0] == "-m":
+        module = re.sub(r"^-\w*?m", "", arguments[-len(sys.argv)])
+        path = Path(*module.split("."))
+        if not path.is_dir():
+            return path.with_suffix(".py")
+    return path / "__main__.py" if path.is_dir() else path
 
 
 def _as_python_file(path: str) -> Path | None:

@@ -1,17 +1,22 @@
 """The Pythons that one rank's command has started, and what they leave unproved."""
 
+import re
 from dataclasses import dataclass
 
 from harness.agent import protocol
 from harness.util.text import first_line, printable
 
 _NO_TESTS = "unittest ran no test"
+# What unittest and pytest print at the end. It is all that shows of a run that our hooks miss.
+_SUMMARY = re.compile(r"^Ran (\d+) tests? in \S+\s+(\w+)(?: \(skipped=(\d+)\))?", re.MULTILINE)
+_PYTEST_SUMMARY = re.compile(r"\b\d+ passed\b.* in [\d.]+s")
 
 
 @dataclass
 class _Python:
     command: str = ""
     starts_unittest: bool = False
+    owes_tests: bool = False
     is_loading: bool = False
     has_started_a_run: bool = False
     has_tests: bool = False
@@ -38,7 +43,7 @@ class Pythons:
     def observe(self, event: protocol.Event) -> None:
         if isinstance(event, protocol.PythonStarted):
             command = first_line(printable(event.detail))
-            self._by_pid[event.pid] = _Python(command, event.starts_unittest)
+            self._by_pid[event.pid] = _Python(command, event.starts_unittest, event.owes_tests)
         elif isinstance(event, protocol.PythonEnded):
             self._python(event.pid).ending = event.ending
         elif isinstance(event, protocol.LoadingTests):
@@ -77,6 +82,22 @@ class Pythons:
             if python.starts_unittest and has_failed and not python.has_tests:
                 return f"{_NO_TESTS}{where}: Python ended before it came to the tests"
         return None
+
+    def why_unproved(self, output: str) -> str | None:
+        """Say why a command that exited with 0 has not passed, going by its output too."""
+        summaries = _SUMMARY.findall(output)
+        if not self._by_pid and any(word == "FAILED" for _, word, _ in summaries):
+            return "unittest printed FAILED, and the command exited with code 0"
+        counts = [int(ran) - int(skipped or 0) for ran, _, skipped in summaries]
+        has_run_a_test = any(counts) or _PYTEST_SUMMARY.search(output)
+        is_seen = self._latest.has_started_a_run
+        if has_run_a_test and not is_seen:
+            # A script's children have run its tests.
+            return None
+        for python in self._by_pid.values():
+            if python.owes_tests and python.ending == "well" and not python.has_started_a_run:
+                return f"{_NO_TESTS}: `{python.command}` ended before it came to the tests"
+        return _NO_TESTS if summaries and not is_seen else None
 
     def doubt(self) -> str | None:
         """Say why failed tests may not be the whole reason for the command's exit status."""

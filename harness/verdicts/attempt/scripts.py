@@ -26,7 +26,7 @@ _NO_TESTS_STATUS = 5
 _NEVER_STARTED = "It ended without starting unittest, which another rank ran"
 _NO_TESTS_ADVICE = (
     "Check the command's patterns and folders, that unittest finds tests there, and that nothing "
-    "exits before them."
+    "exits before them. If the command rightly runs none, give the suite a `must_print`."
 )
 _REST_ADVICE = (
     "Fix the failure, or make each run of unittest the last command of its own variant. Or put "
@@ -257,6 +257,10 @@ class ScriptRecorder(AttemptRecorder):
             message = pythons.why_no_tests()
             if self._due and process.index not in self._due:
                 message = message or _NEVER_STARTED
+            # `must_print` and `junit` are the suite's own proof that it ran.
+            if process.finished and not (self._spec.output.must_print or self._spec.junit):
+                output = f"{process.earlier_output}{process.output}"
+                message = message or pythons.why_unproved(output)
             if message:
                 runs.append(self._error(process, message, _NO_TESTS_ADVICE))
         return runs
