@@ -6,7 +6,7 @@ from json import JSONDecoder, dumps
 from typing import Any, Sequence
 
 from . import protocol
-from .protocol import Event, Frame, Halted, ProcessState, Stamped
+from .protocol import Child, Children, Event, Frame, Halted, ProcessState, Raised, Stamped
 
 # Marks our events among whatever an image's entrypoint prints.
 EVENT_PREFIX = "@harness "
@@ -27,6 +27,7 @@ _KINDS: dict[str, Any] = {
     "failure": protocol.Failed,
     "rerun": protocol.Rerun,
     "finish": protocol.Finished,
+    "warned": protocol.Warned,
     "objection": protocol.SessionFailed,
     "summarising": protocol.Summarising,
     "measuring": protocol.CoverageStarted,
@@ -52,6 +53,7 @@ _KINDS: dict[str, Any] = {
     "listed": protocol.PathsListed,
     "covered": protocol.CoverageTotal,
     "disconnected": protocol.Disconnected,
+    "children": protocol.Children,
     "halt": protocol.Halted,
     "end": protocol.Ended,
     "arrived": protocol.NodeReady,
@@ -73,6 +75,9 @@ def to_dict(event: Event) -> dict[str, Any]:
 def from_dict(fields: dict[str, Any]) -> Event:
     kind = _KINDS[fields["kind"]]
     event: Event = _make(kind, map(fields.__getitem__, kind._fields))
+    if isinstance(event, Children):
+        children = [_child(Child(*child)) for child in event.children]
+        return event._replace(children=children, errors=_errors(event.errors))
     if not isinstance(event, Halted):
         return event
     processes = []
@@ -80,6 +85,16 @@ def from_dict(fields: dict[str, Any]) -> Event:
         stacks = [_frames(thread) for thread in threads]
         processes.append(ProcessState(process_index, phase, stacks, _frames(native)))
     return event._replace(processes=processes)
+
+
+def _child(child: Child) -> Child:
+    threads = [_frames(thread) for thread in child.threads]
+    return child._replace(errors=_errors(child.errors), threads=threads)
+
+
+def _errors(listed: Sequence[Any]) -> list[Raised]:
+    errors = [Raised(*error) for error in listed]
+    return [error._replace(frames=_frames(error.frames)) for error in errors]
 
 
 def _frames(listed: Sequence[Any]) -> list[Frame]:

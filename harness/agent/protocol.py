@@ -177,6 +177,17 @@ class Finished(NamedTuple):
     properties: list[tuple[str, str]]
 
 
+class Warned(NamedTuple):
+    """pytest has recorded a warning, `times` times, in the test that is about to finish."""
+
+    process_index: int
+    message: str
+    # Relative, if it is one of the copied files.
+    file: str
+    line: int
+    times: int
+
+
 class SessionFailed(NamedTuple):
     """pytest fails the run, and no failed test explains why."""
 
@@ -423,6 +434,60 @@ class Frame(NamedTuple):
     source: str = ""
 
 
+class Raised(NamedTuple):
+    """An exception that ended a child or a thread, or that a child caught and put into words."""
+
+    kind: Literal["fatal", "thread", "caught"]
+    # On the node's monotonic clock, like all the times of children.
+    time: float
+    message: str
+    # The innermost comes first.
+    frames: list[Frame]
+    thread: str = ""
+
+
+class Child(NamedTuple):
+    """A process that a test has started, directly or not."""
+
+    pid: int
+    # From its parent upwards, without the test's own process.
+    ancestors: list[int]
+    # Its function or its script. It is empty for a program that is not a watched Python.
+    name: str
+    started: float
+    # None while it runs.
+    ended: float | None = None
+    # Negative for a signal. None while it runs, or if nobody saw it.
+    status: int | None = None
+    # Its parent has collected its status, and so may know of its failure.
+    is_reaped: bool = False
+    # Another process asked it to end.
+    is_stopped: bool = False
+    rank: int | None = None
+    # When it last joined a world, if that was not its first.
+    rejoined: float | None = None
+    errors: Sequence[Raised] = ()
+    # As in `ProcessState`: where it is, or where it crashed, exited or was stopped.
+    threads: Sequence[Sequence[Frame]] = ()
+
+
+class Children(NamedTuple):
+    """What a process's children have done since its test began. It replaces any earlier one.
+
+    It comes just before the process's `Failed`, `Finished`, `Exited` or `Halted`. It lists those
+    that have failed or have a rank or a stack, with their ancestors.
+    """
+
+    process_index: int
+    children: list[Child]
+    # The exceptions that ended threads of the process itself.
+    errors: list[Raised]
+    # When it last started a child, listed or not.
+    last_started: float
+    # How many more children have failed.
+    unlisted: int = 0
+
+
 class ProcessState(NamedTuple):
     process_index: int
     phase: Phase
@@ -496,6 +561,7 @@ Event = Union[
     Failed,
     Rerun,
     Finished,
+    Warned,
     SessionFailed,
     Summarising,
     CoverageStarted,
@@ -521,6 +587,7 @@ Event = Union[
     PathsListed,
     CoverageTotal,
     Disconnected,
+    Children,
     Halted,
     Ended,
     NodeReady,

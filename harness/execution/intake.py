@@ -9,7 +9,7 @@ from harness.util.masking import mask, masked
 # The other fields hold ids and paths, by which tests are run again. They are masked when stored.
 _PROSE = {
     *("message", "details", "origin", "errors", "reason", "skipped_subtests", "properties"),
-    *("line", "values", "table", "detail", "processes"),
+    *("line", "values", "table", "detail", "processes", "children"),
 }
 _MAX_HELD = 1 << 16
 

@@ -10,6 +10,7 @@ from typing import Literal
 from harness.plan.order import RunOrder
 from harness.plan.request import RunRequest
 from harness.results.metrics import JobTrends, Measurement, MetricRule
+from harness.results.notices import Notice
 from harness.results.setup import Setup
 from harness.results.training import Training
 from harness.results.verification import Evidence
@@ -129,6 +130,7 @@ class Run:
     errors: tuple[str, ...] = ()
     # For a rank with `names_its_rank`, the rest of `message`.
     predicate: Predicate | None = None
+    notices: tuple[Notice, ...] = ()
 
     @property
     def is_failure(self) -> bool:

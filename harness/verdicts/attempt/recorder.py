@@ -112,6 +112,8 @@ class AttemptRecorder:
                 | protocol.LoadingTests()
                 | protocol.FailedAside()
                 | protocol.JunitPiece()
+                | protocol.Children()
+                | protocol.Warned()
                 | protocol.Rerun()
                 | protocol.BlockedAnswer()
                 | protocol.Cold()
