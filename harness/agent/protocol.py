@@ -22,7 +22,7 @@ Phase = Literal["starting", "testing", "idle", "waiting", "exiting", "exited"]
 # Where a failure happened. An early one is a unittest method's, reported before its tearDown.
 Stage = Literal["collect", "setup", "early", "call", "subtest", "teardown", "script", "internal"]
 Purpose = Literal["artifact", "coverage-data", "coverage-report"]
-HaltCause = Literal["crash", "blocked", "timeout", "launcher", "diverged", "mismatch"]
+HaltCause = Literal["crash", "blocked", "left", "timeout", "launcher", "diverged", "mismatch"]
 # What a script does after one of its Pythons fails. With "make", nothing but make's own exit
 # follows. One that "goes on" runs to its end, and exits with a status that only Pythons have set.
 AfterFailure = Literal["nothing", "make", "goes on", "unknown"]
@@ -231,11 +231,20 @@ class Prompt(NamedTuple):
 
 
 class BlockedAnswer(NamedTuple):
-    """Answers `AskBlocked`: has the rank been in one collective since the previous round?"""
+    """Answers `AskBlocked`: has the rank been in one collective since the previous round?
+
+    A rank that has left the test is blocked if it has no thread that could yet join one.
+    """
 
     process_index: int
     round: int
     is_blocked: bool
+    # The ranks in that collective. None stands for all.
+    members: Sequence[int] | None = None
+    # By PyTorch's process group: the number of the call that it waits in, or else of its last.
+    calls: dict[str, int] | None = None
+    # The node agent fills this in: the rank has spun for longer than any work on its data takes.
+    is_overdue: bool = False
 
 
 class World(NamedTuple):
@@ -511,6 +520,56 @@ class Ended(NamedTuple):
     """The attempt is over, and all its events have been sent."""
 
 
+# Events about collectives. The first two go no further than the coordinator, which makes the rest.
+
+
+class Calls(NamedTuple):
+    """What a node's processes have recorded, as the lines of call_records.py."""
+
+    # Each distinct line once, and then the index of each line in turn.
+    lines: list[str]
+    order: list[int]
+
+
+class FlightRecord(NamedTuple):
+    """The calls in PyTorch's flight recorder, of one process that is being halted."""
+
+    process_index: int
+    world: str
+    rank: int
+    is_child: bool
+    # By process group, as the fields of `flight_recorder.Group`.
+    groups: dict[str, Any]
+
+
+class Mismatched(NamedTuple):
+    """The members of a communicator or a process group have made different calls."""
+
+    # None outside any test.
+    test: str | None
+    # Names the call, as in "Call 3 on COMM_WORLD".
+    call: str
+    # What some ranks did, and what others did.
+    sides: list[tuple[list[int], str]]
+    # The process index, the rank, the file and the line of each one at fault.
+    blamed: list[tuple[int, int, str | None, int | None]]
+    hint: str = ""
+    # A call that raised an error counts only "if failed", since the test may have meant it to.
+    # One made while handling an error may only follow from that, and so counts "if alone".
+    counts: Literal["always", "if failed", "if alone"] = "always"
+
+
+class CallsCompared(NamedTuple):
+    """What the check of collectives saw of one test. `results.Evidence` describes the fields."""
+
+    test: str | None
+    calls: int
+    ranks: list[int]
+    absent: list[int]
+    gap: str
+    notice: str
+
+
 # Events from a node agent that is one of several. They go no further than the hub.
 
 
@@ -590,6 +649,10 @@ Event = Union[
     Children,
     Halted,
     Ended,
+    Calls,
+    FlightRecord,
+    Mismatched,
+    CallsCompared,
     NodeReady,
     Alive,
     AddressLost,
