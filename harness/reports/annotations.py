@@ -84,7 +84,7 @@ def _annotation(cause: Cause, place: _Place, members: list[Failure]) -> Annotati
     groups, more_ranks = first.rank_groups()
     lines: list[str | None] = [first_line(first.message, 400)]
     lines += [group.summary for group in groups[1:]]
-    lines += [more_ranks, first.test.unmet_expectation, cause.advice]
+    lines += [more_ranks, first.test.unmet_expectation, first.what_changed, cause.advice]
     lines += _first_few(names)
     if command := rerun_command(first.job, first.test):
         lines.append(f"rerun: {command}")

@@ -3,7 +3,9 @@
 import contextlib
 import json
 import os
+import shutil
 import sys
+import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TextIO
@@ -15,6 +17,8 @@ from harness.util.text import printable
 Span = str | tuple[str, str]
 
 _STYLES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33}
+_MIN_WIDTH = 40
+_MAX_HANGING = 5
 
 
 class Console:
@@ -34,6 +38,15 @@ class Console:
     @property
     def has_groups(self) -> bool:
         return running_log(os.environ) is not None
+
+    @property
+    def width(self) -> int:
+        return max(shutil.get_terminal_size().columns, _MIN_WIDTH)
+
+    @property
+    def wraps(self) -> bool:
+        """A file or a CI log keeps each sentence on one line, where a search can find it."""
+        return self.is_terminal and not self.has_groups
 
     def group(self, title: str, expanded: bool = False) -> None:
         """In a CI job, start a part of the log that lasts until the next one."""
@@ -74,6 +87,25 @@ class Console:
             line += text
         # Escape CI marks last, since one can be made of two spans, or by dropping a colour code.
         self._write([_defused(line.rstrip())])
+
+    def paragraph(self, text: str, style: str = "", indent: int = 0, lead: str = "") -> None:
+        """Print prose, which a terminal would otherwise break in the middle of a word."""
+        if self.wraps and "\n" not in text:
+            self.wrapped(lead + text, style, indent, hanging=min(len(lead), _MAX_HANGING))
+        else:
+            self.line((lead + text, style), indent=indent)
+
+    def wrapped(self, text: str, style: str = "", indent: int = 0, hanging: int = 0) -> None:
+        # Mask first, since a secret that is split between lines is no longer recognised.
+        lines = textwrap.wrap(
+            _clean(text),
+            self.width - indent,
+            subsequent_indent=" " * hanging,
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+        for line in lines:
+            self.line((line, style), indent=indent)
 
     def prompt(self, text: str) -> None:
         """Print text with no line end, for the user to type after it."""

@@ -12,15 +12,16 @@ from graphlib import TopologicalSorter
 from pathlib import Path
 
 from harness.reports.figures import figure_rows, sweep_figures
+from harness.reports.grid import Grid, grid_of
 from harness.reports.rerun import rerun_of, rerun_selector, why_not_alone
 from harness.reports.wording import (
     STATUS_WORDS,
+    changes_before_failures,
     compatibility_remarks,
     describe_artifacts,
     describe_coverage,
     describe_row,
     duration,
-    grid_of,
     group_failures,
     headline,
     notices,
@@ -90,7 +91,6 @@ def bundled_script() -> str:
 def _page_data(results: Results) -> dict[str, object]:
     """Return what the script gets of the results. A test's empty fields are left out."""
     grid = grid_of(results)
-    stacks = {cell.name: cell.stack for cell in results.cells}
     compatibility = compatibility_of(results)
     sentences = [*other_problems(results), *notices(results)]
     if results.refused:
@@ -104,16 +104,25 @@ def _page_data(results: Results) -> dict[str, object]:
         "duration": duration(results.seconds) if results.seconds else None,
         "runtime": results.runtime,
         "words": STATUS_WORDS,
-        "suites": grid.suites,
-        "cells": [{"name": name, "pins": stacks.get(name, "")} for name in grid.rows],
-        "notes": grid.notes,
+        "grid": _grid(results, grid),
         "notices": sentences,
         "coverage": coverage,
-        "jobs": [_job(job, grid.label(job)) for job in results.jobs],
+        "jobs": [_job(results, job, grid.label(job)) for job in results.jobs],
         "groups": _failure_groups(results),
         "news": regression_sections(results),
         "compatibility": _compatibility(compatibility) if compatibility else None,
         **_metrics(results),
+    }
+
+
+def _grid(results: Results, grid: Grid) -> dict[str, object]:
+    stacks = {cell.name: cell.stack for cell in results.cells}
+    return {
+        "suites": grid.suites,
+        "cells": [{"name": name, "pins": stacks.get(name, "")} for name in grid.rows],
+        "notes": grid.notes,
+        "idle": [{**vars(idle), "title": idle.title} for idle in grid.idle],
+        "inapplicable": grid.inapplicable,
     }
 
 
@@ -180,7 +189,7 @@ def _compatibility(table: Compatibility) -> dict[str, object]:
     return {**vars(table), "rows": rows, "metrics": list(table.metrics), "remarks": remarks}
 
 
-def _job(job: JobResult, label: str) -> dict[str, object]:
+def _job(results: Results, job: JobResult, label: str) -> dict[str, object]:
     shows_nodes = has_several_nodes(job)
     judged = {test.id for test in job.tests}
     unreached = []
@@ -197,6 +206,7 @@ def _job(job: JobResult, label: str) -> dict[str, object]:
         "artifact_count": describe_artifacts(job),
         "tests": [_test(job, test, shows_nodes) for test in job.tests],
         "unreached": unreached,
+        "changes": list(changes_before_failures(results, job).items()),
     }
 
 

@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 from harness.history.comparison import TITLES, Baseline
 from harness.reports.figures import HEADER, figure_rows, sweep_figures
+from harness.reports.grid import grid_of
 from harness.reports.rerun import rerun_command
 from harness.reports.wording import (
     Failure,
@@ -17,7 +18,6 @@ from harness.reports.wording import (
     describe_row,
     duration,
     failures_with,
-    grid_of,
     group_failures,
     headline,
     notices,
@@ -124,6 +124,10 @@ def _grid(results: Results) -> Iterator[str]:
         yield from _table(_texts(["cell", *grid.suites]), rows)
     for number, note in enumerate(grid.notes, 1):
         yield from ("", f"&#91;{number}] {_text(note)}")
+    for idle in grid.idle:
+        yield from ("", f"**{idle.title}:** {_text(idle.reason)} ({_text(idle.names)})")
+    if grid.inapplicable:
+        yield from ("", _text(grid.inapplicable))
 
 
 def _metrics(results: Results) -> Iterator[str]:
@@ -155,6 +159,8 @@ def _group(group: Group) -> Iterator[str]:
         yield _list_item(failure)
     if rest := group.members[_MAX_MEMBERS:]:
         yield f"- and {count_of(len(rest), 'more test')}"
+    if first.what_changed:
+        yield from ("", _text(first.what_changed))
     yield from _ranks(first)
     if command := rerun_command(first.job, first.test):
         yield from ("", f"Rerun it: {_code(command[:2000])}")

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from harness.reports.console import Console
-from harness.reports.terminal import STATUS_STYLES
+from harness.reports.terminal_tables import STATUS_STYLES
 from harness.reports.wording import STATUS_WORDS, describe_job, duration
 from harness.results.model import JobResult
 from harness.util.concurrency import POLL_SECONDS, Cancel

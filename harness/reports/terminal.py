@@ -7,19 +7,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from harness.history.comparison import Baseline
-from harness.reports.console import Console, Span, columns
-from harness.reports.figures import figure_rows
+from harness.reports.console import Console
 from harness.reports.rerun import rerun_command
+from harness.reports.terminal_tables import print_compatibility, print_grid, print_metrics
 from harness.reports.wording import (
     Failure,
     Group,
-    compatibility_remarks,
     describe_artifacts,
     describe_coverage,
-    describe_row,
     duration,
     failures_with,
-    grid_of,
     group_failures,
     headline,
     notices,
@@ -29,36 +26,17 @@ from harness.reports.wording import (
     short_paths,
     summaries_of,
 )
-from harness.results.model import Results, Status
+from harness.results.model import Results
 from harness.results.obligations import exit_status, headline_of, selection_problem, unmatched_tests
-from harness.sweep.compatibility import Compatibility, compatibility_of
-from harness.sweep.figures import comparisons_of
+from harness.sweep.compatibility import compatibility_of
 from harness.util.errors import ExitStatus
 from harness.util.text import count_of, excerpt_of, first_line
 
-STATUS_STYLES: dict[Status, str] = {
-    "passed": "green",
-    "known": "green",
-    "failed": "red",
-    "not-run": "yellow",
-    "not-applicable": "dim",
-    "deselected": "dim",
-    "infrastructure": "red",
-    "unfinished": "red",
-}
 _MAX_GROUPS = 30
 _MAX_MEMBERS = 10
-_MAX_FIGURES = 100
 _MAX_SUMMARY_LINES = 60
 _MAX_LINES_OF_ALL_SUMMARIES = 200
 _HEADLINE_STYLES = {"PASSED": "green", "PARTIAL": "yellow"}
-_OUTCOME_STYLES = {
-    "works": "green",
-    "known": "yellow",
-    "fails": "red",
-    "ruled out": "dim",
-    "not run": "yellow",
-}
 
 
 def print_summary(
@@ -75,17 +53,17 @@ def print_summary(
     print_failures(console, results, out, local)
     console.group("Summary", expanded=True)
     _print_flaky_and_known(console, results)
-    _print_metrics(console, results)
+    print_metrics(console, results)
     if table := compatibility_of(results):
         print_compatibility(console, table)
     else:
-        _print_grid(console, results)
+        print_grid(console, results)
     console.line()
     _print_files(console, results, out)
     for sentence in other_problems(results):
-        console.line((sentence, "red"))
+        console.paragraph(sentence, "red")
     for notice in notices(results):
-        console.line((notice, "yellow"))
+        console.paragraph(notice, "yellow")
     _print_headline(console, results)
     if out:
         console.line(f"Reports and logs: {out}")
@@ -93,7 +71,7 @@ def print_summary(
 
 def _print_headline(console: Console, results: Results) -> None:
     style = _HEADLINE_STYLES.get(headline_of(results).word, "red")
-    console.line((headline(results), style), f"; {duration(results.seconds)}")
+    console.paragraph(f"{headline(results)}; {duration(results.seconds)}", style)
     if results.refused:
         console.line("The results above are those of an earlier run into the same folder.")
     else:
@@ -175,17 +153,19 @@ def _print_group(console: Console, group: Group, out: Path | None, local: Sequen
     cause = group.cause
     members = group.members
     console.line()
-    console.line((f"[{cause.category}] {first_line(cause.error or '')}", "red"))
-    console.line(cause.advice, indent=2)
+    console.paragraph(first_line(cause.error or ""), "red", lead=f"[{cause.category}] ")
+    console.paragraph(cause.advice, indent=2)
     for failure in members[:_MAX_MEMBERS]:
         job = failure.job
         test = failure.test
         relaunched = " (in a fresh launch)" if test.relaunched else ""
         console.line((f"{job.name}  {test.id}", "bold"), relaunched, indent=2)
-        console.line(first_line(failure.message, 400), indent=4)
+        console.paragraph(first_line(failure.message, 400), indent=4)
         if test.unmet_expectation:
-            console.line(test.unmet_expectation, indent=4)
+            console.paragraph(test.unmet_expectation, indent=4)
         if failure is members[0]:
+            if failure.what_changed:
+                console.paragraph(failure.what_changed, indent=4)
             _print_ranks(console, failure)
             if job.log:
                 console.line((f"log: {_path_in(out, job.log)}", "dim"), indent=4)
@@ -205,7 +185,7 @@ def _print_ranks(console: Console, failure: Failure) -> None:
         # The failure's message, above, may already name the first group.
         is_named = failure.message.startswith((f"{group.title}:", f"{group.title} "))
         if not is_first or (group.title and not is_named):
-            console.line(group.summary, indent=4)
+            console.paragraph(group.summary, indent=4)
         if is_first or run.is_stack:
             excerpt = run.excerpt or excerpt_of(run.details)
             for line in excerpt.splitlines():
@@ -229,7 +209,7 @@ def _print_regressions(console: Console, results: Results) -> None:
         console.line()
         console.line((title, "bold"))
         for entry in entries[:_MAX_GROUPS]:
-            console.line(f"{entry.name} {entry.remark}", indent=2)
+            console.paragraph(entry.remark, indent=2, lead=f"{entry.name} ")
         if rest := entries[_MAX_GROUPS:]:
             console.line(f"and {len(rest)} more", indent=2)
 
@@ -240,67 +220,10 @@ def _print_flaky_and_known(console: Console, results: Results) -> None:
         console.line(("Flaky: these failed, then passed on a retry", "yellow"))
         for failure in flaky[:_MAX_GROUPS]:
             message = first_line(failure.message, 200)
-            console.line(f"{failure.job.name}  {failure.test.id}: {message}", indent=2)
+            console.paragraph(message, indent=2, lead=f"{failure.job.name}  {failure.test.id}: ")
     known = Counter(failure.test.known_because or "" for failure in failures_with(results, "known"))
     if known:
         console.line()
         console.line("Known failures")
         for reason, count in known.most_common():
-            console.line(f"{count:>3}  {reason}", indent=2)
-
-
-def _print_metrics(console: Console, results: Results) -> None:
-    red_rows = []
-    other_rows = []
-    for comparison in comparisons_of(results):
-        for row, entry in zip(figure_rows(comparison), comparison.figures, strict=True):
-            texts = [comparison.title, *row]
-            if entry.measurement.is_red:
-                red_rows.append((texts, "red"))
-            elif entry.measurement.verdict == "suspect":
-                other_rows.append((texts, "yellow"))
-            else:
-                other_rows.append((texts, ""))
-    rows = red_rows + other_rows
-    if not rows:
-        return
-    shown = rows[:_MAX_FIGURES]
-    padded = columns([texts for texts, _ in shown])
-    console.line()
-    console.line(("Metrics", "bold"))
-    for texts, (_, style) in zip(padded, shown, strict=True):
-        line = "  ".join(text for text in texts if text)
-        console.line((line.rstrip(), style), indent=2)
-    if rest := rows[_MAX_FIGURES:]:
-        console.line(f"report.html has {len(rest)} more.", indent=2)
-
-
-def _print_grid(console: Console, results: Results) -> None:
-    grid = grid_of(results)
-    if not grid.rows:
-        return
-    table = [["", *grid.suites]]
-    for cell, jobs in grid.rows.items():
-        table.append([cell] + [grid.label(job) for job in jobs])
-    header, *rows = columns(table)
-    console.line()
-    console.line(("  ".join(header), "bold"))
-    for (cell, *labels), jobs in zip(rows, grid.rows.values(), strict=True):
-        spans: list[Span] = [cell]
-        for label, job in zip(labels, jobs, strict=True):
-            style = STATUS_STYLES[job.status] if job else ""
-            spans.append((f"  {label}", style))
-        console.line(*spans)
-    for number, note in enumerate(grid.notes, 1):
-        console.line((f"[{number}] {note}", "dim"))
-
-
-def print_compatibility(console: Console, table: Compatibility) -> None:
-    console.line()
-    console.line((f"What works together in {table.sweep}", "bold"))
-    width = max((len(row.cell) for row in table.rows), default=0)
-    for row in table.rows:
-        outcome = (f"{row.outcome:9}", _OUTCOME_STYLES[row.outcome])
-        console.line(f"{row.cell:{width}}  ", outcome, f"  {describe_row(row)}", indent=2)
-    for remark in compatibility_remarks(table):
-        console.line(remark, indent=2)
+            console.paragraph(reason, indent=2, lead=f"{count:>3}  ")

@@ -19,11 +19,11 @@ from harness.results.model import (
     cause_key,
     count_verdicts,
 )
-from harness.results.names import is_synthetic
+from harness.results.names import is_synthetic, metric_of
 from harness.results.obligations import complaints, headline_of
 from harness.results.ranks import RankGroup, has_several_nodes, last_failure, message_of
 from harness.sweep.compatibility import Compatibility, Row
-from harness.util.text import count_of, first_line
+from harness.util.text import count_of, first_line, truncated
 
 STATUS_WORDS: dict[Status, str] = {
     "passed": "PASS",
@@ -38,47 +38,8 @@ STATUS_WORDS: dict[Status, str] = {
 _MAX_NAMED = 10
 _MAX_RANK_GROUPS = 8
 _MAX_DIFFERENCES = 3
+_MAX_CHANGES_LENGTH = 400
 _TITLES = {"new": "Newly failing", "fixed": "Fixed", "still": "Still failing", "flaky": "Flaky"}
-
-
-@dataclass(frozen=True)
-class Grid:
-    """The jobs as a table, with a row for each cell and a column for each suite."""
-
-    suites: list[str]
-    rows: dict[str, list[JobResult | None]]
-    # Why jobs did not run, each reason once. Its number is its position, from 1.
-    notes: list[str]
-
-    def label(self, job: JobResult | None) -> str:
-        if job is None:
-            return ""
-        word = STATUS_WORDS[job.status]
-        if job.reason:
-            return f"{word} [{self.notes.index(job.reason) + 1}]"
-        label = f"{word} {_short_tally(job.tests)}".rstrip()
-        return f"{label}, reused" if job.reused_from else label
-
-
-def _short_tally(tests: Sequence[Test]) -> str:
-    """Count what explains a job's status. Skipped tests count only if there are no others."""
-    ran = [test for test in tests if test.verdict != "skipped"]
-    red = sum(test.is_red for test in ran)
-    known = sum(test.verdict == "known" for test in ran)
-    if failed := red or known:
-        return f"{failed} of {len(ran)} failed"
-    return tally(ran or tests)
-
-
-def grid_of(results: Results) -> Grid:
-    jobs = {(job.cell, job.suite): job for job in results.jobs}
-    suites = list(dict.fromkeys(suite for _, suite in jobs))
-    cells = dict.fromkeys(cell for cell, _ in jobs)
-    rows = {}
-    for cell in cells:
-        rows[cell] = [jobs.get((cell, suite)) for suite in suites]
-    reasons = dict.fromkeys(job.reason for job in results.jobs if job.reason)
-    return Grid(suites, rows, list(reasons))
 
 
 def describe_job(job: JobResult) -> str:
@@ -199,6 +160,8 @@ class Failure:
     job: JobResult
     test: Test
     shows_nodes: bool
+    # A sentence on the pins and packages that differ from when it last passed.
+    what_changed: str | None
 
     @property
     def message(self) -> str:
@@ -314,8 +277,31 @@ def failures_with(results: Results, *verdicts: Verdict) -> Iterator[Failure]:
     for job in results.jobs:
         if tests := [test for test in job.tests if test.verdict in verdicts]:
             shows_nodes = has_several_nodes(job)
+            changes = changes_before_failures(results, job)
             for test in tests:
-                yield Failure(job, test, shows_nodes)
+                yield Failure(job, test, shows_nodes, changes.get(test.id))
+
+
+def changes_before_failures(results: Results, job: JobResult) -> dict[str, str]:
+    """Say, for each new failure and each red metric, what has changed since it was green."""
+    news = results.news
+    if news is None:
+        return {}
+    changes = {}
+    if differences := news.differences.get(job.name):
+        text = f"Changed since the last green run: {describe_differences(differences)}"
+        for change in news.changes:
+            if (change.kind, change.cell, change.suite) == ("new", job.cell, job.suite):
+                changes[change.test] = text
+    # A metric may have been red for many nights, and so has a last good run of its own.
+    pin_changes = news.trends[job.name].pin_changes if job.name in news.trends else {}
+    for metric in job.metrics:
+        if not metric.is_red or metric.last_good is None:
+            continue
+        if since := [text for time, text in sorted(pin_changes.items()) if time > metric.last_good]:
+            text = f"Changed since its last good run: {'; '.join(since)}"
+            changes[metric_of(metric.name, metric.test)] = text
+    return {test: truncated(text, _MAX_CHANGES_LENGTH) for test, text in changes.items()}
 
 
 def other_wordings(group: RankGroup) -> list[str]:

@@ -10,10 +10,10 @@ from urllib.parse import unquote, urlsplit
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
-from support.metrics import measured_night, without_figures
+from support.metrics import SPEED, measured_night, without_figures
 from support.needs import missing
 from support.project import HARNESS, Outcome
-from support.results import hang
+from support.results import hang, matrix
 
 from harness.history.regressions import with_regressions
 from harness.reports.files import write_reports
@@ -21,7 +21,7 @@ from harness.reports.html import to_html
 from harness.results import model
 
 MARKUP = "</script><img src=x onerror=window.broken=1><b>&amp;"
-PHONE, DESKTOP = ({"width": width, "height": 900} for width in (390, 1920))
+PHONE, LAPTOP, DESKTOP = ({"width": width, "height": 900} for width in (390, 1280, 1920))
 CRASHES = "test_a.py::test_crashes[a&b=c #1%]"
 
 
@@ -227,7 +227,7 @@ def test_a_search_gives_every_cells_verdict_and_says_what_the_filters_hide(night
 def test_the_grid_shows_flaky_and_known_tests_on_a_phone_and_tries_count_from_one(night, show):
     page = show(night / "report.html", viewport=PHONE)
     assert is_all_on_screen(page, "#grid a")
-    expect(page.locator("#grid small a")).to_have_text(["1 flaky", "1 flaky", "1 known"])
+    expect(page.locator("#grid td small a")).to_have_text(["1 flaky", "1 flaky", "1 known"])
     page.locator("#grid").get_by_role("link", name="1 flaky").first.click()
     page.locator("#list").get_by_role("link", name="test_flaky").click()
     expect(page.locator("#test h3")).to_have_text(["Try 1 of 2", "Try 2 of 2", "In every cell"])
@@ -371,6 +371,7 @@ def test_a_metric_is_plotted_with_its_pin_changes_beside_other_cells(show, tmp_p
     assert is_all_on_screen(page, "#metrics svg, #metrics .badge")
     row.get_by_text("regressed").click()
     expect(page.locator("#test")).to_contain_text("against its baseline of")
+    expect(page.locator("#test")).to_contain_text(f"last good run: pin NCCL: 2.19 -> {MARKUP}")
     page.get_by_text("speed over the nights").click()
     expect(plot).to_be_visible()
     page.goto(page.url.replace("speed", "gone"))
@@ -385,3 +386,97 @@ def test_a_cell_that_lacks_a_metric_is_red_among_the_others(show, tmp_path, lack
     expect(page.locator("#metrics tbody tr")).to_have_count(2)
     page.locator("#metrics tbody tr", has_text="new").locator("a.bad", has_text="missing").click()
     expect(page.locator("#test")).to_contain_text("speed is declared, but no rank gave it")
+
+
+LONG = "allreduce_bandwidth" + "OfLargeMessages" * 6
+
+
+@pytest.mark.parametrize(("suites", "is_a_table"), [(6, True), (30, False)])
+def test_no_suite_is_out_of_sight_and_idle_cells_are_a_line(tmp_path, show, suites, is_a_table):
+    path = tmp_path / "report.html"
+    path.write_text(to_html(matrix(suites)))
+    page = show(path, viewport=LAPTOP)
+    expect(page.locator("#grid td .badge")).to_have_count(3 * suites)
+    assert is_all_on_screen(page, "#grid a")
+    assert page.locator("#grid thead").is_visible() == is_a_table
+    expect(page.locator(".idle")).to_contain_text("NOT RUN in 5 cells this machine has no GPU")
+    page.set_viewport_size(PHONE)
+    expect(page.locator("#grid thead")).to_be_hidden()
+    assert is_all_on_screen(page, "#grid a")
+    page.get_by_role("link", name="Which suites?").click()
+    expect(page.locator(".test")).to_contain_text(["The suite torch"])
+
+
+@pytest.mark.parametrize("viewport", [PHONE, LAPTOP])
+def test_long_names_widen_no_view(tmp_path, show, viewport):
+    rule = replace(SPEED, name=LONG, unit=LONG, min=50)
+    results = measured_night(1, rule, hardware=LONG, test=LONG, **{LONG: 1, "old": 100})
+    labels = {f"axis{n}": "2.16.2" for n in range(8)}
+    cells = tuple(model.SweepCell(job.cell, labels) for job in results.jobs)
+    red = [replace(job.metrics[0], verdict="out-of-bounds") for job in results.jobs]
+    jobs = [replace(job, metrics=(metric,)) for job, metric in zip(results.jobs, red, strict=True)]
+    write_reports(replace(results, jobs=tuple(jobs), sweep=model.Sweep(LONG, cells)), tmp_path)
+    page = show(tmp_path / "report.html", viewport=viewport)
+    for view in ("Overview", "Compatibility", "Metrics", "Tests"):
+        page.locator("nav").get_by_role("link", name=view).click()
+        expect(page.locator(f"#{view.lower()}")).to_be_visible()
+        assert is_all_on_screen(page, "a:visible, td:visible, select:visible"), view
+
+
+def test_a_search_finds_cells_verdicts_output_and_a_faults_everyday_name(night, tmp_path, show):
+    page = show(night / "report.html")
+    rows = page.locator(".test")
+    for text, found in {
+        "gpu": ["The suite unit"],
+        "NOT RUN": ["The suite unit"],
+        "new": ["test_crashes", "test_hangs", "test_flaky", "test_old"],
+        "segfault": ["test_crashes"],
+        "new known": ["test_old"],
+        "time.sleep(600)": ["test_hangs"],
+    }.items():
+        page.fill("#search", text)
+        expect(rows).to_have_count(len(found))
+        expect(rows).to_contain_text(found)
+
+    printed = model.Run(1, 0, "error", message="no", output="changed\nloss is 7.25\nthe end")
+    tests = (
+        hang(2, 1, "test_stops"),
+        model.Test("test_exchange", "error", message="no", runs=(printed,)),
+        model.Test("test_twice", "flaky"),
+    )
+    page = show(page_of(tmp_path, model.JobResult("cell", "suite", "failed", tests=tests)))
+    for text, found in {"hang": "test_stops", "flaky": "test_twice", "7.25": "is 7.25"}.items():
+        page.fill("#search", text)
+        expect(page.locator(".test")).to_have_text([re.compile(found)])
+    page.fill("#search", "")
+    page.select_option("#verdict", "failed")
+    expect(page.locator(".test")).to_have_text([re.compile("exchange"), re.compile("stops")])
+
+
+@pytest.mark.parametrize("scope", ["gpu", "gpu/test_a.py", "gpu/test_a.py::TestA"])
+def test_a_test_is_skipped_with_what_encloses_it(tmp_path, show, scope):
+    ran = (model.Test("gpu/test_a.py::TestA::test_b", "passed"),)
+    skipped = (model.Test(scope, "skipped", message="no torch"), model.Test("other", "passed"))
+    jobs = (model.JobResult(f"c{n}", "s", "passed", tests=t) for n, t in enumerate([ran, skipped]))
+    page = show(page_of(tmp_path, *jobs), "#view=tests&search=test_b")
+    expect(page.locator("#list .verdict")).to_contain_text(["passedc0", "skippedc1no torch"])
+    page.locator("#list").get_by_role("link", name="c1").click()
+    expect(page.locator("#test h2")).to_contain_text(f"skipped {scope}")
+
+
+def test_back_returns_the_focus_to_where_the_reader_left(night, show):
+    page = show(night / "report.html")
+    steps = [
+        page.locator("#grid").get_by_role("link", name="new/unit"),
+        page.locator(".test", has_text="test_hangs").get_by_role("link", name="new"),
+        page.locator("#test .verdict").get_by_role("link", name="old"),
+    ]
+    for link in steps:
+        link.press("Enter")
+    expect(page.locator("#test h2")).to_contain_text("passed")
+    for link in reversed(steps):
+        page.go_back()
+        expect(link).to_be_focused()
+    page.locator("#search").press_sequentially("old")
+    page.go_back()
+    expect(page.locator("#search")).to_be_focused()

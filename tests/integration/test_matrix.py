@@ -48,7 +48,7 @@ def test_what_cannot_run_is_shown_and_never_counts_as_passed(matrix):
         "gpu/suite": "not-run",
         "gpu/tfra": "not-applicable",
     }
-    for words in ("PARTIAL", "NOT RUN [", "this machine has no GPU", "no wheel fits"):
+    for words in ("PARTIAL", "NOT RUN in 1 cell", "this machine has no GPU", "no wheel fits"):
         assert words in run.stdout
     suites = {suite.get("name"): suite for suite in run.junit}
     assert list(suites) == ["cell/suite", "gpu/suite"]

@@ -44,3 +44,19 @@ def out_of_memory(ranks, name="test_a.py::test_grows"):
 
 def results_of(*tests):
     return model.Results(1, jobs=(model.JobResult("cell", "suite", "failed", tests=tests),))
+
+
+def matrix(suites=6):
+    """A laptop's run: three cells ran, five need a GPU, and one suite applies to none."""
+    tests = (model.Test("a", "passed"), model.Test("b", "known"))
+    cells = [f"cpu-tf2.16-keras{n}" for n in range(3)]
+    cells += [f"gpu-cuda11.8-cudnn8.6-tf2.1{n}" for n in range(5)]
+    jobs = []
+    for cell in cells:
+        jobs.append(model.JobResult(cell, "torch", "not-applicable", "the cell pins no PyTorch"))
+        for suite in (f"dynamic-embedding-{n}" for n in range(suites)):
+            if cell.startswith("gpu"):
+                jobs.append(model.JobResult(cell, suite, "not-run", "this machine has no GPU"))
+            else:
+                jobs.append(model.JobResult(cell, suite, "known", tests=tests))
+    return model.Results(1, jobs=tuple(jobs))

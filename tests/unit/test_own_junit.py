@@ -62,7 +62,7 @@ def test_it_keeps_the_reasons(tmp_path, capsys):
     status_of("report", tmp_path)
     output = capsys.readouterr().out
     assert "PARTIAL: 2 jobs (1 passed, 1 NOT RUN); tests: 1 passed, 1 known" in output
-    assert "[1] this machine has no GPU" in output
+    assert "NOT RUN in 1 cell: this machine has no GPU" in output
     assert "1  Keras 3: no such call" in output
 
 

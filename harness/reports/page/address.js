@@ -20,7 +20,25 @@ export function readAddress() {
   return { view: document.body.dataset.home, search: "", ...fields };
 }
 
-// Let Back return to the place in the list that the reader left.
-export function rememberPlace() {
-  history.replaceState({ scroll: scrollY, rows: byId("list").childElementCount }, "");
+function linksTo(href) {
+  const isSuchALink = (link) => link.getAttribute("href") === href && link.checkVisibility();
+  return [...document.links].filter(isSuchALink);
+}
+
+// Let Back return to the place that the reader left, and to the link or control that they left by.
+export function rememberPlace(focused) {
+  const href = focused.getAttribute("href");
+  const focus = href ? { href, index: linksTo(href).indexOf(focused) } : { id: focused.id };
+  const rows = byId("list").childElementCount;
+  history.replaceState({ scroll: scrollY, rows, focus }, "");
+}
+
+// Without a remembered place, the link that had the focus is gone. A keyboard then carries on from
+// the view's heading.
+export function restorePlace(view) {
+  const { scroll = 0, focus = {} } = history.state ?? {};
+  const focused = focus.href ? linksTo(focus.href)[focus.index] : byId(focus.id);
+  const target = focused?.checkVisibility() ? focused : view.querySelector("h2[tabindex]");
+  target.focus({ preventScroll: true });
+  scrollTo(0, scroll);
 }

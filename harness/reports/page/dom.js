@@ -82,9 +82,10 @@ export function fileLink(path, text) {
 
 // A box that scrolls has to take the focus, or a keyboard cannot scroll it.
 export const preformatted = (text) => element("pre", { tabIndex: 0 }, text);
-const scrolling = (child) => element("div", { className: "scroll", tabIndex: 0 }, child);
 
-// On a narrow screen each row becomes a block, in which a value stands beside its column's name.
+// A long name may then break after each underscore, dot or slash.
+const breakable = (text) => text.split(/(?<=[_./])/).map((part) => [part, element("wbr")]);
+
 export function table(header, rows) {
   function toCell(content, index) {
     const node =
@@ -92,10 +93,26 @@ export function table(header, rows) {
     node.dataset.column = header[index];
     return node;
   }
-  const headings = header.map((text) => element("th", { scope: "col" }, text));
+  const headings = header.map((text) => element("th", { scope: "col" }, breakable(text)));
   const head = element("thead", {}, element("tr", {}, headings));
   const bodyRows = rows.map((row) => element("tr", {}, row.map(toCell)));
-  return scrolling(element("table", {}, head, element("tbody", {}, bodyRows)));
+  return element("table", {}, head, element("tbody", {}, bodyRows));
+}
+
+// In a table that is too wide, each row becomes a block, with each value beside its column's name.
+// So no column is ever out of sight.
+export function fitTables() {
+  for (const node of document.querySelectorAll("table")) {
+    if (!node.checkVisibility()) continue;
+    node.classList.remove("stacked");
+    const isTooWide = node.getBoundingClientRect().right > rightEdgeOf(node.parentElement) + 1;
+    node.classList.toggle("stacked", isTooWide);
+  }
+}
+
+function rightEdgeOf(node) {
+  const padding = Number.parseFloat(getComputedStyle(node).paddingRight);
+  return node.getBoundingClientRect().right - padding;
 }
 
 // Build the first few items, and fold the rest. Those are built only when the fold is opened.

@@ -18,21 +18,22 @@ import { outputsOf } from "./overview.js";
 import {
   data,
   grouped,
+  jobsByCell,
   jobsByName,
   jobsBySuite,
+  lineWith,
   resultsOf,
   search,
   VERDICTS,
-  wantedBy,
 } from "./search.js";
 
 const PAGE = 100;
 export const CHOICES = {
-  cell: data.cells.map((cell) => cell.name),
-  suite: data.suites,
+  cell: [...jobsByCell.keys()],
+  suite: [...jobsBySuite.keys()],
   verdict: VERDICTS,
 };
-let listed = { rows: [], query: null };
+let listed = { rows: [], query: null, terms: [] };
 
 export function setUpFilters() {
   for (const id of FILTERS) {
@@ -46,10 +47,12 @@ export function setUpFilters() {
 }
 
 export function showTests(query) {
-  const { rows, hidden } = search(query);
-  listed = { rows, query };
+  const { rows, hidden, terms } = search(query);
+  listed = { rows, query, terms };
+  const isSearch = terms.length > 0;
   for (const id of FILTERS) byId(id).value = query[id] ?? "";
-  byId("hint").replaceChildren(element("div", {}, filterHint(query, hidden), searchHint(query)));
+  const hints = [filterHint(query, hidden, isSearch), isSearch && searchHint()];
+  byId("hint").replaceChildren(element("div", {}, hints));
   byId("job").replaceChildren();
   const job = jobsByName.get(`${query.cell}/${query.suite}`);
   if (job) byId("job").append(jobPanel(job));
@@ -57,9 +60,8 @@ export function showTests(query) {
   showMore(Math.max(PAGE, history.state?.rows ?? 0));
 }
 
-function filterHint(query, hidden) {
+function filterHint(query, hidden, isSearch) {
   if (hidden.all === 0) return null;
-  const isSearch = wantedBy(query) !== "";
   const noun = isSearch ? "matching result" : "result";
   const className = isSearch ? "notice warn" : "quiet";
   let text = `The filters hide ${countOf(hidden.all, noun)}`;
@@ -68,13 +70,12 @@ function filterHint(query, hidden) {
   return element("p", { className }, `${text}. `, clear);
 }
 
-function searchHint(query) {
-  if (wantedBy(query) === "") return null;
+function searchHint() {
   const knowsNoTest = (job) =>
     job.unreached.length === 0 && job.tests.every((test) => test.synthetic);
-  const suites = [...jobsBySuite.keys()].filter((suite) =>
-    jobsBySuite.get(suite).every(knowsNoTest),
-  );
+  const applies = (job) => job.status !== "not-applicable";
+  const isUnknown = (jobs) => jobs.every(knowsNoTest) && jobs.some(applies);
+  const suites = CHOICES.suite.filter((suite) => isUnknown(jobsBySuite.get(suite)));
   if (suites.length === 0) return null;
   return quiet(
     `No test of ${suites.join(", ")} ran, so the search does not know their names.`,
@@ -85,14 +86,19 @@ function searchHint(query) {
 // Add rows to the list, and return the first of them.
 function showMore(count) {
   const list = byId("list");
-  const { rows, query } = listed;
+  const { rows, query, terms } = listed;
   const start = list.childElementCount;
-  const added = rows.slice(start, start + count).map((row) => listRow(row, query));
+  const added = rows.slice(start, start + count).map((row) => listRow(row, query, terms));
   list.append(...added);
   const countTests = (some) => some.filter((row) => row.id !== null).length;
   const shown = countTests(rows.slice(0, list.childElementCount));
-  byId("count").textContent =
-    `${shown.toLocaleString("en")} of ${countOf(countTests(rows), "test")}`;
+  const tests = countTests(rows);
+  let text = `${shown.toLocaleString("en")} of ${countOf(tests, "test")}`;
+  if (tests < rows.length) {
+    const suites = `${countOf(rows.length - tests, "suite")} with jobs that did not run or finish`;
+    text = tests > 0 ? `${text}, and ${suites}` : suites;
+  }
+  byId("count").textContent = text;
   byId("more").hidden = list.childElementCount === rows.length;
   return added[0];
 }
@@ -101,8 +107,8 @@ function addressOfResult(job, result) {
   return result.isAbsent ? addressOf(job) : addressOf(job, result);
 }
 
-function listRow(row, query) {
-  const results = resultsOf(row, query);
+function listRow(row, query, terms) {
+  const results = resultsOf(row, query, terms);
   let name = `The suite ${row.suite}`;
   if (row.id !== null) {
     const [job, result] = results[0];
@@ -115,8 +121,15 @@ function listRow(row, query) {
     "div",
     { className: "test" },
     element("div", {}, name),
-    element("div", {}, verdictLines(results)),
+    element("div", {}, verdictLines(results), foundLine(results[0][1], terms)),
   );
+}
+
+// Quote where the search found its text, unless the row shows that already.
+function foundLine(result, terms) {
+  const line = terms.length > 0 && firstLine(lineWith(result, terms));
+  if (!line || reasonOf(result).includes(line)) return null;
+  return element("small", { className: "found" }, element("code", {}, line));
 }
 
 const reasonOf = (result) => firstLine(result.known_because ?? result.message);

@@ -1,7 +1,7 @@
 // The page's entry point: build what never changes, and then show the view that the address names.
 
-import { address, FILTERS, readAddress, rememberPlace } from "./address.js";
-import { byId } from "./dom.js";
+import { address, FILTERS, readAddress, rememberPlace, restorePlace } from "./address.js";
+import { byId, fitTables } from "./dom.js";
 import { CHOICES, setUpFilters, showTests } from "./list.js";
 import { showMetric, showMetricLinks } from "./metrics.js";
 import { buildOverview } from "./overview.js";
@@ -58,6 +58,7 @@ function showAddress() {
   if (view === "metrics") showMetric(query.metric);
   if (view === "test") showTest(job, test);
   document.title = view === "test" ? `${test.verdict}: ${test.id} in ${job.name}` : TITLE;
+  fitTables();
   return byId(view);
 }
 
@@ -71,7 +72,7 @@ function followControls(event) {
   if (isSearch && isTyping) {
     history.replaceState(null, "", address(fields));
   } else {
-    rememberPlace();
+    rememberPlace(event.target);
     history.pushState(null, "", address(fields));
   }
   isTyping = isSearch;
@@ -81,23 +82,26 @@ function followControls(event) {
 buildOverview();
 showMetricLinks();
 setUpFilters();
-showAddress();
+const firstView = showAddress();
+// The reader has reloaded the page, or come back from a log.
+if (history.state) restorePlace(firstView);
 
 history.scrollRestoration = "manual";
 addEventListener("hashchange", () => {
   isTyping = false;
-  const view = showAddress();
-  // The link that had the focus is gone. A keyboard carries on from the view's heading.
-  view.querySelector("h2[tabindex]").focus({ preventScroll: true });
-  scrollTo(0, history.state?.scroll ?? 0);
+  restorePlace(showAddress());
 });
+addEventListener("resize", fitTables);
 for (const id of ["search", ...FILTERS]) byId(id).addEventListener("input", followControls);
 byId("search").addEventListener("change", () => {
   isTyping = false;
 });
 document.addEventListener("click", (event) => {
-  if (event.target.closest("a")) rememberPlace();
+  const link = event.target.closest("a");
+  if (link) rememberPlace(link);
 });
+// Opening a fold may build or show a table.
+document.addEventListener("toggle", () => requestAnimationFrame(fitTables), { capture: true });
 document.addEventListener("keydown", (event) => {
   if (event.key === "/" && event.target !== byId("search")) {
     event.preventDefault();

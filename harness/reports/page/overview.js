@@ -18,7 +18,7 @@ import {
   signOf,
   table,
 } from "./dom.js";
-import { data, grouped, jobsByName } from "./search.js";
+import { data, grouped, jobsByCell, jobsByName } from "./search.js";
 
 export function buildOverview() {
   showHeader();
@@ -81,7 +81,7 @@ function showCompatibility() {
 }
 
 function compatibilityRow({ cell, suite, test, labels, figures, outcome, detail }) {
-  const hasJobs = data.cells.some(({ name }) => name === cell);
+  const hasJobs = jobsByCell.has(cell);
   let href = null;
   if (hasJobs) {
     href = test ? address({ view: "test", cell, suite, test }) : address({ view: "tests", cell });
@@ -90,32 +90,48 @@ function compatibilityRow({ cell, suite, test, labels, figures, outcome, detail 
 }
 
 function showGrid() {
-  const rows = [];
-  for (const cell of data.cells) {
-    const heading = [cell.name, quiet(cell.pins, "small")];
-    const jobs = data.suites.map((suite) => jobsByName.get(`${cell.name}/${suite}`));
-    rows.push([heading, ...jobs.map(gridEntry)]);
+  const { cells, suites, notes, idle, inapplicable } = data.grid;
+  function toRow(cell) {
+    const jobs = suites.map((suite) => jobsByName.get(`${cell.name}/${suite}`));
+    return [[cell.name, quiet(cell.pins, "small")], ...jobs.map(gridEntry)];
   }
-  const notes = data.notes.map((note, index) => quiet(`[${index + 1}] ${note}`, "p"));
-  fill("grid", table(["Cell", ...data.suites], rows), notes);
+  const toInapplicable = link(address({ view: "tests", search: "n/a" }), "Which suites?");
+  fill(
+    "grid",
+    cells.length > 0 && table(["Cell", ...suites], cells.map(toRow)),
+    notes.map((note, index) => quiet(`[${index + 1}] ${note}`, "p")),
+    idle.map(idleLine),
+    inapplicable && quiet([`${inapplicable}. `, toInapplicable], "p"),
+  );
+}
+
+function idleLine({ status, title, reason, cells }) {
+  const toLink = (cell) => link(address({ view: "tests", cell }), cell);
+  const toLinks = (some) => element("small", { className: "words" }, some.map(toLink));
+  return element(
+    "div",
+    { className: "idle" },
+    badge(status, title),
+    ` ${reason}`,
+    folded(cells, toLinks),
+  );
 }
 
 function gridEntry(job) {
   if (!job) return "";
   // The label of a job that did not finish has no figures, so its failures are counted here.
-  const verdicts = job.reason ? ["failed", "error", "flaky", "known"] : ["flaky", "known"];
+  const verdicts = job.reason ? ["failed", "flaky", "known"] : ["flaky", "known"];
+  const counts = { ...job.counts, failed: (job.counts.failed ?? 0) + (job.counts.error ?? 0) };
   const links = [];
   for (const verdict of verdicts) {
-    if (!job.counts[verdict]) continue;
+    if (!counts[verdict]) continue;
     const href = address({ view: "tests", cell: job.cell, suite: job.suite, verdict });
-    links.push(link(href, `${job.counts[verdict]} ${verdict}`));
+    links.push(link(href, `${counts[verdict]} ${verdict}`));
   }
-  return element(
-    "div",
-    {},
-    jobBadge(job, job.label),
-    element("small", { className: "words" }, links),
-  );
+  const word = data.words[job.status];
+  const entry = jobBadge(job, word);
+  entry.append(element("span", { className: "tally" }, job.label.slice(word.length)));
+  return element("div", {}, entry, element("small", { className: "words" }, links));
 }
 
 // Return a job's coverage, artifacts and summaries.
@@ -174,16 +190,20 @@ function showCauses() {
 }
 
 function causeCard({ cause, members }) {
-  function toLink([jobIndex, testIndex]) {
+  function toFailure([jobIndex, testIndex]) {
     const job = data.jobs[jobIndex];
-    return testLink([job, job.tests[testIndex]]);
+    return [job, job.tests[testIndex]];
   }
+  const failures = members.map(toFailure);
+  const [job, test] = failures[0];
+  const change = job.changes.get(test.id);
   return element(
     "div",
     { className: "card" },
     element("h3", {}, badge("failed", cause.category), " ", element("code", {}, cause.error)),
     element("p", {}, cause.advice),
-    shortList(members, toLink),
+    shortList(failures, testLink),
+    change && element("p", {}, quiet(`${job.name}: `), change),
   );
 }
 

@@ -18,6 +18,16 @@ export const VERDICTS = [
   "no result",
   "n/a",
 ];
+// What people call a fault, beside what its message or its category calls it.
+const OTHER_NAMES = [
+  [/\bSIGSEGV\b|segmentation fault/i, "segfault, segmentation fault, SIGSEGV"],
+  [/\bSIGABRT\b/, "aborted"],
+  [/^stall$/m, "hangs, hanging, hung, deadlock, stuck, timeout"],
+  [/^out-of-memory$/m, "out of memory, OOM"],
+  [/^divergence$/m, "diverged, drifted"],
+];
+// These are also inside everyday words, such as "change" and "install".
+const ONLY_AT_A_WORDS_START = ["hang", "oom", "stall"];
 const RED = ["error", "failed"];
 const VERDICT_OF_STATUS = { "not-run": "not run", "not-applicable": "n/a" };
 
@@ -33,6 +43,7 @@ export function grouped(items, keyOf) {
 
 for (const job of data.jobs) {
   job.name = `${job.cell}/${job.suite}`;
+  job.changes = new Map(job.changes);
   job.testsById = new Map();
   for (const test of job.tests) {
     // Ids that differ only in a secret are alike here, and a pass must not hide a failure.
@@ -43,6 +54,7 @@ for (const job of data.jobs) {
   job.absence = absenceOf(job, ranNoTest ? job.tests[0] : null);
 }
 export const jobsByName = new Map(data.jobs.map((job) => [job.name, job]));
+export const jobsByCell = grouped(data.jobs, (job) => job.cell);
 export const jobsBySuite = grouped(data.jobs, (job) => job.suite);
 
 // Return the stand-in for a result that a job lacks. `blocker` is what kept the test from running.
@@ -58,9 +70,18 @@ function resultIn(job, { id, synthetic }) {
   const result = job.testsById.get(id);
   if (result || synthetic) return result;
   if (job.tests.length === 0) return job.absence;
-  // A file that was skipped, or that could not be imported, has a result of its own.
-  const file = job.testsById.get(id.split("::", 1)[0]);
-  return file ? absenceOf(job, file) : job.absence;
+  const enclosing = enclosingResult(job, id);
+  if (enclosing?.verdict === "skipped") return enclosing;
+  return enclosing ? absenceOf(job, enclosing) : job.absence;
+}
+
+// A class, file or folder that was skipped, or could not be imported, has a result of its own.
+function enclosingResult(job, id) {
+  for (const separator of id.matchAll(/::|\//g)) {
+    const result = job.testsById.get(id.slice(0, separator.index));
+    if (result) return result;
+  }
+  return null;
 }
 
 // They are built for the first search, which keeps the overview quick to open.
@@ -72,9 +93,9 @@ function allRows() {
 }
 
 function rowsOfSuite(suite, jobs) {
-  const rows = new Map([[null, { suite, jobs, id: null, text: "" }]]);
+  const rows = new Map([[null, { suite, jobs, id: null }]]);
   function add(id, synthetic) {
-    if (!rows.has(id)) rows.set(id, { suite, jobs, id, synthetic, text: id.toLowerCase() });
+    if (!rows.has(id)) rows.set(id, { suite, jobs, id, synthetic });
   }
   for (const job of jobs) {
     for (const test of job.tests) add(test.id, test.synthetic);
@@ -83,54 +104,91 @@ function rowsOfSuite(suite, jobs) {
   return [...rows.values()];
 }
 
-function searchableText(result) {
+// Return what only a test's own view shows of it.
+function detailsOf({ message, cause, tries = [] }) {
+  const texts = [message, cause?.error, cause?.advice];
+  for (const ranks of tries.flat()) {
+    const { differences = [], outputs = [], properties = [] } = ranks;
+    texts.push(ranks.message, ranks.details);
+    for (const [, text] of [...differences, ...outputs]) texts.push(text);
+    for (const [name, value] of properties) texts.push(`${name}: ${value}`);
+  }
+  return texts.join("\n");
+}
+
+function searchableText(job, result) {
   if (result.text === undefined) {
-    const { message, known_because, cause, tries = [] } = result;
-    const texts = [message, known_because, cause?.category, cause?.error, cause?.advice];
-    for (const ranks of tries.flat()) texts.push(ranks.message);
+    const { verdict, message, known_because, cause } = result;
+    const fault = [cause?.category, cause?.error, message].join("\n");
+    const otherNames = OTHER_NAMES.filter(([sign]) => sign.test(fault)).map(([, names]) => names);
+    const texts = [job.name, verdict, known_because, cause?.category, ...otherNames];
+    if (result.isAbsent) texts.push(data.words[job.status]);
+    texts.push(detailsOf(result), job.changes.get(result.id));
     result.text = texts.join("\n").toLowerCase();
   }
   return result.text;
 }
 
-// Call `visit` with each job and result of a row that the lower-case text finds.
-function eachFound(row, wanted, visit) {
-  const isFoundByName = row.text.includes(wanted);
+// Both are in lower case.
+function contains(text, term) {
+  if (ONLY_AT_A_WORDS_START.includes(term)) return new RegExp(`(?<![a-z])${term}`).test(text);
+  return text.includes(term);
+}
+
+// Return the first line of a result's details that has one of the terms.
+export function lineWith(result, terms) {
+  const hasATerm = (line) => terms.some((term) => contains(line.toLowerCase(), term));
+  return detailsOf(result).split("\n").find(hasATerm);
+}
+
+// Call `visit` with each job and result of a row that has all the terms.
+function eachFound(row, terms, visit) {
+  const name = row.id?.toLowerCase() ?? "";
+  const notInName = terms.filter((term) => !contains(name, term));
   for (const job of row.jobs) {
     const result = resultIn(job, row);
     if (!result) continue;
     // A job's reason finds the job once, and not each test that it lacks.
     const hasText = !result.isAbsent || row.id === null;
-    if (isFoundByName || (hasText && searchableText(result).includes(wanted))) visit(job, result);
+    const isInText = (term) => hasText && contains(searchableText(job, result), term);
+    if (notInName.every(isInText)) visit(job, result);
   }
 }
 
 function passesFilters({ cell, suite, verdict }, job, result) {
   if (cell && job.cell !== cell) return false;
   if (suite && job.suite !== suite) return false;
+  if (verdict === "failed") return RED.includes(result.verdict);
   return !verdict || result.verdict === verdict;
 }
 
-export const wantedBy = (query) => query.search.trim().toLowerCase();
 const urgencyOf = (result) => VERDICTS.indexOf(result.verdict);
 
 // Return what a query finds in a row, as [job, result] pairs, the most urgent first.
-export function resultsOf(row, query) {
+export function resultsOf(row, query, terms) {
   const found = [];
-  eachFound(row, wantedBy(query), (job, result) => {
+  eachFound(row, terms, (job, result) => {
     if (passesFilters(query, job, result)) found.push([job, result]);
   });
   return found.sort(([, a], [, b]) => urgencyOf(a) - urgencyOf(b));
 }
 
 // Return the rows that a query finds, the most urgent first, and a count of what its filters hide.
+// Its text is taken as a phrase. If nothing has that phrase, its words may stand anywhere.
 export function search(query) {
-  const wanted = wantedBy(query);
+  const phrase = query.search.trim().toLowerCase();
+  const found = searchFor(query, phrase ? [phrase] : []);
+  const words = phrase.split(/\s+/);
+  const isInVain = found.rows.length === 0 && found.hidden.all === 0;
+  return isInVain && words.length > 1 ? searchFor(query, words) : found;
+}
+
+function searchFor(query, terms) {
   const rowsByUrgency = VERDICTS.map(() => []);
   const hidden = { all: 0, red: 0 };
   for (const row of allRows()) {
     let urgency = Infinity;
-    eachFound(row, wanted, (job, result) => {
+    eachFound(row, terms, (job, result) => {
       if (passesFilters(query, job, result)) {
         urgency = Math.min(urgency, urgencyOf(result));
       } else {
@@ -140,5 +198,5 @@ export function search(query) {
     });
     if (urgency !== Infinity) rowsByUrgency[urgency].push(row);
   }
-  return { rows: rowsByUrgency.flat(), hidden };
+  return { rows: rowsByUrgency.flat(), hidden, terms };
 }

@@ -28,6 +28,8 @@ export function showTest(job, test) {
     test.message && preformatted(test.message),
     test.unmet_expectation && element("p", {}, test.unmet_expectation),
     cause && element("p", {}, element("strong", {}, `${cause.category}: `), cause.advice),
+    job.changes.has(test.id) &&
+      element("p", { className: "notice warn" }, job.changes.get(test.id)),
     linkToMetric(job, test),
     test.relaunched && quiet("It ran in a fresh launch, without the tests before it.", "p"),
     rerunOf(job, test),
@@ -61,9 +63,8 @@ function inEveryCell(job, test) {
     jobs: jobsBySuite.get(job.suite),
     id: test.id,
     synthetic: test.synthetic,
-    text: "",
   };
-  const results = resultsOf(row, { search: "" });
+  const results = resultsOf(row, {}, []);
   if (results.length < 2) return null;
   return [element("h3", {}, "In every cell"), verdictLines(results)];
 }

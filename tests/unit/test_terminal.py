@@ -1,0 +1,136 @@
+"""The summary in the terminal and in summary.md: the grid, and what a failure says."""
+
+import io
+from dataclasses import replace
+
+import pytest
+from support.metrics import measured_night
+from support.results import matrix, results_of
+
+from harness.history.regressions import with_regressions
+from harness.reports.console import Console
+from harness.reports.grid import grid_of
+from harness.reports.markdown import to_markdown
+from harness.reports.terminal import print_summary
+from harness.results import model
+from harness.results.counts import counts_of
+from harness.util import masking
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+@pytest.fixture
+def printed(monkeypatch):
+    def print_at(results, width=80, stream=io.StringIO):
+        monkeypatch.setattr("os.environ", {"COLUMNS": str(width), "NO_COLOR": "1"})
+        console = Console(stream())
+        print_summary(console, results, None)
+        return console.stream.getvalue()
+
+    return print_at
+
+
+def markdown(results):
+    return to_markdown(results, counts_of(results))
+
+
+@pytest.mark.parametrize(
+    ("status", "verdicts", "label"),
+    [
+        ("passed", "passed passed skipped", "PASS 2 passed"),
+        ("passed", "passed flaky", "PASS 1 passed, 1 flaky"),
+        ("known", "passed known known", "KNOWN 2 of 3 failed"),
+        ("failed", "passed known failed error skipped", "FAIL 2 of 4 failed"),
+        ("deselected", "", "-"),
+    ],
+)
+def test_a_label_counts_what_explains_the_status(status, verdicts, label):
+    tests = tuple(model.Test("a", verdict) for verdict in verdicts.split())
+    job = model.JobResult("c", "s", status, tests=tests)
+    assert grid_of(model.Results(1, jobs=(job,))).label(job) == label
+
+
+@pytest.mark.parametrize("width", [60, 80, 120])
+@pytest.mark.parametrize("suites", [1, 6, 30])
+def test_the_grid_fits_the_terminal_and_has_every_job_that_ran(printed, width, suites):
+    text = printed(matrix(suites), width, Terminal)
+    assert max(map(len, text.splitlines())) <= width
+    assert text.count("KNOWN 1 of 2 failed") == 3 * suites
+
+
+def test_each_entry_stays_under_its_heading_when_the_grid_is_turned(printed):
+    jobs = [
+        model.JobResult(cell, f"a-suite-with-a-long-name-{n}", "passed")
+        for cell in ("old", "new")
+        for n in range(3)
+    ]
+    jobs[-1] = replace(jobs[-1], status="failed")
+    assert printed(model.Results(1, jobs=tuple(jobs))).splitlines()[1:5] == [
+        "                            old   new",
+        "a-suite-with-a-long-name-0  PASS  PASS",
+        "a-suite-with-a-long-name-1  PASS  PASS",
+        "a-suite-with-a-long-name-2  PASS  FAIL",
+    ]
+
+
+def test_what_did_not_run_is_said_once(printed):
+    for text in (printed(matrix()), markdown(matrix())):
+        assert "NOT RUN in 5 cells:" in text
+        assert text.count("this machine has no GPU") == 1
+        assert text.count("gpu-cuda11.8") == 5
+        assert "1 suite n/a in every cell: the cell pins no PyTorch" in text
+        assert "torch" not in text
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"reason": "its source is missing"},
+        {"status": "passed", "reason": None},
+        {"tests": (model.Test("a", "failed"),)},
+    ],
+)
+def test_a_cell_keeps_its_row_unless_one_reason_tells_all(change):
+    *others, last = matrix().jobs
+    grid = grid_of(model.Results(1, jobs=(*others, replace(last, **change))))
+    assert last.cell in grid.rows
+    assert [len(idle.cells) for idle in grid.idle] == [4]
+
+
+def test_a_run_to_which_nothing_applies_says_why(printed):
+    jobs = tuple(job for job in matrix().jobs if job.suite == "torch")
+    assert "n/a in 8 cells: the cell pins no PyTorch" in printed(model.Results(1, jobs=jobs))
+
+
+def test_only_a_terminal_has_wrapped_sentences_and_they_keep_secrets(printed, monkeypatch):
+    monkeypatch.setattr(masking, "_secrets", masking._Secrets())
+    masking.learn_secrets({"API_TOKEN": "correct horse battery"})
+    message = "word " * 13 + "correct horse battery" + " more" * 9
+    results = results_of(model.Test("a", "failed", message=message))
+    wrapped = printed(results, stream=Terminal)
+    assert max(map(len, wrapped.splitlines())) <= 80
+    assert "horse" not in wrapped
+    assert masking.mask(message) in printed(results)
+
+
+def test_a_red_metric_names_the_pins_that_changed_since_it_was_good(printed, tmp_path):
+    nights = [("2.18", 100)] * 3 + [("2.19", 101), ("2.19", 99)] * 4 + [("2.20", (66, 65, 67))] * 3
+    for number, (pin, value) in enumerate(nights, 1):
+        results = with_regressions(measured_night(number, pin=pin, cell=value), tmp_path / "h.db")
+    for text in (printed(results), markdown(results)):
+        assert "Changed since its last good run: pin NCCL: 2.19 -> 2.20\n" in text
+
+
+def test_only_a_new_failure_is_put_down_to_what_changed(printed):
+    tests = [model.Test(name, "failed", message=f"{name} broke") for name in ("old", "new")]
+    changes = (
+        model.Change("still", "cell", "suite", "old"),
+        model.Change("new", "cell", "suite", "new"),
+    )
+    news = model.News(changes, {"cell/suite": {"pin NCCL": ("1", "2")}})
+    text = printed(replace(results_of(*tests), news=news))
+    assert "new broke\n    Changed since the last green run: pin NCCL: 1 -> 2" in text
+    assert text.count("Changed since") == 1
