@@ -96,7 +96,9 @@ def run_failed(typed: RunRequest, console: Console) -> ExitStatus:
         raise ConfigError(f"None of the failed jobs is selected: {', '.join(failures)}.")
     requests = {job.name: request_of(last, job.name) for job in earlier}
     seeds = {job.name: typed.hash_seed or job.hash_seed for job in earlier}
-    plan = replace(plan, grid=tuple(replace(job, hash_seed=seeds[job.name]) for job in plan.grid))
+    plan = replace(
+        plan, grid=tuple(replace(job, hash_seed=seeds.get(job.name)) for job in plan.grid)
+    )
     with open_context(plan, request, console) as context:
         terms = Terms(is_partial_rerun=_differs_from_original(typed, original))
         context = replace(context, terms=terms)

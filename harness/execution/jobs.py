@@ -64,6 +64,8 @@ def first_result(job: Job, context: Context) -> JobResult:
         backend=context.backend.name,
         shard=_shard_record(job),
         checks=_output_checks(job),
+        verify=job.checks,
+        reference_cell=job.reference_cell,
     )
     # They are held against what the cell says, which is masked.
     rules = masked(rules_of(job))

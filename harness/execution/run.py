@@ -29,6 +29,7 @@ from harness.util.errors import InfrastructureError, Stopped, Unavailable
 from harness.util.masking import masked
 from harness.verdicts.job.judging import wrong_pins
 from harness.verdicts.job.merging import join, requiring_all_shards, unserved_selectors
+from harness.verdicts.job.references import with_references
 from harness.verdicts.job.reruns import resumed
 
 # Reports still have to be written, and Buildkite kills a cancelled job after 9 s.
@@ -245,8 +246,9 @@ class Execution:
         if job_run.is_kept:
             now = self._first[result.name].parts[0].setup
             self._results[result.name] = as_of_this_commit(result, now)
+            self._compare_with_references(result.name)
             if is_last and result.reused_from:
-                self._observer.job_ended(result)
+                self._observer.job_ended(self._results[result.name])
             elif is_last:
                 self._observer.note(f"keeping {result.name}, whose inputs are unchanged")
             return
@@ -257,8 +259,20 @@ class Execution:
                 result = requiring_all_shards(result)
         self._store(result)
         if is_last:
+            self._compare_with_references(result.name)
             self._observer.job_ended(self._results[result.name])
             self._reuse.learn(self._whole[result.name], masked(result))
+
+    def _compare_with_references(self, ended: str) -> None:
+        """Either job may end first, so one that has passed may turn red here."""
+        suite = self._results[ended].suite
+        for job in with_references(job for job in self._results.values() if job.suite == suite):
+            has_turned_red = job.status == "failed" != self._results[job.name].status
+            self._results[job.name] = job
+            if has_turned_red:
+                self._context.note_failure()
+            if has_turned_red and job.name != ended:
+                self._observer.note(f"{job.name} has failed its comparison with {ended}")
 
     def _store(self, result: JobResult) -> None:
         earlier = self._earlier.get(result.name)

@@ -107,6 +107,20 @@ class Job:
         return any(metric.tolerance is not None for metric in self.metrics.values())
 
     @property
+    def reference_cell(self) -> str | None:
+        """Name the cell that it is compared with. The reference itself has none."""
+        reference = self.suite.reference_cell
+        return None if reference == self.cell.name else reference
+
+    @property
+    def checks(self) -> tuple[str, ...]:
+        """Name the checks that it owes. The one rank of a list has no other to be compared with."""
+        checks: list[str] = list(dict.fromkeys(self.suite.verify))
+        if self.suite.ranks == 1 and has_listed_ranks(self.suite_name):
+            checks = []
+        return (*checks, "reference_cell") if self.suite.reference_cell else tuple(checks)
+
+    @property
     def pytest_options(self) -> tuple[str, ...]:
         """Return the command line's options for pytest, besides -k."""
         if self.markers:
@@ -117,7 +131,7 @@ class Job:
     def argv(self) -> list[str]:
         """Return the options that select this job. A test may need its -m or its pytest options."""
         selection = Selection(
-            (self.cell.name,),
+            (self.cell.name, self.reference_cell) if self.reference_cell else (self.cell.name,),
             (self.suite_name,),
             markers=self.markers,
             pytest_args=self.pytest_args,
@@ -204,6 +218,7 @@ class Plan:
 
     def narrowed_to(self, tests_by_job: Mapping[str, Sequence[str]]) -> "Plan":
         """Keep the named jobs, each with the given tests or, given none, with all its tests."""
+        tests_by_job = self._with_references(tests_by_job)
         grid = []
         for possible in self.possible_jobs:
             # It did apply in the last run, and the build will say whether it still does.
@@ -215,6 +230,20 @@ class Plan:
         cell_names = {job.cell.name for job in grid}
         cells = tuple(cell for cell in self.cells if cell.name in cell_names)
         return replace(self, cells=cells, grid=tuple(grid))
+
+    def _with_references(
+        self, tests_by_job: Mapping[str, Sequence[str]]
+    ) -> dict[str, Sequence[str]]:
+        """Have each job's reference run the same tests, or they could not be compared."""
+        widened = dict(tests_by_job)
+        for job in self.possible_jobs:
+            if not (job.reference_cell and job.name in tests_by_job):
+                continue
+            reference = f"{job.reference_cell}/{job.suite_name}"
+            tests = tests_by_job[job.name]
+            own = widened.get(reference, tests)
+            widened[reference] = list(dict.fromkeys([*own, *tests])) if own and tests else []
+        return widened
 
 
 def make_plan(project: Project, selection: Selection) -> Plan:

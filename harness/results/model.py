@@ -13,7 +13,7 @@ from harness.results.metrics import JobTrends, Measurement, MetricRule
 from harness.results.notices import Notice
 from harness.results.setup import Setup
 from harness.results.training import Training
-from harness.results.verification import Evidence
+from harness.results.verification import ONE_RANK, REFERENCE_CELL, Comparison, Evidence
 from harness.util.errors import Obstacle
 
 RESULTS_FILE = "results.json"
@@ -44,7 +44,7 @@ Status = Literal[
 Ending = Literal["finished", "deselected", "not-run", "infrastructure", "unfinished"]
 # An obligation starts as open, and a run is green only if each is met or waived.
 State = Literal["open", "met", "broken", "waived"]
-CheckKind = Literal["pin", "world", "output", "floor"]
+CheckKind = Literal["pin", "world", "output", "floor", "verify"]
 VERDICTS: tuple[Verdict, ...] = ("passed", "flaky", "known", "skipped", "failed", "error")
 # What differs between two failures with one cause: addresses, folders, sizes, times, ranks.
 _INCIDENTAL = re.compile(
@@ -222,9 +222,12 @@ class Check:
     """An obligation of a job besides its tests and metrics."""
 
     kind: CheckKind
-    # The build arg, the attempt, the pattern of `must_print`, or the coverage floor.
+    # The build arg, the attempt, the pattern of `must_print`, the coverage floor, or the check.
     name: str
     state: State = "open"
+    # For `verify`: what it saw or why it has that state, and what weakens it without failing it.
+    remark: str = ""
+    notices: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -267,6 +270,16 @@ class Part:
     after: tuple[str, ...] = ()
     replayed: tuple[str, ...] = ()
     trainings: tuple[Training, ...] = ()
+    # The checks that it owes, `reference_cell` among them. In that cell itself, this names no cell.
+    verify: tuple[str, ...] = ()
+    reference_cell: str | None = None
+    comparisons: tuple[Comparison, ...] = ()
+
+    @property
+    def compared_by(self) -> list[str]:
+        """Name the checks that compare it with another run."""
+        checks = [ONE_RANK] if ONE_RANK in self.verify else []
+        return [*checks, REFERENCE_CELL] if self.reference_cell else checks
 
     @property
     def is_done(self) -> bool:
@@ -324,8 +337,6 @@ class Rules:
     metrics: tuple[MetricRule, ...] = ()
     # Each variant of a script must give every metric. Under pytest, any one test may give it.
     is_script: bool = False
-    verify: tuple[str, ...] = ()
-    reference_cell: str | None = None
 
 
 @dataclass(frozen=True)

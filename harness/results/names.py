@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 
+from harness.results.verification import CHECKS
 from harness.util.masking import is_masked
 
 BUILD = "(build)"
@@ -49,6 +50,16 @@ def metric_of(name: str, test: str | None) -> str:
 def is_metric(test: str) -> bool:
     found = _SYNTHETIC.search(test)
     return found is not None and found[1].startswith("metric ")
+
+
+def check_of(check: str, test: str | None = None) -> str:
+    """Name the result of a check of `verify`, for one test or for the whole job."""
+    return f"{test}::({check})" if test else f"({check})"
+
+
+def is_check(test: str) -> bool:
+    found = _SYNTHETIC.search(test)
+    return found is not None and found[1] in CHECKS
 
 
 def is_synthetic(test: str) -> bool:

@@ -9,14 +9,14 @@ from harness.agent.spec import enclosing_ids
 from harness.plan.request import Selection
 from harness.results import names
 from harness.results.metrics import Measurement
-from harness.results.model import Check, JobResult, Results, State, Terms, Test
+from harness.results.model import Check, CheckKind, JobResult, Results, State, Terms, Test
 from harness.results.parts import collected_by, encloses, lacks_shards
 from harness.util.errors import ExitStatus, Obstacle
 
 # After one of these failures, nobody knows which tests the job has.
 _BEFORE_COLLECTION = (names.BUILD, names.PINS, names.SETUP, names.START_UP, names.MISSING)
 
-Kind = Literal["run", "selection", "job", "test", "pin", "world", "output", "floor", "metric"]
+Kind = Literal["run", "selection", "job", "test", "metric"] | CheckKind
 
 
 def named_tests(results: Results) -> dict[str, State]:
@@ -256,6 +256,8 @@ def _has_really_failed(test: Test, collected: set[str]) -> bool:
     """Say whether a red result is a failure that happened, and not a test that did not run."""
     if test.id.endswith(_ABSENCES):
         return False
+    if names.is_check(test.id):
+        return test.cause is not None and test.cause.category == "divergence"
     if test.runs or test.id in collected or not names.is_synthetic(test.id):
         return any(run.outcome != "skipped" for run in test.runs)
     return test.id != names.START_UP
@@ -375,4 +377,11 @@ def _word(results: Results, unsettled: list[Obligation]) -> str:
     if unsettled and not has_run:
         return "NOTHING RAN"
     is_whole = has_run and not unsettled and "not-run" not in statuses
-    return "PASSED" if is_whole else "PARTIAL"
+    is_verified = not any(map(_has_waived_a_check, results.jobs))
+    return "PASSED" if is_whole and is_verified else "PARTIAL"
+
+
+def _has_waived_a_check(job: JobResult) -> bool:
+    """A known failure says by itself that the job did not show everything."""
+    waived = [check for check in job.checks if check.kind == "verify" and check.state == "waived"]
+    return bool(waived) and job.status == "passed"

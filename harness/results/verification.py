@@ -1,14 +1,21 @@
 """The records of a suite's `verify` and `reference_cell` in results.json."""
 
 from dataclasses import dataclass
+from typing import Literal
 
+from harness.results.training import Step
+
+# The checks that compare two runs. The others compare the ranks of one.
+ONE_RANK = "one-rank"
+REFERENCE_CELL = "reference_cell"
+CHECKS = ("replicas", "collectives", ONE_RANK, REFERENCE_CELL)
 # A failure of one of these kinds is real even if it does not happen again.
 SILENT_FAULTS = ("divergence", "mismatch")
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """What one check saw of one test, in one attempt."""
+    """What `replicas` or `collectives` saw of one test, in one attempt."""
 
     check: str
     test: str
@@ -21,3 +28,20 @@ class Evidence:
     gap: str = ""
     # What weakens the check without failing it.
     notice: str = ""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """How one test's first steps compare with those of another run."""
+
+    check: str
+    test: str
+    # The other run: "one rank", or the name of a cell.
+    other: str
+    outcome: Literal["agrees", "differs", "not-compared"]
+    remark: str
+    advice: str = ""
+    parted_at: int | None = None
+    # One rank's first steps in each run, for the plot.
+    steps: tuple[Step, ...] = ()
+    other_steps: tuple[Step, ...] = ()

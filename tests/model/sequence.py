@@ -77,7 +77,7 @@ class Sequence:
         sticky = ("reuse", "fail_on", "history")
         names = [n for n in self._options if dice.random() < (0.9 if n in sticky else chance)]
         names += [NEEDS[name] for name in names if name in NEEDS]
-        values = {name: dice.choice(VALUES[name]) for name in names if name in allowed}
+        values = {name: dice.choice(VALUES[name]) for name in names if name in allowed - {"verify"}}
         return _request_with({**values, **fixed})
 
     def _new_folder(self):

@@ -29,6 +29,7 @@ from harness.verdicts.job.rules import (
     unmet_job_expectations,
 )
 from harness.verdicts.job.shards import failures_of_all_shards
+from harness.verdicts.job.verification import Verification
 
 # These are about all of a part's tests together, so several smaller parts do not repeat them.
 _OF_ALL_TESTS_TOGETHER = (
@@ -52,13 +53,15 @@ def conclude(job: JobResult, parts: Sequence[Part]) -> JobResult:
     job = replace(job, metrics=standing_measurements(parts, job.rules))
     tests = _standing_tests(parts)
     tests = _with_metric_failures(job, parts, tests)
+    verification = _verification(job, parts)
+    tests += verification.failures
     undone = _standing_undone_part(parts)
     if not undone or (undone.ending == "not-run" and job.owes_all_shards):
         tests += missing_from(job, parts)
     status = _status_without_tests(parts, tests, undone)
     reason = None
     if status is None:
-        tests += _whole_job_failures(job, parts, tests)
+        tests += _whole_job_failures(job, parts, tests, verification.awaits_reference)
         status = _status_of_tests(tests)
     elif undone:
         reason = undone.reason
@@ -68,7 +71,7 @@ def conclude(job: JobResult, parts: Sequence[Part]) -> JobResult:
         reason=reason,
         obstacle=undone.obstacle if undone else None,
         inputs=parts[-1].inputs if parts else None,
-        checks=_last_checks(parts),
+        checks=(*_last_checks(parts), *verification.checks),
         tests=tuple(tests),
     )
     if len(parts) == 1:
@@ -150,7 +153,8 @@ def _standing_tests(parts: Sequence[Part]) -> list[Test]:
             held = standing.setdefault(test.id, None)
             if not is_replaced and (held is None or test.is_red or not held.is_red):
                 standing[test.id] = test
-    return [test for test in standing.values() if test is not None]
+    # The results of `verify` are worked out afresh, since another job may have changed them.
+    return [test for test in standing.values() if test and not names.is_check(test.id)]
 
 
 def _tests_by_id(part: Part) -> dict[str, Test]:
@@ -246,6 +250,15 @@ def _with_metric_failures(job: JobResult, parts: Sequence[Part], tests: list[Tes
     return _without_metrics(tests) + [apply_to_test(job.rules, test) for test in found.values()]
 
 
+def _verification(job: JobResult, parts: Sequence[Part]) -> Verification:
+    """Each setup owes its own checks, so a run without --verify clears none."""
+    verification = Verification()
+    if any(part.verify for part in parts):
+        for group in by_setup(parts):
+            verification.add(job, group, _standing_tests(group), _ran_every_test(group))
+    return verification
+
+
 def _without_metrics(tests: Sequence[Test]) -> list[Test]:
     return [test for test in tests if not names.is_metric(test.id)]
 
@@ -264,7 +277,9 @@ def _has_left_out_nothing(part: Part) -> bool:
     return part.is_listed and not (part.left_out or hide_tests(part.pytest_options))
 
 
-def _whole_job_failures(job: JobResult, parts: Sequence[Part], tests: Sequence[Test]) -> list[Test]:
+def _whole_job_failures(
+    job: JobResult, parts: Sequence[Part], tests: Sequence[Test], awaits_reference: bool
+) -> list[Test]:
     """Apply the rules about all of a job's tests together. Return only results that it lacks."""
     present = {test.id for test in tests}
     found = excess_skips(job.rules, tests)
@@ -274,5 +289,6 @@ def _whole_job_failures(job: JobResult, parts: Sequence[Part], tests: Sequence[T
             found += failures_of_all_shards(split)
         found += require_a_test([*tests, *found])
     found = [apply_to_test(job.rules, test) for test in found if test.id not in present]
-    unmet = unmet_job_expectations(job.rules, [*tests, *found], _ran_every_test(parts))
+    is_whole_job = _ran_every_test(parts) and not awaits_reference
+    unmet = unmet_job_expectations(job.rules, [*tests, *found], is_whole_job)
     return found + [test for test in unmet if test.id not in present]

@@ -15,6 +15,7 @@ from harness.results.setup import Setup
 from harness.util.masking import masked
 from harness.verdicts.job.conclusion import conclude
 from harness.verdicts.job.judging import wrong_pins
+from harness.verdicts.job.references import with_references
 from harness.verdicts.job.shards import with_all_shards
 
 _T = TypeVar("_T")
@@ -23,13 +24,13 @@ _T = TypeVar("_T")
 def merge(runs: Sequence[Results]) -> Results:
     """Merge runs, and require every shard of each job that has some."""
     if len(runs) == 1:
-        return replace(runs[0], jobs=tuple(map(requiring_all_shards, runs[0].jobs)))
+        return replace(runs[0], jobs=with_references(map(requiring_all_shards, runs[0].jobs)))
     in_order = sorted(runs, key=lambda run: run.started)
     by_name: dict[str, list[JobResult]] = {}
     for run in in_order:
         for job in (*_not_repeated(run), *run.jobs):
             by_name.setdefault(job.name, []).append(job)
-    jobs = tuple(requiring_all_shards(join(results)) for results in by_name.values())
+    jobs = with_references(requiring_all_shards(join(results)) for results in by_name.values())
     timed = [run for run in in_order if run.started]
     started = timed[0].started if timed else 0
     return Results(

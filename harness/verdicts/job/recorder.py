@@ -21,7 +21,7 @@ from harness.results.model import (
 from harness.results.names import script_of
 from harness.results.parts import is_narrowed
 from harness.results.training import Training
-from harness.results.verification import Evidence
+from harness.results.verification import Comparison, Evidence
 from harness.verdicts.job.environment import Environment
 from harness.verdicts.job.judging import error_test, has_silent_fault, judge
 from harness.verdicts.job.metrics import metric_rules, with_numbers
@@ -42,14 +42,7 @@ def rules_of(job: Job) -> Rules:
         for entry in job.expectations
         if not entry.rule
     )
-    return Rules(
-        skips,
-        expected,
-        metric_rules(job),
-        is_script=bool(job.suite.command),
-        verify=tuple(dict.fromkeys(job.suite.verify)),
-        reference_cell=job.suite.reference_cell,
-    )
+    return Rules(skips, expected, metric_rules(job), is_script=bool(job.suite.command))
 
 
 class JobRecorder:
@@ -75,6 +68,7 @@ class JobRecorder:
         self.floor: Check | None = None
         self.evidence: list[Evidence] = []
         self.trainings: list[Training] = []
+        self.comparisons: list[Comparison] = []
         self._rules = rules
         self._ranks = ranks
         self._collected: dict[str, None] = {}
@@ -184,6 +178,7 @@ class JobRecorder:
             is_listed=is_finished and self.is_listed,
             shard=self.shard,
             checks=checks,
+            comparisons=tuple(self.comparisons),
             trainings=tuple(self.trainings),
             evidence=tuple(dict.fromkeys(self.evidence)),
             halted=any(attempt.halted_by for attempt in self.attempts),

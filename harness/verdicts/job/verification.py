@@ -1,0 +1,190 @@
+"""Each check of `verify` as an obligation: what all of a job's parts have shown for it."""
+
+from collections.abc import Sequence
+
+from harness.results import names
+from harness.results.model import Cause, Check, JobResult, Part, State, Test
+from harness.results.verification import ONE_RANK, REFERENCE_CELL, Comparison, Evidence
+from harness.results.verified import (
+    awaited_in,
+    standing_comparisons,
+    standing_evidence,
+    standing_trainings,
+)
+from harness.util.text import count_of, name_ranks
+from harness.verdicts.job.judging import error_test, first_and_count
+from harness.verdicts.job.rules import apply_to_test
+
+_NO_STEP = (
+    "no optimizer step",
+    "Only the optimizers of Keras and PyTorch are seen, and not weights that are updated by hand. "
+    "If the suite trains with none, turn the check off for it.",
+)
+_NO_CALL = (
+    "no collective call",
+    "Only calls from Python to mpi4py and torch.distributed are seen. If the suite makes none, "
+    "turn the check off for it.",
+)
+_ABSENT_ADVICE = "Look at what that rank does instead. The check needs a record from every rank."
+_ALONE_ADVICE = "Give the suite `ranks`, or turn the check off for it."
+_GAP_ADVICE = "The check cannot vouch for this test. Read the job's log."
+
+
+class Verification:
+    """A job's checks, and the results that say why any is broken.
+
+    `conclude` makes one, and adds the parts of each setup, oldest first.
+    """
+
+    def __init__(self) -> None:
+        self._checks: dict[str, Check] = {}
+        self._failures: dict[str, Test] = {}
+
+    @property
+    def checks(self) -> list[Check]:
+        return list(self._checks.values())
+
+    @property
+    def failures(self) -> list[Test]:
+        return list(self._failures.values())
+
+    @property
+    def awaits_reference(self) -> bool:
+        check = self._checks.get(REFERENCE_CELL)
+        return check is not None and check.state == "waived"
+
+    def add(
+        self, job: JobResult, parts: Sequence[Part], tests: Sequence[Test], ran_every_test: bool
+    ) -> None:
+        """`tests` are those results of the parts that stand."""
+        judge = _Judge(parts, tests, ran_every_test)
+        results = list(map(_as_test, standing_comparisons(parts)))
+        finished = [part for part in parts if part.ending == "finished"]
+        for name in finished[-1].verify if finished else ():
+            check, failure = judge.settle(name, finished[-1])
+            results += [failure] if failure else []
+            held = self._checks.get(name)
+            if not held or held.state in ("met", "waived"):
+                self._checks[name] = check
+        for result in results:
+            # A comparison that agrees is red only if it is expected to fail.
+            test = apply_to_test(job.rules, result)
+            if test.is_red or (test.verdict == "known" and test.id not in self._failures):
+                self._failures[test.id] = test
+
+
+class _Judge:
+    """Made for the parts of one setup, and dropped once it has settled their checks."""
+
+    def __init__(self, parts: Sequence[Part], tests: Sequence[Test], ran_every_test: bool) -> None:
+        self._parts = parts
+        self._tests = tests
+        self._ran_every_test = ran_every_test
+
+    def settle(self, name: str, last: Part) -> tuple[Check, Test | None]:
+        if name != REFERENCE_CELL and last.setup.get("options", {}).get("ranks") == "1":
+            return _check(name, "waived", f"{name} has nothing to compare on one rank."), None
+        if name in (ONE_RANK, REFERENCE_CELL):
+            return self._between_runs(name, last)
+        return self._among_ranks(name)
+
+    def _among_ranks(self, name: str) -> tuple[Check, Test | None]:
+        evidence = [one for one in standing_evidence(self._parts) if one.check == name]
+        failed = {test.id for test in self._tests if test.is_red or test.verdict == "known"}
+        for one in evidence:
+            # A rank that died has taken its record with it.
+            if one.gap and one.test not in failed:
+                message = f"{name} lacks a record of {one.test}: {one.gap}"
+                return _broken(name, message, _GAP_ADVICE)
+        evidence = [one for one in evidence if one.count]
+        if not evidence:
+            what, advice = _NO_CALL if name == "collectives" else _NO_STEP
+            return self._unproven(name, f"saw {what}", advice)
+        if absent := _absent_from_all(evidence):
+            return self._unproven(name, f"has no record from {name_ranks(absent)}", _ABSENT_ADVICE)
+        shared = [one for one in evidence if len(one.ranks) > 1]
+        if not shared:
+            return self._unproven(name, "saw no two ranks to compare", _ALONE_ADVICE)
+        count = count_of(
+            sum(one.count for one in shared), "call" if name == "collectives" else "step"
+        )
+        remark = f"{name} saw {count} in {count_of(len(shared), 'test')}."
+        causes = [test.cause.category for test in self._tests if test.cause]
+        has_fault = ("mismatch" if name == "collectives" else "divergence") in causes
+        state: State = "broken" if has_fault else "met"
+        return Check("verify", name, state, remark, _notices(evidence)), None
+
+    def _between_runs(self, name: str, last: Part) -> tuple[Check, Test | None]:
+        comparisons = [one for one in standing_comparisons(self._parts) if one.check == name]
+        for one in comparisons:
+            if one.outcome != "agrees":
+                return _check(name, "broken", one.remark), None
+        trained = {training.test for training in standing_trainings(self._parts)}
+        if not trained:
+            what, advice = _NO_STEP
+            return self._unproven(name, f"saw {what}", advice)
+        if name not in last.compared_by:
+            return _check(name, "met", "Other cells are compared with this one."), None
+        awaited: set[str] = set()
+        for part in self._parts:
+            awaited |= awaited_in(part, name) & trained
+        if awaited := awaited - {one.test for one in comparisons}:
+            return _awaiting(name, sorted(awaited), last), None
+        if not comparisons:
+            return self._unproven(name, "saw no test that trained and passed", _NO_STEP[1])
+        tests = count_of(len(comparisons), "test")
+        remark = f"The first steps of {tests} agree with {comparisons[0].other}."
+        return _check(name, "met", remark), None
+
+    def _unproven(self, name: str, lack: str, advice: str) -> tuple[Check, Test | None]:
+        """A check that has shown nothing is red, unless the selection or a failure explains it."""
+        has_passed = any(test.verdict in ("passed", "flaky") for test in self._tests)
+        if not has_passed or any(test.is_red for test in self._tests):
+            return _check(name, "waived", f"{name} {lack}, as tests did not pass."), None
+        if not self._ran_every_test:
+            return _check(name, "waived", f"{name} {lack} in the tests that were selected."), None
+        return _broken(name, f"{name} {lack} in the whole job", advice)
+
+
+def _check(name: str, state: State, remark: str) -> Check:
+    return Check("verify", name, state, remark)
+
+
+def _broken(name: str, message: str, advice: str) -> tuple[Check, Test]:
+    return _check(name, "broken", message), error_test(names.check_of(name), message, advice)
+
+
+def _awaiting(name: str, tests: Sequence[str], part: Part) -> Check:
+    if name == ONE_RANK:
+        return _check(name, "open", f"{first_and_count(tests)} did not run on one rank.")
+    remark = (
+        f"not compared with {part.reference_cell}, which has not run {first_and_count(tests)}. "
+        "Select both cells, or give `report` the results of both."
+    )
+    return _check(name, "waived", remark)
+
+
+def _absent_from_all(evidence: Sequence[Evidence]) -> set[int]:
+    absent: set[int] = set()
+    for one in evidence:
+        absent.update(one.absent)
+    return absent.difference(*(one.ranks for one in evidence))
+
+
+def _notices(evidence: Sequence[Evidence]) -> tuple[str, ...]:
+    """Say each notice once, however many tests have it."""
+    tests: dict[str, list[str]] = {}
+    for one in evidence:
+        if one.notice:
+            tests.setdefault(one.notice, []).append(one.test)
+    return tuple(f"{first_and_count(ids)}: {notice}" for notice, ids in tests.items())
+
+
+def _as_test(comparison: Comparison) -> Test:
+    name = names.check_of(comparison.check, comparison.test)
+    if comparison.outcome == "agrees":
+        return Test(name, "passed")
+    if comparison.outcome == "not-compared":
+        return error_test(name, comparison.remark, comparison.advice)
+    cause = Cause("divergence", None, comparison.remark, comparison.advice)
+    return Test(name, "failed", message=comparison.remark, cause=cause)
