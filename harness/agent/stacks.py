@@ -48,19 +48,23 @@ def take_stacks(
 
     Only the pids in `alive` are signalled. It lists children after their parents.
     """
-    pids = {}
-    dump_files = {}
-    for process_index, pid in sorted(_innermost_pids(processes, alive).items()):
-        with contextlib.suppress(OSError):
-            os.kill(pid, _DUMP_SIGNAL)
-            pids[process_index] = pid
-            dump_files[process_index] = _dump_file(process_index, pid)
+    pids = dict(sorted(_innermost_pids(processes, alive).items()))
+    _signal_together(list(pids.values()))
+    dump_files = {index: _dump_file(index, pid) for index, pid in pids.items()}
     _wait_until_written(list(dump_files.values()))
     native = _native_stacks(pids) if with_native else {}
     stacks = {}
     for process_index, file in dump_files.items():
         stacks[process_index] = (_threads_in(file), native.get(process_index, []))
     return stacks
+
+
+def _signal_together(pids: list[int]) -> None:
+    """The signal ends a native sleep, which may free the others. So none runs until all have it."""
+    for number in (signal.SIGSTOP, _DUMP_SIGNAL, signal.SIGCONT):
+        for pid in pids:
+            with contextlib.suppress(OSError):
+                os.kill(pid, number)
 
 
 def _dump_file(process_index: int, pid: int) -> str:
