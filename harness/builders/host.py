@@ -78,6 +78,23 @@ for name in sys.argv[1:]:
     if spec and spec.origin:
         print(name, spec.origin)
 """
+# An editable install adds a folder to sys.path, or has a finder for its top-level names.
+_LIST_IMPORT_FOLDERS = """
+import importlib.metadata, importlib.util, json, os, sys
+folders = [folder for folder in sys.path if folder]
+for distribution in importlib.metadata.distributions():
+    source = json.loads(distribution.read_text("direct_url.json") or "{}")
+    if source.get("dir_info", {}).get("editable"):
+        names = (distribution.read_text("top_level.txt") or "").split()
+        for name in names or [distribution.metadata["Name"].replace("-", "_")]:
+            spec = name.isidentifier() and importlib.util.find_spec(name)
+            if spec and spec.has_location:
+                folder = os.path.dirname(os.path.realpath(spec.origin))
+                folders.append(os.path.dirname(folder) if spec.parent else folder)
+for folder in folders:
+    if not folder.startswith((sys.prefix + "/lib", sys.base_prefix + "/lib")):
+        print(folder)
+"""
 _LIST_EDITABLE = """
 import importlib.metadata, json, os, urllib.parse
 for distribution in importlib.metadata.distributions():
@@ -155,6 +172,10 @@ class HostBuilder(Builder):
             return None
         pairs = (line.split(" ", 1) for line in answer.output.splitlines() if " " in line)
         return {name: Path(file) for name, file in pairs if name in names}
+
+    def import_folders(self) -> list[Path]:
+        """List the folders outside the Python's own from which it imports."""
+        return [Path(line) for line in self._ask(_LIST_IMPORT_FOLDERS).output.splitlines()]
 
     def unmet_requirement(self, requirements: Sequence[str]) -> str | None:
         for requirement in map(Requirement, requirements):

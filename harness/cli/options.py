@@ -18,6 +18,27 @@ from harness.util.errors import HarnessError
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 Completer = Callable[[click.Context, click.Parameter, str], list[str]]
 
+# pytest's options that the harness has to carry out itself, and their fields in the request.
+_TAKEN_OVER = {"-x": "exit_first", "--exitfirst": "exit_first", "-s": "show_output", "--pdb": "pdb"}
+
+
+class PytestCommand(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Give pytest only what follows --. A word before that is a PATH."""
+        end = args.index("--") if "--" in args else len(args)
+        rest = super().parse_args(ctx, args[:end])
+        pytest_args = []
+        for word in args[end + 1 :]:
+            if word in _TAKEN_OVER:
+                ctx.params[_TAKEN_OVER[word]] = True
+            else:
+                pytest_args.append(word)
+        ctx.params["pytest_args"] = tuple(pytest_args)
+        return rest
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[-- PYTEST_ARGS...]"]
+
 
 def as_request(command: Callable[..., Any]) -> Callable[..., Any]:
     """Hand a command one `request` in place of each option that `RunRequest` has a field for."""
@@ -229,6 +250,15 @@ history_option = click.option(
     type=click.Path(path_type=Path),
     metavar="FILE",
     help="The SQLite file of earlier runs.",
+)
+markers_option = click.option(
+    "-m", "markers", metavar="EXPR", help="Only tests with these markers, as in pytest."
+)
+repeat_option = click.option(
+    "--repeat",
+    type=click.IntRange(1, 1000),
+    metavar="N",
+    help="Run the selection N times, and give each test's rate of failure. Any failure is red.",
 )
 env_option = click.option(
     "--env",

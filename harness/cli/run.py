@@ -11,33 +11,12 @@ from harness.plan.request import RunRequest, only_list_tests
 from harness.reports.console import Console
 from harness.util.errors import ExitStatus
 
-# pytest's options that the harness has to carry out itself, and their fields in the request.
-_TAKEN_OVER = {"-x": "exit_first", "--exitfirst": "exit_first", "-s": "show_output", "--pdb": "pdb"}
 
-
-class _RunCommand(click.Command):
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """Give pytest only what follows --. A word before that is a PATH."""
-        end = args.index("--") if "--" in args else len(args)
-        rest = super().parse_args(ctx, args[:end])
-        pytest_args = []
-        for word in args[end + 1 :]:
-            if word in _TAKEN_OVER:
-                ctx.params[_TAKEN_OVER[word]] = True
-            else:
-                pytest_args.append(word)
-        ctx.params["pytest_args"] = tuple(pytest_args)
-        return rest
-
-    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
-        return [*super().collect_usage_pieces(ctx), "[-- PYTEST_ARGS...]"]
-
-
-@click.command("run", cls=_RunCommand)
+@click.command("run", cls=options.PytestCommand)
 @options.paths_argument
 @options.config_option
 @options.test_selection_options
-@click.option("-m", "markers", metavar="EXPR", help="Only tests with these markers, as in pytest.")
+@options.markers_option
 @click.option(
     "--failed", is_flag=True, help="Rerun what failed in the last run in the --out folder."
 )
@@ -47,12 +26,7 @@ class _RunCommand(click.Command):
     metavar="ID",
     help="Run this test, file or folder before each --test, in the same process. Repeatable.",
 )
-@click.option(
-    "--repeat",
-    type=click.IntRange(1, 1000),
-    metavar="N",
-    help="Run the selection N times, and give each test's rate of failure. Any failure is red.",
-)
+@options.repeat_option
 @click.option("-x", "--exitfirst", "exit_first", is_flag=True, help="Stop at the first red test.")
 @click.option("-s", "show_output", is_flag=True, help="Show each rank's output as it comes.")
 @click.option("--pdb", is_flag=True, help="Open pdb on the rank that fails or calls breakpoint().")

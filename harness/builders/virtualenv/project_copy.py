@@ -33,7 +33,7 @@ class ProjectCopy:
         self._originals: dict[str, Path] = {}
         real = project.resolve()
         top = outermost_package(project)
-        copy = _link_surroundings(top.resolve(), home)
+        copy = link_surroundings(top.resolve(), home)
         self.root = copy / real.relative_to(top.resolve())
         self._places = {project: self.root, real: self.root, top: copy}
         self._project = real
@@ -79,7 +79,7 @@ class ProjectCopy:
         target.mkdir(parents=True)
         for path in folder.iterdir():
             copy = target / path.name
-            if _is_build_output(path):
+            if is_build_output(path):
                 continue
             if path.is_symlink() and not os.path.isabs(os.readlink(path)):
                 copy.symlink_to(self.place_of(folder / os.readlink(path)))
@@ -89,7 +89,7 @@ class ProjectCopy:
                 copy.symlink_to(path)
             elif path.is_dir() and not self._is_large_data(path):
                 self._copy(path, copy)
-            elif path.is_file() and path.stat().st_size <= _MAX_COPIED_BYTES:
+            elif path.is_file() and not is_large(path):
                 shutil.copy2(path, copy)
                 self._originals[str(copy)] = path
             elif path.name not in ("build", "dist"):
@@ -98,10 +98,10 @@ class ProjectCopy:
     def _is_large_data(self, folder: Path) -> bool:
         is_outside = not folder.resolve().is_relative_to(self._project)
         may_be_data = is_outside or folder in self._ignored or folder in self._mounted
-        return may_be_data and not self._project.is_relative_to(folder) and _is_large(folder)
+        return may_be_data and not self._project.is_relative_to(folder) and is_large(folder)
 
 
-def _link_surroundings(original: Path, home: Path) -> Path:
+def link_surroundings(original: Path, home: Path) -> Path:
     """Make the folders above the copy of `original`, and return the place for that copy.
 
     Each folder has links to all else that its original holds.
@@ -119,17 +119,19 @@ def _link_surroundings(original: Path, home: Path) -> Path:
     return place
 
 
-def _is_build_output(path: Path) -> bool:
+def is_build_output(path: Path) -> bool:
     """Say whether a path is build output, a virtualenv or a cache, which a new checkout lacks."""
     is_of_setuptools = path.name == "build" and any(path.glob("bdist.*"))
     is_cache = is_junk(path) and path.name not in (".git", ".hg", ".svn")
     return is_of_setuptools or is_cache or path.suffix == ".egg-info"
 
 
-def _is_large(folder: Path) -> bool:
+def is_large(path: Path) -> bool:
+    if path.is_file():
+        return path.stat().st_size > _MAX_COPIED_BYTES
     count = 0
     total = 0
-    for parent, _, names in os.walk(folder):
+    for parent, _, names in os.walk(path):
         for name in names:
             with contextlib.suppress(OSError):
                 total += Path(parent, name).stat().st_size

@@ -1,0 +1,89 @@
+"""Narrow a range of commits down with `git bisect`, and check its answer."""
+
+from collections.abc import Callable, Sequence
+
+from harness.sweep.commits.git import Git
+
+# Where this many in a row cannot be tested, the rest are not worth their builds.
+_MAX_SKIPS_IN_A_ROW = 32
+# How many later changes of the culprit's files are tried, in case one has mended it.
+_MAX_MENDS = 3
+_MAX_FILES_FOLLOWED = 200
+# A commit from before the test came is on the good side, but does not prove a culprit.
+_MARKS = {"passes": "good", "absent": "good", "fails": "bad", "inconclusive": "skip"}
+
+# Gives the outcome of a commit's trial. It runs each commit only once.
+Outcome = Callable[[str], str]
+
+
+def suspects_between(git: Git, good: str, bad: str, outcome: Outcome) -> list[str]:
+    """Return the commits of which one has brought in the failure at `bad`, the oldest first."""
+    while True:
+        suspects = _narrowed(git, good, bad, outcome)
+        mends = _later_changes(git, suspects[-1], bad)
+        mended = next((commit for commit in mends if outcome(commit) == "passes"), None)
+        if mended is None:
+            return suspects
+        good = mended
+
+
+def first_bad(git: Git, good: str, bad: str, outcome: Outcome) -> tuple[list[str], str]:
+    """Follow the main line only. Return the commits that are good, and the first that is bad."""
+    return _bisect(git, [good], bad, outcome, "--first-parent")
+
+
+def _narrowed(git: Git, good: str, bad: str, outcome: Outcome) -> list[str]:
+    """The main line comes first, since a branch may break a test and mend it before its merge."""
+    goods, bad = first_bad(git, good, bad, outcome)
+    for commit in _between(git, goods, bad, "--first-parent", "--merges"):
+        branches = git.parents(commit)[1:]
+        goods += [tip for tip in branches if _MARKS[outcome(tip)] == "good"]
+    on_all_branches = _between(git, goods, bad)
+    if len(on_all_branches) == len(_between(git, goods, bad, "--first-parent")):
+        return on_all_branches
+    goods, bad = _bisect(git, goods, bad, outcome)
+    suspects = _between(git, goods, bad)
+    # Git takes all that is older than a good commit for good. A branch may start before a fix.
+    if any(outcome(parent) == "passes" for parent in git.parents(suspects[0])):
+        return suspects
+    return [commit for commit in on_all_branches if commit not in goods]
+
+
+def _bisect(
+    git: Git, goods: Sequence[str], bad: str, outcome: Outcome, *options: str
+) -> tuple[list[str], str]:
+    goods = list(goods)
+    skipped: set[str] = set()
+    skips_in_a_row = 0
+    git.run("bisect", "start", "--no-checkout", *options, bad, *goods, "--")
+    while skips_in_a_row < _MAX_SKIPS_IN_A_ROW:
+        untried = set(_between(git, goods, bad, *options)) - skipped - {bad}
+        commit = git.run("rev-parse", "BISECT_HEAD")
+        if commit not in untried:
+            break
+        mark = _MARKS[outcome(commit)]
+        # It exits with an error when only skipped commits are left.
+        git.ask("bisect", mark, commit)
+        skips_in_a_row = skips_in_a_row + 1 if mark == "skip" else 0
+        if mark == "skip":
+            skipped.add(commit)
+        elif mark == "good":
+            goods.append(commit)
+        else:
+            bad = commit
+    return goods, bad
+
+
+def _between(git: Git, goods: Sequence[str], bad: str, *options: str) -> list[str]:
+    listing = git.run("rev-list", "--topo-order", "--reverse", *options, bad, "--not", *goods, "--")
+    return listing.split()
+
+
+def _later_changes(git: Git, culprit: str, bad: str) -> list[str]:
+    """List the next commits of the main line that change its files, as a revert would."""
+    files = git.records("diff-tree", "-r", "-m", "--no-commit-id", "--name-only", culprit)
+    later = git.run("rev-list", "--ancestry-path", f"{culprit}..{bad}", "--").split()
+    arguments = ["--first-parent", "--reverse", f"{culprit}..{bad}", "--"]
+    changes = git.run("rev-list", *arguments, *files[:_MAX_FILES_FOLLOWED]).split()
+    descendants = set(later)
+    return [commit for commit in changes if commit in descendants][:_MAX_MENDS]

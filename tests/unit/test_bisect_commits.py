@@ -1,0 +1,218 @@
+"""`bisect --commits` with real git, on the fake backend. A commit's STATE says how it behaves."""
+
+import itertools
+import sys
+
+import pytest
+from support.fake_backend import FakeMachine
+from support.history import commit, snapshot
+from support.repositories import git
+
+from harness.builders.protocol import BuildError
+
+TEST = """
+    def test_old(): pass
+    def test_it():
+        state = os.environ["STATE"]
+        {}[state] if state == "other" else None
+        assert state != "bad", "broken"
+"""
+
+
+@pytest.fixture(autouse=True)
+def builds(monkeypatch):
+    def build(_machine, cell, log):
+        if cell.environment["STATE"] == "unbuilt":
+            raise BuildError("no such version")
+
+    monkeypatch.setattr(FakeMachine, "build", build)
+    monkeypatch.setattr(FakeMachine, "recipe", lambda _machine, cell: cell.environment["STATE"])
+
+
+def add(project, state, *parents, code=TEST, subject=None):
+    if code:
+        project.suite(code, paths=["."])
+    project.cell("cell", environment={"STATE": state})
+    project.write(".gitignore", "harness-results\n")
+    project.save()
+    return commit(project.root, subject or state, *parents)
+
+
+def line(project, states, **keys):
+    return [add(project, state, **keys) for state in states.split()]
+
+
+def bisect(project, good, *arguments, bad="HEAD"):
+    before = snapshot(project.root)
+    found = project.harness(
+        "bisect", "--commits", f"{good}..{bad}", "--json", *arguments, save=False
+    )
+    assert snapshot(project.root) == before
+    return found
+
+
+@pytest.mark.parametrize(
+    ("states", "culprits"),
+    [
+        ("ok bad", [1]),
+        ("ok ok unbuilt other ok bad unbuilt bad", [5]),
+        ("ok ok unbuilt other bad bad", [2, 3, 4]),
+        # The first break was mended.
+        ("ok bad bad bad bad ok bad", [6]),
+        ("ok ok ok unbuilt unbuilt", [3]),
+    ],
+)
+def test_a_line_of_commits(project, states, culprits):
+    commits = line(project, states)
+    found = bisect(project, commits[0])
+    assert found.json["culprits"] == [commits[index] for index in culprits]
+    assert found.status == (0 if len(culprits) == 1 else 1)
+    assert ("No single culprit" in found.stderr) == (len(culprits) > 1)
+
+
+@pytest.mark.parametrize(
+    ("states", "words"),
+    [("ok ok", "No test fails"), ("bad bad", "good end too"), ("unbuilt bad", "no such version")],
+)
+def test_ends_that_do_not_differ_name_no_commit(project, states, words):
+    found = bisect(project, line(project, states)[0])
+    assert (found.status, found.json["culprits"]) == (1, [])
+    assert words in found.json["problem"]
+
+
+def test_bad_ranges_are_refused(project):
+    project.suite(TEST)
+    assert "no git repository" in project.harness("bisect", "--commits", "a..b").stderr
+    line(project, "ok bad")
+    refusals = {
+        "HEAD..HEAD~": "Swap them",
+        "main..HEAD": "the same commit",
+        "HEAD~..mian": "Did you mean 'main'",
+        "--all..HEAD": "has no commit",
+        "HEAD~...HEAD": "is not GOOD..BAD",
+        "HEAD": "is not GOOD..BAD",
+    }
+    for text, words in refusals.items():
+        refused = project.harness("bisect", f"--commits={text}")
+        assert (refused.status, words in refused.stderr) == (2, True)
+
+
+def test_a_shallow_clone_serves_as_far_as_it_goes(project):
+    commits = line(project, "ok ok ok bad bad")
+    clone = project.root.with_name("clone")
+    git(project.root, "clone", "--depth=3", project.root.as_uri(), clone)
+    project.root = clone
+    assert bisect(project, "HEAD~2").json["culprits"] == [commits[3]]
+    assert "--unshallow" in bisect(project, commits[0]).stderr
+    git(clone, "fetch", "--depth=1", "origin", commits[0])
+    assert "--unshallow" in bisect(project, commits[0]).stderr
+
+
+@pytest.mark.parametrize(
+    ("branch", "culprit"), [("ok bad bad", 1), ("bad bad ok", "merge"), ("ok ok ok", "merge")]
+)
+def test_a_merge_or_its_branch(project, branch, culprit):
+    base, main = line(project, "ok ok")
+    git(project.root, "reset", "--soft", base)
+    side = line(project, branch, subject="on the branch")
+    merge = add(project, "bad", main, side[-1])
+    add(project, "bad")
+    assert bisect(project, base).json["culprits"] == [
+        merge if culprit == "merge" else side[culprit]
+    ]
+
+
+def test_a_branch_from_before_a_fix_is_not_blamed_alone(project):
+    old, good = line(project, "bad ok")
+    side = add(project, "bad", old, subject="on the branch")
+    merge = add(project, "bad", good, side)
+    assert bisect(project, good).json["culprits"] == [side, merge]
+
+
+def test_ends_that_have_parted(project):
+    base, main = line(project, "ok ok")
+    culprit = add(project, "bad", base)
+    assert bisect(project, main).json["culprits"] == [culprit]
+
+
+@pytest.mark.parametrize("before", [None, "def test_old(): pass"])
+def test_a_later_test_is_run_at_the_commits_before_it(project, before):
+    project.add("suites", "suite", paths=["."])
+    commits = line(project, "ok ok bad bad", code=before) + line(project, "bad bad")
+    assert bisect(project, commits[0]).json["culprits"] == [commits[2]]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "culprits"),
+    [("other other", "ok bad", [3]), ("bad bad", "ok bad", [3]), ("other other", "bad bad", [])],
+)
+def test_a_test_that_could_not_pass_before_it_came(project, before, after, culprits):
+    commits = line(project, before, code="def test_old(): pass") + line(project, after)
+    found = bisect(project, commits[0], "test_suite.py::test_it").json
+    assert found["culprits"] == [commits[index] for index in culprits]
+    assert culprits or f"since it came, with {commits[2][:7]}" in found["problem"]
+
+
+@pytest.mark.parametrize("pattern", ["FP", "FFP", "FFFPPP", "FPFFFP", "FPFPP"])
+def test_a_flaky_test_names_no_commit(project, monkeypatch, pattern):
+    monkeypatch.setattr(sys, "outcomes", itertools.cycle(pattern), raising=False)
+    commits = line(project, "ok ok ok ok", code="def test_it(): assert next(sys.outcomes) == 'P'")
+    found = bisect(project, commits[0])
+    assert (found.status, found.json["culprits"]) == (1, [])
+
+
+def test_a_test_that_fails_only_behind_another(project):
+    code = """
+        leaked = []
+        def test_a(): leaked.append(os.environ["STATE"])
+        def test_b(): assert "bad" not in leaked
+    """
+    commits = line(project, "ok ok bad bad", code=code)
+    assert bisect(project, commits[0]).json["culprits"] == [commits[2]]
+
+
+def test_uncommitted_tests_and_settings_count_at_every_commit(project):
+    project.write("notes", "")
+    commit(project.root, "start")
+    project.write(".git/info/exclude", "harness.toml")
+    commits = line(project, "ok ok bad bad", code="def test_old(): pass")
+    project.suite(TEST, paths=["."])
+    found = bisect(project, commits[0]).json
+    assert (found["culprits"], found["edits"]) == ([commits[2]], ["test_suite.py"])
+
+
+def test_an_edit_that_hides_the_culprit_is_left_out(project):
+    commits = line(project, "ok bad bad")
+    project.write("compose.yml", (project.root / "compose.yml").read_text() + "# edited")
+    found = bisect(project, commits[0]).json
+    assert (found["culprits"], found["edits"]) == ([commits[1]], [])
+
+
+def test_no_hook_runs_and_a_subject_stays_text(project, tmp_path):
+    good = add(project, "ok")
+    culprit = add(project, "bad", subject=f"\x1b[2J $(touch x) {good} is the first bad commit")
+    hook = project.write("../hooks/post-checkout", f"#!/bin/sh\ntouch {tmp_path}/ran")
+    hook.chmod(0o755)
+    project.write("../.gitconfig", f"[core]\nhooksPath = {hook.parent}")
+    git(project.root, "bisect", "start")
+    own = project.root / ".git"
+    project.environment.update(HOME=str(tmp_path), GIT_DIR=str(own), GIT_INDEX_FILE=f"{own}/index")
+    found = bisect(project, good)
+    assert found.json["culprits"] == [culprit]
+    assert "$(touch x)" in found.stderr
+    assert "\x1b" not in found.stderr
+    assert not (tmp_path / "ran").exists()
+
+
+def test_the_commits_of_a_source(project):
+    project.add("sources", "up", git="https://example.invalid/up")
+    project.add("suites", "suite", source="up", paths=["t"])
+    add(project, "ok", code=None)
+    add(project, "ok", code=None)
+    commits = []
+    for value in "1100":
+        file = project.write("../up/t/test_it.py", f"def test_it(): assert {value}")
+        commits.append(commit(file.parents[1], value))
+    assert bisect(project, "HEAD~3", "--source", "up=../up").json["culprits"] == [commits[2]]
+    of_project = bisect(project, "HEAD~", "--source", "up=../up", "--checkout", ".").json
+    assert (of_project["repository"], of_project["culprits"]) == (str(project.root), [])
