@@ -8,6 +8,7 @@ from harness.junit import own
 from harness.results.model import CellResult, JobResult, Results, Test
 from harness.results.obligations import complaints, of_job_not_run, unmatched_tests
 from harness.results.ranks import RankGroup, has_several_nodes, message_of, tries_of
+from harness.results.remarks import notices_in, remarks_on
 from harness.util.text import first_line, printable
 
 _COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
@@ -118,6 +119,8 @@ def _add_case(suite: Element, job: JobResult, test: Test, shows_nodes: bool) -> 
         _add(case, tag, _description(test, shows_nodes), type=kind, message=message)
         if output := "\n".join(_outputs(test, shows_nodes)):
             _add(case, "system-out", output)
+    if notices := "\n".join(_notices(test)):
+        _add(case, "system-err", notices)
 
 
 def _split_id(test: str, suite: str) -> tuple[str, str, str]:
@@ -137,6 +140,8 @@ def _test_properties(test: Test) -> Iterator[tuple[str, object]]:
         yield test.verdict, "true"
     if test.relaunched:
         yield "relaunched", "true"
+    if test.rate:
+        yield from zip(("failed_runs", "runs"), test.rate, strict=True)
     if test.cause:
         yield "category", test.cause.category
         yield "rank", test.cause.rank
@@ -162,7 +167,7 @@ def _recorded(test: Test) -> Iterator[tuple[str, str]]:
 
 
 def _description(test: Test, shows_nodes: bool) -> str:
-    parts = [message_of(test, shows_nodes)]
+    parts = [message_of(test, shows_nodes), *remarks_on(test)]
     if test.cause:
         parts.append(test.cause.advice)
     for which, group in _groups(test, shows_nodes):
@@ -178,6 +183,13 @@ def _outputs(test: Test, shows_nodes: bool) -> Iterator[str]:
     for which, group in _groups(test, shows_nodes):
         for alike in group.split(lambda run: run.output):
             yield f"{_title(alike, which)}\n{alike.lead.output}"
+
+
+def _notices(test: Test) -> Iterator[str]:
+    for ranked in notices_in(test.runs):
+        yield str(ranked)
+        if ranked.notice.details and ranked.notice.kind != "warning":
+            yield ranked.notice.details
 
 
 def _groups(test: Test, shows_nodes: bool) -> Iterator[tuple[str, RankGroup]]:

@@ -8,6 +8,7 @@ from harness.reports.figures import first_and_count
 from harness.reports.rerun import rerun_command
 from harness.reports.wording import STATUS_WORDS, Failure, group_failures
 from harness.results.model import Cause, JobResult, Results, Test
+from harness.results.remarks import remarks_on
 from harness.util.text import count_of, first_line
 
 # Gives the repository's name for a file of a job's tree, or None if the repository lacks it.
@@ -83,6 +84,7 @@ def _annotation(cause: Cause, place: _Place, members: list[Failure]) -> Annotati
     names = [f"{failure.job.name} {first_line(failure.test.id)}" for failure in members]
     groups, more_ranks = first.rank_groups()
     lines: list[str | None] = [first_line(first.message, 400)]
+    lines += remarks_on(first.test)
     lines += [group.summary for group in groups[1:]]
     lines += [more_ranks, first.test.unmet_expectation, first.what_changed, cause.advice]
     lines += _first_few(names)

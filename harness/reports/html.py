@@ -13,9 +13,11 @@ from pathlib import Path
 
 from harness.reports.figures import figure_rows, sweep_figures
 from harness.reports.grid import Grid, grid_of
+from harness.reports.remarks import NoticeGroup, deaths_of, rates_of, warnings_of
 from harness.reports.rerun import rerun_of, rerun_selector, why_not_alone
 from harness.reports.wording import (
     STATUS_WORDS,
+    Group,
     changes_before_failures,
     compatibility_remarks,
     describe_artifacts,
@@ -34,6 +36,7 @@ from harness.results.model import JobResult, Results, Test, count_verdicts
 from harness.results.names import is_synthetic
 from harness.results.obligations import headline_of
 from harness.results.ranks import RankGroup, has_several_nodes, message_of, tries_of
+from harness.results.remarks import describe_rate, notices_in, remarks_on
 from harness.sweep.compatibility import Compatibility, compatibility_of
 from harness.sweep.figures import comparisons_of
 from harness.util.text import printable
@@ -108,9 +111,9 @@ def _page_data(results: Results) -> dict[str, object]:
         "notices": sentences,
         "coverage": coverage,
         "jobs": [_job(results, job, grid.label(job)) for job in results.jobs],
-        "groups": _failure_groups(results),
         "news": regression_sections(results),
         "compatibility": _compatibility(compatibility) if compatibility else None,
+        **_groups_of_tests(results),
         **_metrics(results),
     }
 
@@ -126,17 +129,35 @@ def _grid(results: Results, grid: Grid) -> dict[str, object]:
     }
 
 
-def _failure_groups(results: Results) -> list[dict[str, object]]:
+def _groups_of_tests(results: Results) -> dict[str, object]:
     """Give each member as the index of its job, and the index of its test in that job."""
     positions = {}
     for job_index, job in enumerate(results.jobs):
         for test_index, test in enumerate(job.tests):
             positions[id(test)] = (job_index, test_index)
-    groups: list[dict[str, object]] = []
-    for group in group_failures(results):
+
+    def of_cause(group: Group) -> dict[str, object]:
         members = [positions[id(failure.test)] for failure in group.members]
-        groups.append({"cause": group.cause, "members": members})
-    return groups
+        return {"cause": group.cause, "members": members}
+
+    def of_notice(group: NoticeGroup) -> dict[str, object]:
+        members = [(*positions[id(one.test)], one.ranked.ranks) for one in group.members]
+        place = group.members[0].ranked.place
+        return {
+            "message": group.message,
+            "details": group.details,
+            "place": place,
+            "members": members,
+        }
+
+    failing, never_failed = rates_of(results)
+    return {
+        "groups": list(map(of_cause, group_failures(results))),
+        "deaths": list(map(of_notice, deaths_of(results))),
+        "warnings": list(map(of_notice, warnings_of(results))),
+        "rates": [positions[id(rate.test)] for rate in failing],
+        "never_failed": never_failed,
+    }
 
 
 def _metrics(results: Results) -> dict[str, object]:
@@ -234,6 +255,9 @@ def _test(job: JobResult, test: Test, shows_nodes: bool) -> dict[str, object]:
         "known_because": test.known_because,
         "unmet_expectation": test.unmet_expectation,
         "why_not_alone": why_not_alone(job, test),
+        "after": test.after,
+        "remarks": remarks_on(test),
+        "rate": describe_rate(*test.rate) if test.rate and test.rate[1] else None,
         "relaunched": test.relaunched,
         "synthetic": is_synthetic(test.id),
         "tries": tries,
@@ -254,6 +278,8 @@ def _rank_group(group: RankGroup) -> dict[str, object]:
     # Most runs passed, and have no more to show.
     if any(run.message or run.details or run.output or run.properties for run in group.runs):
         shown |= _texts(group)
+    deaths = [ranked for ranked in notices_in(group.runs) if ranked.notice.kind != "warning"]
+    shown["deaths"] = [(str(ranked), ranked.notice.details) for ranked in deaths]
     return _without_empty(shown)
 
 

@@ -8,6 +8,14 @@ from urllib.parse import quote
 from harness.history.comparison import TITLES, Baseline
 from harness.reports.figures import HEADER, figure_rows, sweep_figures
 from harness.reports.grid import grid_of
+from harness.reports.remarks import (
+    DEATHS_TITLE,
+    RATES_TITLE,
+    WARNINGS_TITLE,
+    deaths_of,
+    rates_of,
+    warnings_of,
+)
 from harness.reports.rerun import rerun_command
 from harness.reports.wording import (
     Failure,
@@ -27,12 +35,13 @@ from harness.reports.wording import (
 )
 from harness.results.counts import Counts
 from harness.results.model import Results
+from harness.results.remarks import describe_rate, remarks_on
 from harness.sweep.compatibility import Compatibility, compatibility_of
 from harness.sweep.figures import comparisons_of
-from harness.util.text import count_of, first_line, printable
+from harness.util.text import abridged, count_of, first_line, printable
 
 # Buildkite refuses an annotation of over 1 MiB. Each section has its share of that.
-_SECTION_BYTES = 120_000
+_SECTION_BYTES = 110_000
 _FAILURES_BYTES = 200_000
 _OUTPUTS_BYTES = 100_000
 _NOTICES_BYTES = 20_000
@@ -55,10 +64,13 @@ def to_markdown(results: Results, counts: Counts, baseline: Baseline | None = No
         _totals(counts, baseline),
         _within(_SECTION_BYTES, _grid(results)),
         _within(_FAILURES_BYTES, _failures(results)),
+        _within(_NOTICES_BYTES, _rates(results)),
+        _within(_NOTICES_BYTES, _deaths(results)),
         _within(_METRICS_BYTES, _metrics(results)),
         _within(_SECTION_BYTES, _changes(baseline)),
         _within(_SECTION_BYTES, _flaky_and_known(results)),
         _within(_OUTPUTS_BYTES, _outputs(results)),
+        _within(_NOTICES_BYTES, _warnings(results)),
     ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"
 
@@ -168,7 +180,8 @@ def _group(group: Group) -> Iterator[str]:
 
 def _list_item(failure: Failure) -> str:
     test = _code(failure.test.id[:_ID_CHARACTERS])
-    return f"- {_text(failure.job.name)} {test}: {_text(first_line(failure.message))}"
+    item = f"- {_text(failure.job.name)} {test}: {_text(first_line(failure.message))}"
+    return "\n  - ".join([item, *_texts(remarks_on(failure.test))])
 
 
 def _ranks(failure: Failure) -> Iterator[str]:
@@ -192,6 +205,37 @@ def _ranks(failure: Failure) -> Iterator[str]:
             yield from ("", _text(group.summary))
     if more_ranks:
         yield from ("", more_ranks)
+
+
+def _rates(results: Results) -> Iterator[str]:
+    failing, others = rates_of(results)
+    if failing or others:
+        yield f"### {RATES_TITLE}"
+    rows = []
+    for job, test, red, runs in failing:
+        rows.append([describe_rate(red, runs), _text(job.name), _code(test.id[:_ID_CHARACTERS])])
+    if rows:
+        yield from ("", *_table(["failed in", "job", "test"], rows))
+    if others:
+        yield from ("", others)
+
+
+def _deaths(results: Results) -> Iterator[str]:
+    if deaths := deaths_of(results):
+        yield f"### {DEATHS_TITLE}"
+    for group in deaths:
+        yield from ("", f"{_code(group.message)} in {_text(group.where)}")
+        if group.details:
+            yield from ("", _block("Its traceback", abridged(group.details, _DETAILS_CHARACTERS)))
+
+
+def _warnings(results: Results) -> Iterator[str]:
+    if warnings := warnings_of(results):
+        yield from (f"### {WARNINGS_TITLE}", "")
+    for group in warnings[:_MAX_MEMBERS]:
+        yield f"- {_code(group.message)} in {_text(group.where)}"
+    if rest := warnings[_MAX_MEMBERS:]:
+        yield f"- and {len(rest)} more"
 
 
 def _changes(baseline: Baseline | None) -> Iterator[str]:

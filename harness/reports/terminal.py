@@ -8,8 +8,20 @@ from pathlib import Path
 
 from harness.history.comparison import Baseline
 from harness.reports.console import Console
+from harness.reports.remarks import (
+    DEATHS_TITLE,
+    WARNINGS_TITLE,
+    NoticeGroup,
+    deaths_of,
+    warnings_of,
+)
 from harness.reports.rerun import rerun_command
-from harness.reports.terminal_tables import print_compatibility, print_grid, print_metrics
+from harness.reports.terminal_tables import (
+    print_compatibility,
+    print_grid,
+    print_metrics,
+    print_rates,
+)
 from harness.reports.wording import (
     Failure,
     Group,
@@ -28,12 +40,15 @@ from harness.reports.wording import (
 )
 from harness.results.model import Results
 from harness.results.obligations import exit_status, headline_of, selection_problem, unmatched_tests
+from harness.results.remarks import remarks_on
 from harness.sweep.compatibility import compatibility_of
 from harness.util.errors import ExitStatus
 from harness.util.text import count_of, excerpt_of, first_line
 
 _MAX_GROUPS = 30
 _MAX_MEMBERS = 10
+_MAX_DEATHS = 10
+_MAX_WARNINGS = 5
 _MAX_SUMMARY_LINES = 60
 _MAX_LINES_OF_ALL_SUMMARIES = 200
 _HEADLINE_STYLES = {"PASSED": "green", "PARTIAL": "yellow"}
@@ -47,12 +62,18 @@ def print_summary(
         console.group("What is new", expanded=True)
         _print_regressions(console, results)
     _print_plugin_summaries(console, results)
+    if warnings := warnings_of(results):
+        console.group(WARNINGS_TITLE)
+        _print_notices(console, WARNINGS_TITLE, warnings, _MAX_WARNINGS)
     if console.has_groups:
         # A CI log is read on other machines.
         local = ()
     print_failures(console, results, out, local)
     console.group("Summary", expanded=True)
+    if deaths := deaths_of(results):
+        _print_notices(console, DEATHS_TITLE, deaths, _MAX_DEATHS)
     _print_flaky_and_known(console, results)
+    print_rates(console, results)
     print_metrics(console, results)
     if table := compatibility_of(results):
         print_compatibility(console, table)
@@ -133,6 +154,16 @@ def _print_plugin_summaries(console: Console, results: Results) -> None:
         budget -= len(lines)
 
 
+def _print_notices(console: Console, title: str, groups: Sequence[NoticeGroup], most: int) -> None:
+    console.line()
+    console.line((title, "yellow"))
+    for group in groups[:most]:
+        console.paragraph(group.message, indent=2)
+        console.paragraph(group.where, "dim", indent=4)
+    if rest := groups[most:]:
+        console.line(f"report.html has {len(rest)} more.", indent=2)
+
+
 def _print_files(console: Console, results: Results, out: Path | None) -> None:
     with_artifacts = [job for job in results.jobs if job.artifacts]
     for job in with_artifacts[:_MAX_GROUPS]:
@@ -163,6 +194,8 @@ def _print_group(console: Console, group: Group, out: Path | None, local: Sequen
         console.paragraph(first_line(failure.message, 400), indent=4)
         if test.unmet_expectation:
             console.paragraph(test.unmet_expectation, indent=4)
+        for remark in remarks_on(test):
+            console.paragraph(remark, indent=4)
         if failure is members[0]:
             if failure.what_changed:
                 console.paragraph(failure.what_changed, indent=4)
@@ -221,6 +254,8 @@ def _print_flaky_and_known(console: Console, results: Results) -> None:
         for failure in flaky[:_MAX_GROUPS]:
             message = first_line(failure.message, 200)
             console.paragraph(message, indent=2, lead=f"{failure.job.name}  {failure.test.id}: ")
+            for remark in remarks_on(failure.test):
+                console.paragraph(remark, indent=4)
     known = Counter(failure.test.known_because or "" for failure in failures_with(results, "known"))
     if known:
         console.line()

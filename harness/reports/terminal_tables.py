@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from harness.reports.console import Console, columns
 from harness.reports.figures import figure_rows
 from harness.reports.grid import Grid, grid_of
+from harness.reports.remarks import RATES_TITLE, rates_of
 from harness.reports.wording import compatibility_remarks, describe_row
 from harness.results.model import Results, Status
+from harness.results.remarks import describe_rate
 from harness.sweep.compatibility import Compatibility
 from harness.sweep.figures import comparisons_of
 
@@ -24,10 +26,13 @@ _OUTCOME_STYLES = {
     "works": "green",
     "known": "yellow",
     "fails": "red",
+    "differs": "red",
+    "not compared": "yellow",
     "ruled out": "dim",
     "not run": "yellow",
 }
 _MAX_FIGURES = 100
+_MAX_RATES = 30
 _GAP = "  "
 
 # A row or a column of the grid. Each entry is a text and its style, and the first is the heading.
@@ -120,13 +125,29 @@ def print_metrics(console: Console, results: Results) -> None:
         console.line(f"report.html has {len(rest)} more.", indent=2)
 
 
+def print_rates(console: Console, results: Results) -> None:
+    failing, others = rates_of(results)
+    if not (failing or others):
+        return
+    console.line()
+    console.line((RATES_TITLE, "bold"))
+    shown = failing[:_MAX_RATES]
+    padded = columns([[describe_rate(rate.red, rate.runs), rate.job.name] for rate in shown])
+    for rate, texts in zip(shown, padded, strict=True):
+        _print_row(console, (_GAP.join(texts), "red"), (rate.test.id, ""))
+    if rest := failing[_MAX_RATES:]:
+        console.line(f"report.html has {len(rest)} more.", indent=2)
+    if others:
+        console.line(others, indent=2)
+
+
 def print_compatibility(console: Console, table: Compatibility) -> None:
     console.line()
     console.line((f"What works together in {table.sweep}", "bold"))
-    width = max((len(row.cell) for row in table.rows), default=0)
-    for row in table.rows:
-        start = f"{row.cell:{width}}{_GAP}{row.outcome:9}"
-        _print_row(console, (start, _OUTCOME_STYLES[row.outcome]), (describe_row(row), ""))
+    padded = columns([[row.cell, row.outcome] for row in table.rows])
+    for row, texts in zip(table.rows, padded, strict=True):
+        start = (_GAP.join(texts), _OUTCOME_STYLES[row.outcome])
+        _print_row(console, start, (describe_row(row), ""))
     for remark in compatibility_remarks(table):
         console.paragraph(remark, indent=2)
 

@@ -2,18 +2,21 @@
 
 import io
 from dataclasses import replace
+from xml.etree import ElementTree
 
 import pytest
 from support.metrics import measured_night
 from support.results import matrix, results_of
 
 from harness.history.regressions import with_regressions
+from harness.junit.writer import to_junit
 from harness.reports.console import Console
 from harness.reports.grid import grid_of
 from harness.reports.markdown import to_markdown
 from harness.reports.terminal import print_summary
 from harness.results import model
 from harness.results.counts import counts_of
+from harness.results.notices import Notice
 from harness.util import masking
 
 
@@ -134,3 +137,57 @@ def test_only_a_new_failure_is_put_down_to_what_changed(printed):
     text = printed(replace(results_of(*tests), news=news))
     assert "new broke\n    Changed since the last green run: pin NCCL: 1 -> 2" in text
     assert text.count("Changed since") == 1
+
+
+def junit_case(results):
+    return ElementTree.fromstring(to_junit(results)).find("*/testcase")
+
+
+def noticing(name, *notices, verdict="passed", ranks=(0,), **fields):
+    runs = tuple(model.Run(1, rank, verdict, notices=notices) for rank in ranks)
+    return model.Test(name, verdict, runs=runs, **fields)
+
+
+DEATH = Notice("thread", "A thread died of ValueError: batch 7", "in prefetch", "data.py", 12)
+
+
+def test_a_death_in_passing_tests_is_quoted_once_with_its_place(printed):
+    results = results_of(noticing("a", DEATH, ranks=(0, 1)), noticing("b", DEATH))
+    for text in (printed(results), markdown(results)):
+        assert text.count(DEATH.message) == 1
+        assert "a, ranks 0, 1, data.py:12, and 1 other test" in text
+    written = junit_case(results).findtext("system-err")
+    assert written == f"{DEATH.message} (ranks 0, 1, data.py:12)\nin prefetch"
+
+
+@pytest.mark.parametrize(("error", "count"), [("Empty: no batch", 1), ("ValueError: batch 7", 0)])
+def test_a_death_in_a_failed_test_follows_its_message_unless_it_is_the_cause(printed, error, count):
+    cause = model.Cause("user-code", 0, error, "Look.")
+    text = printed(results_of(noticing("a", DEATH, verdict="failed", message=error, cause=cause)))
+    assert text.count(DEATH.message) == text.count(f"{error}\n    Also: {DEATH.message}") == count
+
+
+def test_warnings_are_bounded_and_the_projects_own_come_first(printed):
+    noise = [Notice("warning", f"DeprecationWarning: old {n}") for n in range(50)]
+    own = Notice("warning", "UserWarning: ours", file="test_a.py", line=3)
+    tests = [noticing(f"t{n}", *noise) for n in range(100)]
+    results = results_of(*tests, noticing("last", own))
+    text = printed(results)
+    assert "Warnings\n  UserWarning: ours\n    cell/suite  last, rank 0, test_a.py:3\n" in text
+    assert (text.count("Deprecation"), markdown(results).count("Deprecation")) == (4, 19)
+    assert "report.html has 46 more." in text
+
+
+def test_rates_are_listed_from_the_highest_and_notes_follow_each_failure(printed):
+    note = "It passes alone."
+    results = results_of(
+        model.Test("rare", "failed", message="no", rate=(1, 300), notes=(note,)),
+        model.Test("often", "failed", message="no", rate=(150, 300), notes=(note,)),
+        model.Test("fine", "passed", rate=(0, 300)),
+    )
+    for text in (printed(results), markdown(results)):
+        assert text.count(note) == 2
+        table = text.partition("Rates of failure")[2]
+        assert table.index("150 of 300 runs (50%)") < table.index("1 of 300 runs (0.333%)")
+        assert "1 other test never failed in 300 runs." in table
+    assert f"{note}\n\nFailed in 1 of 300 runs" in junit_case(results).findtext("failure")

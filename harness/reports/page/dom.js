@@ -4,13 +4,15 @@ const MAX_LISTED = 8;
 const MAX_UNFOLDED = 200;
 
 // The states that have each colour. A sign and a word always go with the colour.
-const GOOD = ["passed", "works", "ok", "PASSED"];
+const GOOD = ["passed", "works", "ok", "agrees", "met", "PASSED"];
 const BAD = [
   "failed",
   "error",
   "infrastructure",
   "unfinished",
   "fails",
+  "differs",
+  "broken",
   "FAILED",
   "ERROR",
   "REFUSED",
@@ -27,6 +29,9 @@ const WARN = [
   "suspect",
   "not-run",
   "not run",
+  "not compared",
+  "waived",
+  "open",
   "PARTIAL",
   "INTERRUPTED",
   "NOTHING RAN",

@@ -132,7 +132,10 @@ function foundLine(result, terms) {
   return element("small", { className: "found" }, element("code", {}, line));
 }
 
-const reasonOf = (result) => firstLine(result.known_because ?? result.message);
+function reasonOf({ known_because, message, rate }) {
+  const reason = firstLine(known_because ?? message);
+  return rate ? `Failed in ${rate}. ${reason}` : reason;
+}
 
 // Return one line for all the cells that have the same verdict for the same reason.
 export function verdictLines(results) {
@@ -180,6 +183,7 @@ export function rerunOf(job, test) {
   if (!job.rerun) return quiet("These results do not record a command that would rerun it.", "p");
   const selector = test?.selector ?? test?.id;
   let command = job.rerun.start;
+  for (const earlier of test?.after ?? []) command += ` --after ${shellWord(earlier)}`;
   if (selector) command += ` --test ${shellWord(selector)}`;
   if (job.rerun.for_pytest) command += ` ${job.rerun.for_pytest}`;
   let text = `To rerun ${selector ? "it" : "the job"}, run this in your copy of the project.`;

@@ -18,7 +18,9 @@ import {
   signOf,
   table,
 } from "./dom.js";
-import { data, grouped, jobsByCell, jobsByName } from "./search.js";
+import { data, grouped, jobsByCell, jobsByName, testAt } from "./search.js";
+
+const MAX_NOTICES = 5;
 
 export function buildOverview() {
   showHeader();
@@ -26,6 +28,9 @@ export function buildOverview() {
   showCompatibility();
   showGrid();
   showCauses();
+  showRates();
+  showNotices("deaths", data.deaths);
+  showNotices("warnings", data.warnings);
   showFlaky();
   showKnown();
   showOutputs();
@@ -174,9 +179,13 @@ function jobBadge(job, text) {
   return node;
 }
 
-function testLink([job, test]) {
+function failureLink([job, test]) {
   const lastFailedTry = test.tries?.findLast(([lead]) => lead.outcome !== "passed");
-  const ranks = lastFailedTry?.[0].title;
+  const remarks = test.remarks?.map((remark) => element("small", {}, remark));
+  return [testLink(job, test, lastFailedTry?.[0].title), remarks];
+}
+
+function testLink(job, test, ranks) {
   const where = ranks ? `${job.name}, ${ranks}` : job.name;
   return [link(addressOf(job, test), element("code", {}, test.id)), quiet(` in ${where}`)];
 }
@@ -190,11 +199,7 @@ function showCauses() {
 }
 
 function causeCard({ cause, members }) {
-  function toFailure([jobIndex, testIndex]) {
-    const job = data.jobs[jobIndex];
-    return [job, job.tests[testIndex]];
-  }
-  const failures = members.map(toFailure);
+  const failures = members.map(testAt);
   const [job, test] = failures[0];
   const change = job.changes.get(test.id);
   return element(
@@ -202,9 +207,29 @@ function causeCard({ cause, members }) {
     { className: "card" },
     element("h3", {}, badge("failed", cause.category), " ", element("code", {}, cause.error)),
     element("p", {}, cause.advice),
-    shortList(failures, testLink),
+    shortList(failures, failureLink),
     change && element("p", {}, quiet(`${job.name}: `), change),
   );
+}
+
+function showRates() {
+  if (data.rates.length === 0 && !data.never_failed) return;
+  const toEntry = ([job, test]) => [`${test.rate}: `, testLink(job, test)];
+  fill("rates", shortList(data.rates.map(testAt), toEntry), quiet(data.never_failed, "p"));
+}
+
+function showNotices(id, notices) {
+  if (notices.length === 0) return;
+  const toCards = (some) => some.map(noticeCard);
+  fill(id, folded(notices, toCards, MAX_NOTICES));
+}
+
+function noticeCard({ message, details, place, members }) {
+  const toLink = (member) => testLink(...testAt(member), member[2]);
+  const where = [place, countOf(members.length, "test")].filter(Boolean).join(", ");
+  const summary = element("summary", {}, element("code", {}, message), quiet(` ${where}`));
+  const body = [details && preformatted(details), shortList(members, toLink)];
+  return element("details", { className: "card" }, summary, body);
 }
 
 // Return [job, test] pairs.
@@ -222,7 +247,7 @@ function showFlaky() {
   // With a history, the news has them already.
   if (data.news.length > 0) return;
   const flaky = testsWith("flaky");
-  if (flaky.length > 0) fill("flaky", shortList(flaky, testLink));
+  if (flaky.length > 0) fill("flaky", shortList(flaky, failureLink));
 }
 
 function showKnown() {

@@ -53,6 +53,22 @@ for (const job of data.jobs) {
   const ranNoTest = job.tests.every((test) => test.synthetic);
   job.absence = absenceOf(job, ranNoTest ? job.tests[0] : null);
 }
+
+// Return the [job, test] pair that a group's member stands for.
+export function testAt([jobIndex, testIndex]) {
+  const job = data.jobs[jobIndex];
+  return [job, job.tests[testIndex]];
+}
+
+// Thousands of tests may have one warning, so it is stored once.
+for (const warning of data.warnings) {
+  for (const member of warning.members) {
+    const [, test] = testAt(member);
+    test.warnings ??= [];
+    test.warnings.push(warning);
+  }
+}
+
 export const jobsByName = new Map(data.jobs.map((job) => [job.name, job]));
 export const jobsByCell = grouped(data.jobs, (job) => job.cell);
 export const jobsBySuite = grouped(data.jobs, (job) => job.suite);
@@ -105,11 +121,12 @@ function rowsOfSuite(suite, jobs) {
 }
 
 // Return what only a test's own view shows of it.
-function detailsOf({ message, cause, tries = [] }) {
-  const texts = [message, cause?.error, cause?.advice];
+function detailsOf({ message, cause, remarks = [], tries = [], warnings = [] }) {
+  const texts = [message, cause?.error, cause?.advice, ...remarks];
+  for (const warning of warnings) texts.push(warning.message);
   for (const ranks of tries.flat()) {
-    const { differences = [], outputs = [], properties = [] } = ranks;
-    texts.push(ranks.message, ranks.details);
+    const { differences = [], outputs = [], properties = [], deaths = [] } = ranks;
+    texts.push(ranks.message, ranks.details, ...deaths.flat());
     for (const [, text] of [...differences, ...outputs]) texts.push(text);
     for (const [name, value] of properties) texts.push(`${name}: ${value}`);
   }

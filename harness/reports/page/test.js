@@ -11,6 +11,7 @@ import {
   preformatted,
   quiet,
   seconds,
+  shortList,
   table,
 } from "./dom.js";
 import { logLink, rerunOf, verdictLines, versionsOf } from "./list.js";
@@ -26,6 +27,8 @@ export function showTest(job, test) {
     element("p", {}, "In ", link(addressOf(job), job.name), quiet(` · ${seconds(test.seconds)}`)),
     test.known_because && element("p", {}, `Known: ${test.known_because}`),
     test.message && preformatted(test.message),
+    test.remarks?.map((remark) => element("p", { className: "notice warn" }, remark)),
+    test.verdict === "passed" && test.rate && element("p", {}, `Failed in ${test.rate}.`),
     test.unmet_expectation && element("p", {}, test.unmet_expectation),
     cause && element("p", {}, element("strong", {}, `${cause.category}: `), cause.advice),
     job.changes.has(test.id) &&
@@ -34,6 +37,7 @@ export function showTest(job, test) {
     test.relaunched && quiet("It ran in a fresh launch, without the tests before it.", "p"),
     rerunOf(job, test),
     triesOf(test),
+    warningsOf(test),
     logLink(job),
     versionsOf(job),
     inEveryCell(job, test),
@@ -58,6 +62,12 @@ function triesOf({ tries = [] }) {
   ]);
 }
 
+function warningsOf({ warnings }) {
+  if (!warnings) return null;
+  const toEntry = ({ message, details }) => element("code", {}, details || message);
+  return [element("h3", {}, "Warnings"), shortList(warnings, toEntry)];
+}
+
 function inEveryCell(job, test) {
   const row = {
     jobs: jobsBySuite.get(job.suite),
@@ -78,6 +88,10 @@ function ranksPanel(group) {
     quiet(` ${seconds(group.seconds)}`),
     group.message && element("p", {}, firstLine(group.message)),
     group.details && preformatted(group.details),
+    group.deaths?.map(([message, details]) => [
+      element("p", { className: "notice warn" }, message),
+      details && preformatted(details),
+    ]),
     textsByRank(group.differences, (ranks) => `On ${ranks}`),
     group.properties && table(["Property", "Value", "From"], group.properties),
     textsByRank(group.outputs, (ranks) => (ranks ? `Output of ${ranks}` : "Output")),

@@ -1,0 +1,67 @@
+"""What reports say of a test besides its verdict and its message."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from harness.results.model import Run, Test
+from harness.results.notices import Notice
+from harness.util.text import count_of, name_ranks
+
+_MAX_DEATHS = 3
+
+
+@dataclass(frozen=True)
+class RankedNotice:
+    """A notice, and the ranks of one test that had it."""
+
+    notice: Notice
+    ranks: str
+
+    @property
+    def place(self) -> str:
+        """Name the line that it came through, if that is known."""
+        notice = self.notice
+        if notice.file and notice.line:
+            return f"{notice.file}:{notice.line}"
+        return notice.file or ""
+
+    def __str__(self) -> str:
+        where = ", ".join(part for part in (self.ranks, self.place) if part)
+        return f"{self.notice.message} ({where})" if where else self.notice.message
+
+
+def notices_in(runs: Sequence[Run]) -> list[RankedNotice]:
+    """Return each distinct notice once."""
+    firsts: dict[tuple[str, str], Notice] = {}
+    ranks: dict[tuple[str, str], set[int]] = {}
+    for run in runs:
+        for notice in run.notices:
+            key = (notice.kind, notice.message)
+            firsts.setdefault(key, notice)
+            if run.rank is not None:
+                ranks.setdefault(key, set()).add(run.rank)
+    return [
+        RankedNotice(notice, name_ranks(ranks[key]) if key in ranks else "")
+        for key, notice in firsts.items()
+    ]
+
+
+def describe_rate(red: int, runs: int) -> str:
+    return f"{red} of {count_of(runs, 'run')} ({100 * red / runs:.3g}%)"
+
+
+def remarks_on(test: Test) -> list[str]:
+    """Return the sentences that follow a failure's message."""
+    remarks = list(test.notes)
+    if test.rate and test.rate[0]:
+        remarks.append(f"Failed in {describe_rate(*test.rate)}.")
+    # A child's death may be the failure itself, which has been said.
+    error = test.cause.error if test.cause and test.cause.error else test.message
+    runs = [run for run in test.runs if run.is_failure or test.is_red]
+    deaths = [
+        f"Also: {ranked}"
+        for ranked in notices_in(runs)
+        if ranked.notice.kind != "warning"
+        and error.removesuffix("...") not in ranked.notice.message
+    ]
+    return remarks + deaths[:_MAX_DEATHS]
