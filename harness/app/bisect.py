@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 from harness.app.context import open_context
 from harness.app.planning import open_project, refuse_builds_on_host
@@ -12,10 +12,14 @@ from harness.history.database import DEFAULT_HISTORY
 from harness.plan.request import RunRequest
 from harness.reports.console import Console
 from harness.results.model import JobResult
+from harness.results.parts import parts_of
+from harness.results.verification import REFERENCE_CELL
+from harness.results.verified import awaited_in
 from harness.sweep.bisection import Bisection, Bisector, Trial
-from harness.sweep.ends import End, find_end, for_metric, plan_in_cell
+from harness.sweep.ends import GOOD_END, End, find_end, for_metric, plan_in_cell
 from harness.sweep.metric_bisection import MetricBisector
 from harness.util.errors import ConfigError
+from harness.verdicts.job.references import with_reference
 
 
 def bisect(
@@ -46,13 +50,26 @@ def bisect(
             narrowed = replace(selection, suites=(suite,), tests=tuple(tests) or selection.tests)
             return run_trial(plan_in(cell, narrowed), context, cell.name).jobs[0]
 
+        @cache
+        def at_good_end(suite: str, tests: tuple[str, ...]) -> JobResult:
+            return replace(run_job(good.cell, suite, tests), cell=GOOD_END)
+
+        def run_and_compare(cell: Cell, suite: str, tests: Sequence[str]) -> JobResult:
+            if cell is good.cell:
+                job = at_good_end(suite, tuple(tests))
+            else:
+                job = run_job(cell, suite, tests)
+            if any(awaited_in(part, REFERENCE_CELL) for part in parts_of(job)):
+                return with_reference(job, at_good_end(suite, tuple(tests)))
+            return job
+
         def on_trial(trial: Trial) -> None:
             outcome = f"with {', '.join(trial.taken)}: {trial.outcome}"
             detail = f" ({trial.detail})" if trial.detail else ""
             console.line((outcome, "bold"), detail)
 
         if metric is None:
-            found = Bisector(good.cell, bad.cell, run_job, on_trial).bisect(suites)
+            found = Bisector(good.cell, bad.cell, run_and_compare, on_trial).bisect(suites)
         else:
             found = MetricBisector(metric, good.cell, bad.cell, run_job, on_trial).bisect(suites)
         return found, good, bad

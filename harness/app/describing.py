@@ -3,14 +3,14 @@
 import json
 import os
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from harness.config.project import unnamed_matrix
 from harness.config.settings import Settings
 from harness.plan.request import DEFAULT_CONFIG
 from harness.sources.dependencies import Dependencies, dependencies_of
-from harness.sources.libraries import MPI_LIBRARIES, SPAWNING, TORCH, libraries_used
+from harness.sources.libraries import MPI_LIBRARIES, SPAWNING, TORCH, TRAINING, libraries_used
 from harness.sources.tool_settings import default_test_paths, find_test_files, pytest_setting
 from harness.util.errors import ConfigError
 from harness.util.files import read_config_text
@@ -56,9 +56,20 @@ def describe(root: Path) -> Description | None:
     if not paths:
         return None
     used = libraries_used(root, paths)
+    description = _describe(root, paths, used)
+    if not (checks := _checks_for(used)):
+        return description
+    options = " ".join(f"--verify {check}" for check in checks)
+    advice = f"To catch ranks that silently go wrong, run with {options}."
+    return replace(description, advice=f"{advice}\n{description.advice}")
+
+
+def _describe(root: Path, paths: list[str], used: set[str]) -> Description:
     launcher = _launcher_for(used)
     suite = ["[suites.tests]", f"paths = {_toml(paths)}", *_rank_lines(launcher)]
     suite.append('isolation = "job"')
+    if checks := _checks_for(used):
+        suite.append(f"# verify = {_toml(checks)}    # to catch ranks that silently go wrong")
     how = f"on {_RANKS} ranks" if launcher else "in one process"
     runs = f"It runs {', '.join(paths)} {how}"
     if os.path.lexists(root / _COMPOSE):
@@ -120,6 +131,16 @@ def _launcher_for(used: set[str]) -> str | None:
     if TORCH in used and SPAWNING not in used:
         return "torchrun"
     return None
+
+
+def _checks_for(used: set[str]) -> list[str]:
+    """These are only suggested, since a check that sees no step or call is red."""
+    checks = []
+    if TRAINING in used and (TORCH in used or "horovod" in used):
+        checks.append("replicas")
+    if TORCH in used or ("mpi4py" in used and "horovod" not in used):
+        checks.append("collectives")
+    return checks
 
 
 def _rank_lines(launcher: str | None) -> list[str]:

@@ -62,7 +62,8 @@ def sweep_of(plan: Plan) -> Sweep:
     """Describe a sweep's plan for its results."""
     labels = plan.project.labels
     selection = plan.selection
-    names = [cell.name for cell in plan.cells]
+    # A `reference_cell` is on no axis, and so has no row.
+    names = [cell.name for cell in plan.cells if cell.name in labels]
     cells = [SweepCell(name, labels[name], plan.ruled_out.get(name)) for name in names]
     return Sweep(selection.sweep or "", tuple(cells), selection.refresh)
 

@@ -19,6 +19,7 @@ from harness.results.model import RESULTS_FILE, Results, Sweep
 from harness.results.store import load_results
 from harness.sweep.preview import Cost, compose_block, cost_of
 from harness.util.errors import ConfigError
+from harness.verdicts.job.references import with_references
 
 
 def sweep(request: RunRequest, console: Console, budget: float | None, resume: bool) -> Results:
@@ -48,17 +49,18 @@ def _as_sweep(now: Results, record: Sweep, earlier: Results | None, project: Pro
     if not (earlier and earlier.sweep):
         return replace(now, sweep=record)
     selected = {job.name for job in now.jobs}
+    cells = {cell.name for cell in project.cells}
     kept_jobs = []
     for job in earlier.jobs:
-        still_exists = job.cell in project.labels and job.suite in project.settings.suites
+        still_exists = job.cell in cells and job.suite in project.settings.suites
         if still_exists and job.name not in selected:
             kept_jobs.append(job)
-    kept_names = {job.cell for job in kept_jobs} - {cell.name for cell in record.cells}
+    kept_names = {job.cell for job in kept_jobs} - {cell.name for cell in now.cells}
     kept_cells = tuple(cell for cell in earlier.cells if cell.name in kept_names)
     kept_sweep_cells = tuple(cell for cell in earlier.sweep.cells if cell.name in kept_names)
     return replace(
         now,
-        jobs=now.jobs + tuple(kept_jobs),
+        jobs=with_references([*now.jobs, *kept_jobs]),
         cells=now.cells + kept_cells,
         sweep=replace(record, cells=record.cells + kept_sweep_cells),
     )
@@ -79,7 +81,8 @@ def as_compose(request: RunRequest) -> str:
     assert matrix
     base_name = matrix.settings.sweeps[request.selection.sweep or ""].base
     base = next(cell for cell in matrix.cells if cell.name == base_name)
-    return "\n".join(compose_block(cell, base) for cell in plan.cells)
+    cells = [cell for cell in plan.cells if cell.name in plan.project.labels]
+    return "\n".join(compose_block(cell, base) for cell in cells)
 
 
 def _earlier_sweep(out: Path, name: str) -> Results | None:

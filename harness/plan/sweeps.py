@@ -16,6 +16,7 @@ from harness.config.sweep import MAX_RANKS, RANKS, SweepSettings, label_of, sett
 from harness.config.toml_file import place_of
 from harness.util.cache import digest
 from harness.util.errors import ConfigError, suggest
+from harness.util.patterns import matches
 
 _MAX_NAME = 120
 
@@ -27,12 +28,15 @@ def swept(project: Project, name: str) -> Project:
     cells_by_name = {cell.name: cell for cell in project.cells}
     labelled_cells = span(name, sweep, cells_by_name[sweep.base], project.cells)
     cells = tuple(cell for cell, _ in labelled_cells)
-    learn_secrets_of(settings, cells)
     suites = _named_suites(settings, sweep) or settings.suites
     if any(cell.ranks for cell in cells):
         suites = _without_lists_of_ranks(suites, name, cells)
+    references = _reference_cells(suites, cells_by_name)
+    cells += references
+    learn_secrets_of(settings, cells)
+    expectations = _expectations(settings, name, [cell.name for cell in references])
     # A sweep expects red cells, and is there to show every result, so it holds nothing back.
-    changes = {"suites": suites, "expect": _expectations(settings, name), "hold": []}
+    changes = {"suites": suites, "expect": expectations, "hold": []}
     return replace(
         project,
         settings=settings.model_copy(update=changes),
@@ -40,6 +44,20 @@ def swept(project: Project, name: str) -> Project:
         labels={cell.name: labels for cell, labels in labelled_cells},
         matrix=project,
     )
+
+
+def _reference_cells(suites: Mapping[str, Suite], matrix: Mapping[str, Cell]) -> tuple[Cell, ...]:
+    """Each `reference_cell` joins the sweep, for the suites that name it. It is on no axis."""
+    names: dict[str, list[str]] = {}
+    for name, suite in suites.items():
+        if suite.reference_cell:
+            names.setdefault(suite.reference_cell, []).append(plain_name(name))
+    cells = []
+    for reference, its_suites in names.items():
+        cell = matrix[reference]
+        labels = {**cell.labels, "harness.suites": " ".join(dict.fromkeys(its_suites))}
+        cells.append(replace(cell, profiles=(), labels=labels))
+    return tuple(cells)
 
 
 def _named_suites(settings: Settings, sweep: SweepSettings) -> dict[str, Suite]:
@@ -89,13 +107,18 @@ def _checked_sweep(project: Project, name: str) -> SweepSettings:
     return sweep
 
 
-def _expectations(settings: Settings, sweep_name: str) -> list[Expectation]:
+def _expectations(
+    settings: Settings, sweep_name: str, references: Sequence[str]
+) -> list[Expectation]:
     """Drop the globs that were written for the matrix, which could excuse a sweep's cell."""
     kept = []
     for expectation in settings.expect:
         globs = [
             glob for glob in expectation.cell if glob == "*" or glob.startswith(f"{sweep_name}-")
         ]
+        for name in references:
+            if any(matches(name, glob) for glob in expectation.cell):
+                globs.append(name)
         if globs:
             kept.append(expectation.model_copy(update={"cell": globs}))
     return kept

@@ -13,18 +13,21 @@ MPI_LIBRARIES = ("horovod", "mpi4py", "petsc4py")
 TORCH = "torch.distributed"
 # The tests start their ranks themselves.
 SPAWNING = "spawning"
+# The tests make optimizer steps.
+TRAINING = "training"
 
 _MAX_FILE_BYTES = 1 << 20
 _IMPORT = re.compile(rb"^([ \t]*)(?:from[ \t]+(\w+)|import[ \t]+([\w., \t]+))", re.MULTILINE)
 _IMPORT_OR_SKIP = re.compile(rb"""importorskip\(\s*["'](\w+)""")
 _TORCH = re.compile(rb"torch\.distributed|from torch import .*\bdistributed|init_process_group")
 _SPAWNING = re.compile(rb"\b(spawn|start_processes)\(|MultiProcessTestCase|\bPool\(|\bProcess\(")
+_TRAINING = re.compile(rb"\b(torch\.optim|optim\.[A-Z]|optimizers\.\w|DistributedOptimizer\()")
 
 
 def libraries_used(root: Path, paths: Iterable[str]) -> set[str]:
     """Name what the tests import, directly or through the project's own modules.
 
-    TORCH and SPAWNING may be among the names.
+    TORCH, SPAWNING and TRAINING may be among the names.
     """
     tests = set(find_test_files(root, _matches(root, paths)))
     for test in list(tests):
@@ -41,6 +44,8 @@ def libraries_used(root: Path, paths: Iterable[str]) -> set[str]:
         used.update(names)
         if _TORCH.search(text):
             used.add(TORCH)
+        if _TRAINING.search(text):
+            used.add(TRAINING)
         if file in tests and _SPAWNING.search(text):
             used.add(SPAWNING)
         for module in set(_own_modules(names, [file.parent, root, root / "src"])) - followed:

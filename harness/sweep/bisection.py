@@ -9,7 +9,8 @@ from typing import Literal
 from harness.config.cell import Cell
 from harness.diagnosis import cause_key
 from harness.results.model import JobResult, Test
-from harness.results.names import BUILD, selector_of
+from harness.results.names import BUILD, check_of, selector_of
+from harness.results.verification import CHECKS
 from harness.sweep.ends import between, differences
 from harness.util.errors import InfrastructureError
 from harness.util.text import first_line
@@ -89,9 +90,7 @@ class Bisector:
             job = self._run_job(self._bad, suite, ())
             failures = [test for test in job.tests if test.is_red]
             if failures:
-                job = self._run_job(
-                    self._good, suite, selectors_for([test.id for test in failures])
-                )
+                job = self._run_job(self._good, suite, _selectors_to_repeat(failures))
             for failure in failures:
                 if passes(job, failure):
                     return suite, failure
@@ -103,12 +102,19 @@ class Bisector:
 
     def _try(self, taken: tuple[str, ...], suite: str, failure: Test) -> Trial:
         cell = between(self._good, self._bad, taken, f"trial-{len(self._found.trials) + 1}")
-        job = self._run_job(cell, suite, selectors_for([failure.id]))
+        job = self._run_job(cell, suite, _selectors_to_repeat([failure]))
         if fails_alike(job, failure):
             return Trial(taken, "fails")
         if passes(job, failure):
             return Trial(taken, "passes")
         return Trial(taken, "inconclusive", first_problem(job, "the test did not run"))
+
+
+def _selectors_to_repeat(failures: Sequence[Test]) -> list[str]:
+    """A failure that needs the tests before it would pass in every narrower trial."""
+    if any(test.after for test in failures):
+        return []
+    return selectors_for([test.id for test in failures])
 
 
 def selectors_for(tests: Sequence[str]) -> list[str]:
@@ -131,6 +137,9 @@ def first_problem(job: JobResult, default: str) -> str:
 def fails_alike(job: JobResult, failure: Test) -> bool:
     for test in job.tests:
         if test.id == failure.id and test.is_red and test.cause and failure.cause:
+            if test.cause.category == failure.cause.category == "divergence":
+                # Its figures, and the names of its weights, change with the pins.
+                return True
             return cause_key(test.cause) == cause_key(failure.cause)
     return False
 
@@ -152,10 +161,26 @@ def passes(job: JobResult, failure: Test) -> bool:
     A failed build, import or exit has no counterpart in a job that lacks that fault.
     """
     verdicts = {test.id: test.verdict for test in job.tests}
+    if check := _check_behind(failure):
+        states = [one.state for one in job.checks if (one.kind, one.name) == ("verify", check)]
+        # A check that saw nothing has not shown that the fault is gone.
+        if states not in (["met"], ["broken"]) or check_of(check) in verdicts:
+            return False
+        test = selector_of(failure.id)
+        if test != failure.id and test in verdicts and failure.id not in verdicts:
+            return verdicts[test] in ("passed", "flaky")
     if failure.id in verdicts or not job.ran:
         return verdicts.get(failure.id) in ("passed", "flaky")
     is_of_one_test = selector_of(failure.id) == failure.id and "::" in failure.id
     return failure.id == BUILD or (not is_of_one_test and "passed" in verdicts.values())
+
+
+def _check_behind(failure: Test) -> str | None:
+    """Name the check of `verify` that found a failure, if one did."""
+    for check in CHECKS:
+        if failure.id.endswith(check_of(check)):
+            return check
+    return "replicas" if failure.cause and failure.cause.category == "divergence" else None
 
 
 def _recipe(cell: Cell) -> object:

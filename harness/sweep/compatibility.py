@@ -7,9 +7,12 @@ from itertools import combinations
 from typing import Literal, NamedTuple
 
 from harness.results.model import Cause, JobResult, Results, SweepCell, Test, Verdict, cause_key
-from harness.results.names import MISSING
+from harness.results.names import MISSING, is_check
 from harness.results.parts import lacks_shards
+from harness.results.verification import REFERENCE_CELL
 from harness.sweep.figures import Cost, Figure, comparisons_of, costs_of
+
+Outcome = Literal["works", "known", "differs", "fails", "not compared", "ruled out", "not run"]
 
 
 @dataclass(frozen=True)
@@ -17,7 +20,8 @@ class Row:
     cell: str
     labels: dict[str, str]
     # With "known", all of the cell's failures are declared ones.
-    outcome: Literal["works", "known", "fails", "ruled out", "not run"]
+    # With "differs" it runs, but trains another model.
+    outcome: Outcome
     detail: str = ""
     category: str | None = None
     # For a cell with failures, a test that failed of that cause.
@@ -111,12 +115,26 @@ def _why_incomplete(job: JobResult) -> str | None:
     return next((test.message for test in job.tests if test.id == MISSING), None)
 
 
+def _worst_outcome(failures: Sequence[_Failure]) -> tuple[Outcome, list[_Failure]]:
+    """Return the outcome of a cell with these failures, and those that give it."""
+    by_outcome: dict[Outcome, list[_Failure]] = {"fails": [], "differs": [], "not compared": []}
+    for failure in failures:
+        if failure.cause.category == "divergence":
+            by_outcome["differs"].append(failure)
+        elif is_check(failure.test.id):
+            by_outcome["not compared"].append(failure)
+        else:
+            by_outcome["fails"].append(failure)
+    return next((outcome, found) for outcome, found in by_outcome.items() if found)
+
+
 def _row(cell: SweepCell, jobs: Sequence[JobResult]) -> Row:
     due = [job for job in jobs if job.status not in ("not-applicable", "deselected")]
     if failures := _with_verdict(due, "failed", "error"):
-        suite, test, cause = _leading(failures)
+        outcome, telling = _worst_outcome(failures)
+        suite, test, cause = _leading(telling)
         detail = cause.error or test.message
-        return Row(cell.name, cell.labels, "fails", detail, cause.category, suite, test.id)
+        return Row(cell.name, cell.labels, outcome, detail, cause.category, suite, test.id)
     for job in due:
         if reason := _why_incomplete(job):
             return Row(cell.name, cell.labels, "not run", reason)
@@ -124,6 +142,10 @@ def _row(cell: SweepCell, jobs: Sequence[JobResult]) -> Row:
         suite, test, cause = _leading(known)
         detail = test.known_because or test.message
         return Row(cell.name, cell.labels, "known", detail, cause.category, suite, test.id)
+    for job in due:
+        for check in job.checks:
+            if (check.name, check.state) == (REFERENCE_CELL, "waived"):
+                return Row(cell.name, cell.labels, "not compared", check.remark)
     if due:
         return Row(cell.name, cell.labels, "works")
     if cell.ruled_out:
@@ -149,7 +171,7 @@ def _green_and_red(
     """Known failures are the red ones only if there are no others."""
     works = [row for row in rows if row.outcome == "works"]
     known = [row for row in rows if row.outcome == "known"]
-    red = [row for row in rows if row.outcome == "fails"]
+    red = [row for row in rows if row.outcome in ("fails", "differs")]
     if not red:
         return works, known
     failed = {(row.suite, row.test) for row in red}

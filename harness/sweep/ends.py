@@ -16,6 +16,9 @@ from harness.plan.request import Selection
 from harness.plan.sweeps import swept
 from harness.util.errors import ConfigError, suggest
 
+# Stands for a cell's name. Two nights of one cell have the same.
+GOOD_END = "the good end"
+
 
 @dataclass(frozen=True)
 class End:
@@ -45,8 +48,15 @@ def find_end(project: Project, spec: str, history: Path) -> End:
 
 
 def plan_in_cell(project: Project, bad: End, cell: Cell, selection: Selection) -> Plan:
-    """Plan the bad end's suites in one cell. A known failure is still a failure here."""
-    settings = bad.project.settings.model_copy(update={"expect": []})
+    """Plan the bad end's suites in one cell. A known failure is still a failure here.
+
+    The good end takes the place of a `reference_cell`, whose pins may have moved since.
+    """
+    suites = dict(bad.project.settings.suites)
+    for name, suite in suites.items():
+        if suite.reference_cell:
+            suites[name] = suite.model_copy(update={"reference_cell": GOOD_END})
+    settings = bad.project.settings.model_copy(update={"expect": [], "suites": suites})
     others = [other for other in project.cells if other.name != cell.name]
     widened = replace(project, settings=settings, cells=(cell, *others))
     return make_plan(widened, replace(selection, cells=(cell.name,)))

@@ -32,6 +32,7 @@ def test_each_opens_with_its_tests_and_its_exit_status(tmp_path, name, status):
     new = json.loads((tmp_path / "results.json").read_text())
     old = json.loads((STORED / f"{name}.json").read_text())
     assert exit_status(load(name)) == exit_status(load_results(tmp_path)) == status
+    assert new["request"].pop("selection").items() >= old["request"].pop("selection").items()
     assert new["request"].items() >= old["request"].items()
     for ours, theirs in zip(new["jobs"], old["jobs"], strict=True):
         assert ours.keys() >= theirs.keys()
