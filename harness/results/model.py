@@ -337,6 +337,8 @@ class Rules:
     metrics: tuple[MetricRule, ...] = ()
     # Each variant of a script must give every metric. Under pytest, any one test may give it.
     is_script: bool = False
+    # A test that trains has yet to be compared with another run when it has passed.
+    is_compared: bool = False
 
 
 @dataclass(frozen=True)

@@ -254,10 +254,8 @@ def _of_its_tests(job: JobResult, old: set[tuple[str, str]]) -> Iterator[Obligat
 
 def _has_really_failed(test: Test, collected: set[str]) -> bool:
     """Say whether a red result is a failure that happened, and not a test that did not run."""
-    if test.id.endswith(_ABSENCES):
+    if test.id.endswith(_ABSENCES) or names.is_check(test.id):
         return False
-    if names.is_check(test.id):
-        return test.cause is not None and test.cause.category == "divergence"
     if test.runs or test.id in collected or not names.is_synthetic(test.id):
         return any(run.outcome != "skipped" for run in test.runs)
     return test.id != names.START_UP

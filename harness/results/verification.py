@@ -42,6 +42,9 @@ class Comparison:
     remark: str
     advice: str = ""
     parted_at: int | None = None
+    # If it agrees: the largest relative differences in the gradient norm and in the weights.
+    gradient_error: float = 0
+    weight_error: float = 0
     # One rank's first steps in each run, for the plot.
     steps: tuple[Step, ...] = ()
     other_steps: tuple[Step, ...] = ()

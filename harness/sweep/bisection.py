@@ -9,8 +9,9 @@ from typing import Literal
 from harness.config.cell import Cell
 from harness.diagnosis import cause_key
 from harness.results.model import JobResult, Test
-from harness.results.names import BUILD, check_of, selector_of
-from harness.results.verification import CHECKS
+from harness.results.names import BUILD, selector_of
+from harness.results.parts import parts_of
+from harness.results.verified import standing_comparisons, standing_evidence
 from harness.sweep.ends import between, differences
 from harness.util.errors import InfrastructureError
 from harness.util.text import first_line
@@ -161,26 +162,23 @@ def passes(job: JobResult, failure: Test) -> bool:
     A failed build, import or exit has no counterpart in a job that lacks that fault.
     """
     verdicts = {test.id: test.verdict for test in job.tests}
-    if check := _check_behind(failure):
-        states = [one.state for one in job.checks if (one.kind, one.name) == ("verify", check)]
-        # A check that saw nothing has not shown that the fault is gone.
-        if states not in (["met"], ["broken"]) or check_of(check) in verdicts:
-            return False
-        test = selector_of(failure.id)
-        if test != failure.id and test in verdicts and failure.id not in verdicts:
-            return verdicts[test] in ("passed", "flaky")
+    if not _was_checked(job, failure):
+        return False
     if failure.id in verdicts or not job.ran:
         return verdicts.get(failure.id) in ("passed", "flaky")
     is_of_one_test = selector_of(failure.id) == failure.id and "::" in failure.id
     return failure.id == BUILD or (not is_of_one_test and "passed" in verdicts.values())
 
 
-def _check_behind(failure: Test) -> str | None:
-    """Name the check of `verify` that found a failure, if one did."""
-    for check in CHECKS:
-        if failure.id.endswith(check_of(check)):
-            return check
-    return "replicas" if failure.cause and failure.cause.category == "divergence" else None
+def _was_checked(job: JobResult, failure: Test) -> bool:
+    """A check that saw nothing, or could not compare, has not shown that a divergence is gone."""
+    if not (failure.cause and failure.cause.category == "divergence"):
+        return True
+    if any(run.is_failure for run in failure.runs):
+        evidence = standing_evidence(parts_of(job))
+        return any(one.test == failure.id and one.check == "replicas" for one in evidence)
+    comparisons = standing_comparisons(parts_of(job))
+    return {one.outcome for one in comparisons if one.test == failure.id} == {"agrees"}
 
 
 def _recipe(cell: Cell) -> object:

@@ -26,6 +26,7 @@ _EPSILON = {
 }
 # Figures that were computed from the same numbers, in another order, are as near as this.
 _SAME = 1e-5
+_VANISHED = 0.01
 # An adaptive optimizer gives a full step to a weight whose gradient is only rounding noise.
 _ADAPTIVE_TOLERANCE = 0.25
 
@@ -141,7 +142,7 @@ class _Runs:
         pair = self._pair
         if obstacle := self._obstacle_at_start():
             return pair.not_compared(*obstacle)
-        agreed = 0
+        agreed: list[int] = []
         for number in range(1, STEPS_COMPARED + 1):
             if not self._has_figures(number):
                 continue
@@ -151,12 +152,16 @@ class _Runs:
                 return pair.not_compared(self._describe_data(number), _DATA_ADVICE)
             if gap := self._gap_in_gradient(number) or self._gap_in_weights(number):
                 return self._explain(gap)
-            agreed += 1
+            agreed.append(number)
         if not agreed:
             why = "the first step has no finite gradient or weights"
             return pair.not_compared(why, "Look for a NaN, or for a step with no gradient.")
-        remark = f"Agrees with {pair.other} in {count_of(agreed, 'step')}"
-        return Comparison(pair.check, pair.test, pair.other, "agrees", remark)
+        remark = f"Agrees with {pair.other} in {count_of(len(agreed), 'step')}"
+        return replace(
+            Comparison(pair.check, pair.test, pair.other, "agrees", remark),
+            gradient_error=max(map(self._gradient_error, agreed)),
+            weight_error=max(map(self._weight_error, agreed)),
+        )
 
     def _obstacle_at_start(self) -> tuple[str, str] | None:
         size = self._own.training.size
@@ -214,7 +219,7 @@ class _Runs:
     def _gap_in_gradient(self, number: int) -> _Gap | None:
         ratio = self._gradient_ratio(number)
         tolerance = gradient_tolerance(self._precision, number)
-        if ratio is None or abs(ratio - 1) <= tolerance or self._is_rounding(number):
+        if ratio is None or self._gradient_error(number) <= tolerance:
             return None
         text = f"the gradient norm is {ratio:.4g} times as large"
         ranks = len(self._own.training.series)
@@ -228,13 +233,23 @@ class _Runs:
             text += ". The ranks' gradients differ from each other, so they were not averaged"
         return _Gap(number, text, _GRADIENT_ADVICE, True)
 
-    def _is_rounding(self, number: int) -> bool:
-        """A gradient that has all but vanished keeps the absolute error of a larger one."""
+    def _gradient_error(self, number: int) -> float:
         own = self._own.gradient_norms(number)
         other = self._other.gradient_norms(number)
-        largest = max(self._other.gradient_norms(1), default=0)
-        error = max(abs(ours - theirs) for ours, theirs in _paired(own, other))
-        return number > 1 and error <= gradient_tolerance(self._precision, 1) ** 2 * 16 * largest
+        gap = max((abs(ours - theirs) for ours, theirs in _paired(own, other)), default=0)
+        # A gradient that has all but vanished keeps the rounding errors of a larger one.
+        least = _VANISHED * max(self._other.gradient_norms(1), default=0)
+        return gap and gap / max(*own, *other, least)
+
+    def _moved(self, number: int) -> list[float]:
+        """Return how far each run's weights are from their start."""
+        return [_distance(run.sketch(number), run.sketch(0)) for run in (self._own, self._other)]
+
+    def _weight_error(self, number: int) -> float:
+        """Measure by the way that the weights have come. Beside their size, any step is small."""
+        gap = _distance(self._own.sketch(number), self._other.sketch(number))
+        rounding = 4 * _EPSILON[self._precision] * (self._own.at(number)[0].weight_norm or 0)
+        return (gap - rounding) / max(*self._moved(number), gap) if gap > rounding else 0
 
     def _gap_in_weights(self, number: int) -> _Gap | None:
         norm = self._own.at(number)[0].weight_norm
@@ -242,15 +257,10 @@ class _Runs:
         if (norm is None) != (other_norm is None):
             where = "here" if norm is None else "there"
             return _Gap(number, f"the weights are not finite {where}", _UPDATE_ADVICE, False)
-        own = self._own.sketch(number)
-        other = self._other.sketch(number)
-        moved = _distance(own, self._own.sketch(0))
-        other_moved = _distance(other, self._other.sketch(0))
         tolerance = weight_tolerance(self._precision, number, self._own.training.optimizer)
-        rounding = 4 * _EPSILON[self._precision] * (norm or 0)
-        if _distance(own, other) <= tolerance * max(moved, other_moved) + rounding:
+        if self._weight_error(number) <= tolerance:
             return None
-        ratio = _ratio(moved, other_moved)
+        ratio = _ratio(*self._moved(number))
         how = "in another direction"
         if abs(ratio - 1) > tolerance:
             how = f"{ratio:.3g} times as far"

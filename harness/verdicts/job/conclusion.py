@@ -54,7 +54,7 @@ def conclude(job: JobResult, parts: Sequence[Part]) -> JobResult:
     tests = _standing_tests(parts)
     tests = _with_metric_failures(job, parts, tests)
     verification = _verification(job, parts)
-    tests += verification.failures
+    tests = verification.applied_to(tests)
     undone = _standing_undone_part(parts)
     if not undone or (undone.ending == "not-run" and job.owes_all_shards):
         tests += missing_from(job, parts)
@@ -74,8 +74,8 @@ def conclude(job: JobResult, parts: Sequence[Part]) -> JobResult:
         checks=(*_last_checks(parts), *verification.checks),
         tests=tuple(tests),
     )
-    if len(parts) == 1:
-        # Its tests are the job's, and need not be stored twice.
+    # Its tests are the job's, and need not be stored twice, unless a comparison may change them.
+    if len(parts) == 1 and not (parts[0].comparisons and status != "passed"):
         parts = [replace(parts[0], tests=None)]
     return replace(concluded, parts=tuple(parts))
 

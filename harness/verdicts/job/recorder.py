@@ -42,7 +42,8 @@ def rules_of(job: Job) -> Rules:
         for entry in job.expectations
         if not entry.rule
     )
-    return Rules(skips, expected, metric_rules(job), is_script=bool(job.suite.command))
+    is_compared = bool(job.reference_cell) or "one-rank" in job.checks
+    return Rules(skips, expected, metric_rules(job), bool(job.suite.command), is_compared)
 
 
 class JobRecorder:
@@ -148,7 +149,7 @@ class JobRecorder:
             if not self._is_decided(name):
                 continue
             test = refuse_other_skips(self._rules, self._result(name))
-            if apply_to_test(self._rules, test).is_red:
+            if self._with_expectations(test).is_red:
                 red.append(name)
         return red
 
@@ -182,8 +183,15 @@ class JobRecorder:
             trainings=tuple(self.trainings),
             evidence=tuple(dict.fromkeys(self.evidence)),
             halted=any(attempt.halted_by for attempt in self.attempts),
-            tests=tuple(apply_to_test(self._rules, test) for test in tests),
+            tests=tuple(map(self._with_expectations, tests)),
         )
+
+    def _with_expectations(self, test: Test) -> Test:
+        """A pass that awaits its comparison may still fail as expected. `conclude` knows."""
+        is_open = self._rules.is_compared and not test.is_red
+        if is_open and any(training.test == test.id for training in self.trainings):
+            return test
+        return apply_to_test(self._rules, test)
 
     def _checks(self, part: Part) -> tuple[Check, ...]:
         """Settle the checks that the part began with, and add those that came up since."""

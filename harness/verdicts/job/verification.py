@@ -1,6 +1,7 @@
 """Each check of `verify` as an obligation: what all of a job's parts have shown for it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from harness.results import names
 from harness.results.model import Cause, Check, JobResult, Part, State, Test
@@ -45,10 +46,6 @@ class Verification:
         return list(self._checks.values())
 
     @property
-    def failures(self) -> list[Test]:
-        return list(self._failures.values())
-
-    @property
     def awaits_reference(self) -> bool:
         check = self._checks.get(REFERENCE_CELL)
         return check is not None and check.state == "waived"
@@ -58,7 +55,7 @@ class Verification:
     ) -> None:
         """`tests` are those results of the parts that stand."""
         judge = _Judge(parts, tests, ran_every_test)
-        results = list(map(_as_test, standing_comparisons(parts)))
+        results = list(_compared_tests(standing_comparisons(parts), tests))
         finished = [part for part in parts if part.ending == "finished"]
         for name in finished[-1].verify if finished else ():
             check, failure = judge.settle(name, finished[-1])
@@ -67,10 +64,17 @@ class Verification:
             if not held or held.state in ("met", "waived"):
                 self._checks[name] = check
         for result in results:
-            # A comparison that agrees is red only if it is expected to fail.
+            # A test that agrees is red only if it is expected to fail.
             test = apply_to_test(job.rules, result)
             if test.is_red or (test.verdict == "known" and test.id not in self._failures):
                 self._failures[test.id] = test
+
+    def applied_to(self, tests: Sequence[Test]) -> list[Test]:
+        by_id = {test.id: test for test in tests}
+        for name, failure in self._failures.items():
+            if not (name in by_id and by_id[name].is_red):
+                by_id[name] = failure
+        return list(by_id.values())
 
 
 class _Judge:
@@ -180,11 +184,23 @@ def _notices(evidence: Sequence[Evidence]) -> tuple[str, ...]:
     return tuple(f"{first_and_count(ids)}: {notice}" for notice, ids in tests.items())
 
 
-def _as_test(comparison: Comparison) -> Test:
-    name = names.check_of(comparison.check, comparison.test)
-    if comparison.outcome == "agrees":
-        return Test(name, "passed")
-    if comparison.outcome == "not-compared":
-        return error_test(name, comparison.remark, comparison.advice)
-    cause = Cause("divergence", None, comparison.remark, comparison.advice)
-    return Test(name, "failed", message=comparison.remark, cause=cause)
+def _compared_tests(comparisons: Sequence[Comparison], tests: Sequence[Test]) -> Iterator[Test]:
+    """A test that differs has failed. One that cannot be compared is not at fault."""
+    by_id = {test.id: test for test in tests}
+    by_test: dict[str, list[Comparison]] = {}
+    for one in comparisons:
+        by_test.setdefault(one.test, []).append(one)
+    for name, its_comparisons in by_test.items():
+        # A script that has tests of its own may train outside them.
+        test = by_id.get(name) or Test(name, "passed")
+        differing = [one for one in its_comparisons if one.outcome == "differs"]
+        doubts = [one for one in its_comparisons if one.outcome == "not-compared"]
+        if differing:
+            message = differing[0].remark
+            cause = Cause("divergence", None, message, differing[0].advice)
+            yield replace(test, verdict="failed", message=message, cause=cause, named_ranks=())
+        elif doubts:
+            for one in doubts:
+                yield error_test(names.check_of(one.check, name), one.remark, one.advice)
+        elif test.verdict in ("passed", "flaky"):
+            yield test
