@@ -7,6 +7,7 @@ from pathlib import Path
 from benchmarks import (
     coordinator,
     metrics,
+    noise,
     pace,
     reading,
     running,
@@ -31,6 +32,7 @@ ROWS: dict[str, Measurement] = {
     "verdict": running.verdict,
     "verdict-horovod": stack.verdict,
     "silent-faults": silent.faults,
+    "noise": noise.between_ranks,
     "reuse": skipping.reuse,
     "shards": skipping.shards,
     "report": reading.report,

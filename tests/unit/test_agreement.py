@@ -1,0 +1,113 @@
+"""When two runs trained the same model, a different one, or cannot be compared."""
+
+import pytest
+from support.trainings import training
+
+from harness.verdicts.job.agreement import Pair, compare
+
+ONE_RANK = Pair("one-rank", "test", "one rank")
+CELL = Pair("reference_cell", "test", "old", is_other_cell=True)
+
+
+def against_one_rank(**changes):
+    shared = {name: changes[name] for name in ("traits", "precision") if name in changes}
+    return compare(ONE_RANK, [training(ranks=2, **changes)], [training(ranks=1, **shared)])
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {},
+        {"gradient": 1 + 1e-4},
+        {"gradient": 1.02, "precision": "bfloat16"},
+        {"moved": 1.1},
+        {"traits": ("dropout",)},
+        # Every rank has the whole batch, whose mean gradient is the same.
+        {"batch": 2},
+        {"batch": None},
+        {"steps": 30},
+    ],
+)
+def test_runs_that_differ_only_by_rounding_agree(changes):
+    assert against_one_rank(**changes).outcome == "agrees"
+
+
+@pytest.mark.parametrize(
+    ("changes", "step", "words"),
+    [
+        ({"gradient": 2}, 1, "gradient norm is 2 times as large, on 2 ranks"),
+        ({"gradient": 0.5, "loss": 0.5}, 1, "0.5 times as large, on 2 ranks"),
+        ({"gradient": 2, "batch": 2}, 1, "2 times as large"),
+        ({"gradient": 2, "precision": "bfloat16"}, 1, "2 times as large"),
+        ({"gradient": 1.002}, 1, "1.002 times"),
+        ({"gradient": 0.85, "since": 4}, 4, "0.85 times"),
+        ({"gradient": 1.2, "by_rank": 0.1}, 1, "were not averaged"),
+        ({"moved": 2}, 1, "moved 2 times as far, though the gradient norms agree"),
+        ({"moved": -1}, 1, "in another direction"),
+        ({"moved": 1.1, "optimizer": "SGD"}, 1, "1.1 times as far"),
+        ({"moved": None}, 1, "not finite here"),
+        # An equal loss shows that neither the data nor a random draw explains it.
+        ({"gradient": 2, "batch": None}, 1, "2 times as large"),
+        ({"gradient": 2, "traits": ("dropout",)}, 1, "2 times as large"),
+        ({"gradient": 2, "traits": ("sharded",)}, 1, "2 times as large"),
+        ({"moved": 2, "traits": ("batch-norm",)}, 1, "2 times as far"),
+    ],
+)
+def test_a_difference_names_its_step(changes, step, words):
+    found = against_one_rank(**changes)
+    assert (found.outcome, found.parted_at) == ("differs", step)
+    assert words in found.remark
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"batch": 1.01}, "other data"),
+        ({"batch": 1.9, "rows": 2}, "64 rows in a step here and 32 there"),
+        ({"start": 1.001}, "other weights"),
+        ({"start_by_rank": 0.01}, "ranks start from different weights"),
+        ({"size": 7}, "7 weights here"),
+        ({"traits": ("dropout",)}, "dropout"),
+        ({"traits": ("batch-norm",)}, "BatchNorm"),
+        ({"traits": ("sharded",)}, "sharded"),
+        ({"batch": None}, "nothing shows that the data is the same"),
+    ],
+)
+def test_what_could_explain_a_difference_is_no_divergence(changes, words):
+    found = against_one_rank(gradient=1.1, loss=1.1, **changes)
+    assert found.outcome == "not-compared"
+    assert words in found.remark
+
+
+def test_a_wide_tolerance_does_not_pass_other_data_or_another_start():
+    for changes in ({"batch": 1.01}, {"start": 1.001}):
+        found = against_one_rank(gradient=1.01, precision="bfloat16", **changes)
+        assert found.outcome == "not-compared"
+
+
+def test_steps_count_until_the_data_parts():
+    found = against_one_rank(gradient=1.5, batch=1.2, since=4)
+    assert (found.outcome, found.remark) == ("agrees", "Agrees with one rank in 3 steps")
+
+
+def test_later_steps_are_not_judged():
+    own = training(ranks=2, steps=20, gradient=1.5, since=11)
+    assert compare(ONE_RANK, [own], [training(ranks=1, steps=20)]).outcome == "agrees"
+
+
+def test_runs_that_are_both_not_finite_do_not_agree():
+    own = training(ranks=2, gradient=None, moved=None)
+    other = training(ranks=1, gradient=None, moved=None)
+    assert compare(ONE_RANK, [own], [other]).outcome == "not-compared"
+
+
+def test_batch_norm_explains_nothing_between_cells_with_the_same_ranks():
+    own = training(gradient=1.1, loss=1.1, traits=("batch-norm",))
+    found = compare(CELL, [own], [training(traits=("batch-norm",))])
+    assert found.outcome == "differs"
+    assert "harness bisect old" in found.advice
+
+
+def test_each_model_of_a_test_is_compared():
+    assert compare(CELL, [training(), training(gradient=3)], [training()] * 2).outcome == "differs"
+    assert compare(CELL, [training()], [training()] * 2).outcome == "not-compared"
