@@ -13,6 +13,7 @@ from pathlib import Path
 
 from harness.reports.figures import figure_rows, sweep_figures
 from harness.reports.grid import Grid, grid_of
+from harness.reports.plots import plots_of
 from harness.reports.remarks import NoticeGroup, deaths_of, rates_of, warnings_of
 from harness.reports.rerun import rerun_of, rerun_selector, why_not_alone
 from harness.reports.wording import (
@@ -113,6 +114,7 @@ def _page_data(results: Results) -> dict[str, object]:
         "jobs": [_job(results, job, grid.label(job)) for job in results.jobs],
         "news": regression_sections(results),
         "compatibility": _compatibility(compatibility) if compatibility else None,
+        "plots": plots_of(results),
         **_groups_of_tests(results),
         **_metrics(results),
     }
@@ -227,6 +229,7 @@ def _job(results: Results, job: JobResult, label: str) -> dict[str, object]:
         "artifact_count": describe_artifacts(job),
         "tests": [_test(job, test, shows_nodes) for test in job.tests],
         "unreached": unreached,
+        "checks": [check for check in job.checks if check.kind == "verify"],
         "changes": list(changes_before_failures(results, job).items()),
     }
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timezone
 
-from harness.reports.figures import describe_cost, list_some, metric_notices
+from harness.reports.figures import describe_cost, first_and_count, list_some, metric_notices
 from harness.results.model import (
     Cause,
     Change,
@@ -235,7 +235,19 @@ def notices(results: Results) -> Iterator[str]:
     yield from _rerun_notices(results)
     for job in results.jobs:
         yield from _job_notices(job)
+    yield from _check_notices(results)
     yield from metric_notices(results)
+
+
+def _check_notices(results: Results) -> Iterator[str]:
+    jobs_by_sentence: dict[str, list[str]] = {}
+    for job in results.jobs:
+        for check in job.checks:
+            is_waived = check.kind == "verify" and check.state == "waived"
+            for sentence in [check.remark, *check.notices] if is_waived else check.notices:
+                jobs_by_sentence.setdefault(sentence, []).append(job.name)
+    for sentence, jobs in jobs_by_sentence.items():
+        yield f"{first_and_count(jobs)}: {sentence}"
 
 
 def _rerun_notices(results: Results) -> Iterator[str]:

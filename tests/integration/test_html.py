@@ -13,12 +13,13 @@ from playwright.sync_api import expect, sync_playwright
 from support.metrics import SPEED, measured_night, without_figures
 from support.needs import missing
 from support.project import HARNESS, Outcome
-from support.results import hang, matrix
+from support.results import compared, hang, matrix, trained
 
 from harness.history.regressions import with_regressions
 from harness.reports.files import write_reports
 from harness.reports.html import to_html
 from harness.results import model
+from harness.results.notices import Notice
 
 MARKUP = "</script><img src=x onerror=window.broken=1><b>&amp;"
 PHONE, LAPTOP, DESKTOP = ({"width": width, "height": 900} for width in (390, 1280, 1920))
@@ -480,3 +481,55 @@ def test_back_returns_the_focus_to_where_the_reader_left(night, show):
     page.locator("#search").press_sequentially("old")
     page.go_back()
     expect(page.locator("#search")).to_be_focused()
+
+
+@pytest.mark.parametrize("viewport", [PHONE, LAPTOP])
+def test_ranks_and_cells_are_plotted_together_up_to_where_they_part(tmp_path, show, viewport):
+    drifts = trained("new", 4, odd=2, comparisons=(compared("reference_cell", MARKUP, 5),))
+    page = show(page_of(tmp_path, trained("old"), drifts), viewport=viewport)
+    page.locator("#trained").get_by_role("link", name="train.py").click()
+    ranks, cells, green = (page.locator("#steps .steps").nth(n) for n in range(3))
+    expect(ranks).to_contain_text("rank 2, parts at step 3")
+    expect(cells).to_contain_text(f"{MARKUP}new, parts at step 5")
+    expect(green.locator(".parting")).to_have_count(0)
+
+    def dot(line, step):
+        name = f", step {step}:"
+        return cells.locator("figure").nth(1).locator(f"circle.line-{line}", has_text=name)
+
+    def centre(mark, axis):
+        return mark.evaluate(f"mark => mark.{axis}.baseVal.value")
+
+    assert centre(dot(1, 4), "cy") == centre(dot(0, 4), "cy")
+    assert centre(dot(1, 5), "cy") < centre(dot(0, 5), "cy")
+    assert centre(cells.locator(".parting").nth(1), "x1") == centre(dot(1, 5), "cx")
+    ranks.get_by_text("The figures").press("Enter")
+    expect(ranks.locator("tr", has_text="Step 3").first).to_contain_text("2.157669" + "2.159827")
+    expect(ranks.locator("thead").first).to_be_visible(visible=viewport is LAPTOP)
+    assert is_all_on_screen(page, "#steps svg, #steps td:visible")
+
+    page.goto(page.url.replace("view=steps", "view=test&cell=new"))
+    expect(page.locator("#test .steps h3")).to_contain_text(["ranks of new", "Cells against"])
+    page.locator("#test").get_by_role("link", name="new/s").click()
+    expect(page.locator("#job")).to_contain_text("replicas: broken It saw 9 steps.")
+
+
+def test_deaths_warnings_and_rates_are_shown_and_found(tmp_path, show):
+    death = Notice("thread", f"A thread died of {MARKUP}", "in prefetch", "data.py", 12)
+    warning = Notice("warning", "UserWarning: slow path")
+    tests = (
+        model.Test("a", "passed", runs=(model.Run(1, 1, "passed", notices=(death, warning)),)),
+        model.Test("b", "failed", notes=("It passes alone.",), rate=(3, 20), after=("a b",)),
+    )
+    rerun = ("harness", "run", "--cell", "c")
+    page = show(page_of(tmp_path, model.JobResult("c", "s", "failed", tests=tests, rerun=rerun)))
+    expect(page.locator("#deaths summary")).to_have_text(f"{death.message} data.py:12, 1 test")
+    expect(page.locator("#rates li")).to_have_text("3 of 20 runs (15%): b in c/s")
+    for search, shown in {
+        "prefetch": "in prefetch",
+        "slow path": warning.message,
+        "alone": "--after 'a b' --test b",
+    }.items():
+        page.fill("#search", search)
+        page.locator("#list").get_by_role("link", name="c", exact=True).click()
+        expect(page.locator("#test")).to_contain_text(shown)

@@ -4,6 +4,8 @@ from dataclasses import replace
 
 from harness.agent.protocol import Frame
 from harness.results import model
+from harness.results.training import Parting, Series, Step, Training
+from harness.results.verification import Comparison
 from harness.verdicts.attempt.halts import Halt, faults_of
 from harness.verdicts.attempt.process import Death, Process
 from harness.verdicts.attempt.runs import AttemptRuns
@@ -60,3 +62,39 @@ def matrix(suites=6):
             else:
                 jobs.append(model.JobResult(cell, suite, "known", tests=tests))
     return model.Results(1, jobs=tuple(jobs))
+
+
+def steps_of(scale=1, since=1, numbers=(*range(11), 20, 50, 100, 1000)):
+    """A falling loss, with the norms scaled from one step on."""
+    steps = [Step(0, weight_norm=10)]
+    for number in numbers[1:]:
+        factor = scale if number >= since else 1
+        weight_norm = 10 + factor * number**0.2
+        steps.append(
+            Step(number, 2 / number**0.5, factor * 3 / number**0.3, weight_norm=weight_norm)
+        )
+    return tuple(steps)
+
+
+def trained(cell, ranks=2, odd=None, comparisons=(), test="train.py"):
+    """A job of one test that trains. The odd rank parts from the others at step 3."""
+    series = tuple(Series(n, steps_of(1.001 if n == odd else 1, 3)) for n in range(ranks))
+    parting = None if odd is None else Parting(2, 3, (odd,))
+    training = Training(test, 1, "Keras", "Adam", ranks, 100, "float32", (), series, parting)
+    verdict = "failed" if parting else "passed"
+    tests = (model.Test(test, verdict),)
+    part = model.Part(1, "finished", tests=tests, trainings=(training,), comparisons=comparisons)
+    checks = (model.Check("verify", "replicas", "broken" if parting else "met", "It saw 9 steps."),)
+    return model.JobResult(
+        cell, "s", verdict, ranks=ranks, tests=tests, parts=(part,), checks=checks
+    )
+
+
+def compared(check, other, parted_at=None):
+    first = range(11)
+    outcome = "differs" if parted_at else "agrees"
+    steps = steps_of(2 if parted_at else 1, parted_at or 1, first)
+    remark = f"It {outcome}."
+    return Comparison(
+        check, "train.py", other, outcome, remark, "", parted_at, steps, steps_of(numbers=first)
+    )

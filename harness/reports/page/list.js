@@ -165,11 +165,16 @@ function jobPanel(job) {
     element("h3", {}, badge(job.status, data.words[job.status]), ` ${job.name}`),
     job.reason && element("p", {}, job.reason),
     quiet(facts.join(" · "), "p"),
+    job.checks.map(checkLine),
     rerunOf(job),
     logLink(job),
     outputsOf(job),
     versionsOf(job),
   );
+}
+
+function checkLine({ name, state, remark }) {
+  return element("p", {}, badge(state, `${name}: ${state}`), ` ${remark}`);
 }
 
 function shellWord(text) {

@@ -6,11 +6,13 @@ import { CHOICES, setUpFilters, showTests } from "./list.js";
 import { showMetric, showMetricLinks } from "./metrics.js";
 import { buildOverview } from "./overview.js";
 import { data, jobsByName } from "./search.js";
+import { plotsFor, showStepLinks, showSteps } from "./steps.js";
 import { showTest } from "./test.js";
 
 const VIEWS = ["overview", "tests", "test"];
 if (data.compatibility) VIEWS.push("compatibility");
 if (data.metrics.length > 0) VIEWS.push("metrics");
+if (data.plots.length > 0) VIEWS.push("steps");
 const TITLE = document.title;
 let isTyping = false;
 
@@ -31,6 +33,10 @@ function resolve(asked) {
   if (asked.view === "metrics" && asked.metric) {
     const isKnown = data.metrics.some((metric) => metric.title === asked.metric);
     if (!isKnown) return { query: asked, lacking: `metric "${asked.metric}"` };
+  }
+  if (asked.view === "steps") {
+    const isLost = asked.test && !plotsFor(asked);
+    return { query: asked, lacking: isLost && `training steps of "${asked.test}"` };
   }
   const query = { ...asked };
   const unknown = [];
@@ -56,6 +62,7 @@ function showAddress() {
   if (byId("search").value !== query.search) byId("search").value = query.search;
   if (view === "tests") showTests(query);
   if (view === "metrics") showMetric(query.metric);
+  if (view === "steps") showSteps(query);
   if (view === "test") showTest(job, test);
   document.title = view === "test" ? `${test.verdict}: ${test.id} in ${job.name}` : TITLE;
   fitTables();
@@ -81,6 +88,7 @@ function followControls(event) {
 
 buildOverview();
 showMetricLinks();
+showStepLinks();
 setUpFilters();
 const firstView = showAddress();
 // The reader has reloaded the page, or come back from a log.

@@ -3,24 +3,27 @@
 import { address, addressOf } from "./address.js";
 import { badge, byId, classOf, countOf, element, fill, folded, link, quiet, table } from "./dom.js";
 import { data, jobsByName } from "./search.js";
+import {
+  chart,
+  gridLines,
+  horizontalLine,
+  label,
+  PLOT,
+  rangeAround,
+  rounded,
+  svgElement,
+  uprightLine,
+  xOf,
+  yOf,
+} from "./svg.js";
 
-// A plot's size, and the edges of the area inside its labels.
-const PLOT = { width: 420, height: 170, left: 58, right: 410, top: 14, bottom: 148 };
 const MAX_PLOTS = 12;
 
 export const addressOfMetric = (metric) => address({ view: "metrics", metric: metric.title });
 const minuteOf = (time) => new Date(time * 1000).toISOString().slice(0, 16).replace("T", " ");
 const dayOf = (time) => minuteOf(time).slice(0, 10);
-const rounded = (value) => String(Number(value.toPrecision(4)));
 const isRedCell = (cell) => classOf(cell.verdict) === "bad";
 const isRedMetric = (metric) => metric.cells.some(isRedCell);
-
-function svgElement(tag, attributes, ...children) {
-  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  node.append(...children.flat(Infinity).filter(Boolean));
-  return node;
-}
 
 function metricLinks(current) {
   function toLink(metric) {
@@ -89,19 +92,8 @@ function plotsOf(metric) {
 
 // Cells on the same hardware share a range, so that their plots compare by eye.
 function rangeOf({ hardware }, cells) {
-  let low = Infinity;
-  let high = -Infinity;
-  for (const cell of cells) {
-    if (cell.hardware !== hardware) continue;
-    const values = [...cell.trend.values, cell.baseline ?? cell.value];
-    low = Math.min(low, ...values);
-    high = Math.max(high, ...values);
-  }
-  const extent = high - low || Math.abs(high) || 1;
-  const margin = extent / 10;
-  // Values that are never negative get no negative axis.
-  const floor = low >= 0 ? 0 : -Infinity;
-  return { low: Math.max(floor, low - margin), high: high + margin };
+  const alike = cells.filter((cell) => cell.hardware === hardware);
+  return rangeAround(alike.flatMap((cell) => [...cell.trend.values, cell.baseline ?? cell.value]));
 }
 
 // Return the changes of pins during a cell's runs, newest first. `index` is that of the next run.
@@ -140,28 +132,12 @@ function plotOf(metric, cell, range) {
   );
 }
 
-function drawPlot(metric, cell, { low, high }, changes) {
+function drawPlot(metric, cell, range, changes) {
   const { times, values, red } = cell.trend;
-  const { width, height, left, right, top, bottom } = PLOT;
+  const xOfRun = (index) => xOf(index, times.length);
 
-  function xOf(index) {
-    const share = times.length > 1 ? index / (times.length - 1) : 0.5;
-    return left + (right - left) * share;
-  }
-  const yOf = (value) => top + ((bottom - top) * (high - value)) / (high - low);
-  const label = (text, x, y, anchor) => svgElement("text", { x, y, "text-anchor": anchor }, text);
-
-  function horizontalLine(value, className) {
-    const y = yOf(value);
-    return svgElement("line", { class: className, x1: left, x2: right, y1: y, y2: y });
-  }
-  function gridLine(value) {
-    return [horizontalLine(value, "rule"), label(rounded(value), left - 5, yOf(value) + 4, "end")];
-  }
   function pinLine({ time, text, index }) {
-    const x = xOf(index - 0.5);
-    const tooltip = svgElement("title", {}, `${minuteOf(time)}: ${text}`);
-    return svgElement("line", { class: "pin", x1: x, x2: x, y1: top, y2: bottom }, tooltip);
+    return uprightLine(xOfRun(index - 0.5), "pin", `${minuteOf(time)}: ${text}`);
   }
   function dot(value, index) {
     const look = red.includes(index) ? { class: "red", r: 4 } : { class: "run", r: 2.2 };
@@ -170,19 +146,17 @@ function drawPlot(metric, cell, { low, high }, changes) {
       {},
       `${minuteOf(times[index])}: ${rounded(value)} ${metric.unit}`,
     );
-    return svgElement("circle", { ...look, cx: xOf(index), cy: yOf(value) }, tooltip);
+    return svgElement("circle", { ...look, cx: xOfRun(index), cy: yOf(value, range) }, tooltip);
   }
 
-  const points = values.map((value, index) => `${xOf(index)},${yOf(value)}`).join(" ");
+  const points = values.map((value, index) => `${xOfRun(index)},${yOf(value, range)}`).join(" ");
   const course = `from ${rounded(values[0])} to ${rounded(values.at(-1))}`;
-  const about = `${metric.title} in ${cell.cell}: ${countOf(values.length, "run")}, ${course}`;
-  return svgElement(
-    "svg",
-    { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": about },
-    [low, (low + high) / 2, high].map(gridLine),
-    label(dayOf(times[0]), left, height - 5, "start"),
-    label(dayOf(times.at(-1)), right, height - 5, "end"),
-    cell.baseline !== null && horizontalLine(cell.baseline, "level"),
+  return chart(
+    `${metric.title} in ${cell.cell}: ${countOf(values.length, "run")}, ${course}`,
+    gridLines(range),
+    label(dayOf(times[0]), PLOT.left, PLOT.height - 5, "start"),
+    label(dayOf(times.at(-1)), PLOT.right, PLOT.height - 5, "end"),
+    cell.baseline !== null && horizontalLine(yOf(cell.baseline, range), "level"),
     changes.map(pinLine),
     svgElement("polyline", { points }),
     values.map(dot),

@@ -17,6 +17,7 @@ import {
 import { logLink, rerunOf, verdictLines, versionsOf } from "./list.js";
 import { addressOfMetric } from "./metrics.js";
 import { data, jobsBySuite, resultsOf } from "./search.js";
+import { plotsOfTest } from "./steps.js";
 
 export function showTest(job, test) {
   const { cause } = test;
@@ -36,6 +37,7 @@ export function showTest(job, test) {
     linkToMetric(job, test),
     test.relaunched && quiet("It ran in a fresh launch, without the tests before it.", "p"),
     rerunOf(job, test),
+    plotsOfTest(job, test),
     triesOf(test),
     warningsOf(test),
     logLink(job),
