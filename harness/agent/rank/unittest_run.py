@@ -15,6 +15,7 @@ from .. import private_apis
 from ..clock import monotonic
 from ..protocol import Finished, Stage, Started, TestsFound
 from .ancestors import own_after_failure
+from ..verify.endings import end_test
 from .channel import Channel
 from .failures import describe
 
@@ -164,6 +165,7 @@ class UnittestRun:
             kind = test.kind
             for report in self._not_set_up.get(kind.__module__) or self._not_set_up.get(kind, []):
                 report(test)
+        end_test()
         finished = Finished(
             self._channel.process_index,
             test.name,
