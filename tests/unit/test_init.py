@@ -1,5 +1,6 @@
 """`init` in a project that has tests."""
 
+import re
 import shutil
 
 import pytest
@@ -169,3 +170,23 @@ def test_a_project_that_cannot_be_described_gets_nothing(own, name, text, messag
     refused = own.harness("init", save=False)
     assert (refused.status, message in refused.stderr) == (2, True)
     assert not (own.root / "harness.toml").exists()
+
+
+@pytest.mark.parametrize(
+    ("code", "checks"),
+    [
+        ("import horovod.keras as hvd\nhvd.DistributedOptimizer(None)", ["replicas"]),
+        (TORCH + "torch.optim.SGD", ["replicas", "collectives"]),
+        (TORCH, ["collectives"]),
+        (MPI, ["collectives"]),
+        ("import torch\ntorch.optim.SGD", []),
+    ],
+)
+def test_init_suggests_the_checks_that_would_see_something(own, code, checks):
+    own.write("tests/test_b.py", code)
+    shown = own.harness("init", save=False).stdout
+    assert re.findall(r"--verify (\w+)", shown) == checks
+    config = own.root / "harness.toml"
+    assert load_project(config, {}).settings.suites["tests"].verify == []
+    config.write_text(config.read_text().replace("# verify", "verify"))
+    assert load_project(config, {}).settings.suites["tests"].verify == checks

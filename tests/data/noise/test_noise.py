@@ -1,4 +1,4 @@
-"""Correct training of several models, which benchmarks/noise.py runs on several ranks and on one."""
+"""Correct training, which benchmarks/noise.py runs on several ranks and on one."""
 
 import pytest
 import torch
