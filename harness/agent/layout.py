@@ -23,7 +23,7 @@ CONTAINER_TESTS = f"{CONTAINER_ROOT}/{TESTS_FOLDER}"
 
 SOCKET_VARIABLE = "HARNESS_AGENT_SOCKET"
 PROCESS_INDEX_VARIABLE = "HARNESS_AGENT_PROCESS_INDEX"
-# A Python script's child processes get this in place of the one above.
+# A test's process sets this for its children. child/ has a copy of both, as it cannot import this.
 PARENT_INDEX_VARIABLE = "HARNESS_AGENT_PARENT_INDEX"
 # A short private folder for the tests' temporary files, where the machine's own is shared.
 TMPDIR_VARIABLE = "HARNESS_AGENT_TMPDIR"

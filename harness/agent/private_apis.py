@@ -21,7 +21,10 @@ from typing import Any, Callable
 # CPython 3.8 to 3.15
 #
 # - `_socket` and `_thread`: tests do not patch them, and they are quick to import (several modules)
-# - `sys._getframe` (rank/scripts, status_recorder) and `sys._current_frames` (rank/blocked_check)
+# - `_signal`, which Python has loaded at start-up, unlike `signal` (child/record)
+# - `threading._make_invoke_excepthook`, and a multiprocessing worker's `_bootstrap`, `_target`,
+#   `_args` and `_kwargs` (child/hooks)
+# - `sys._getframe` (several modules) and `sys._current_frames` (rank/blocked_check)
 # - a frame's `f_lasti`, as an offset into instructions of two bytes (rank/collectives)
 # - the format of faulthandler's output (stacks)
 # - the methods of `os.environ`'s class, and `logging.Logger.manager.loggerDict` (warm starts)
@@ -194,6 +197,7 @@ def flush_coverage(coverage: Any) -> None:
 # PyTorch, Horovod and TensorFlow, in the versions of the shipped matrix. If one of these parts
 # changes, a fact or a world goes unreported, or a blocked rank waits out its grace.
 #
+# - the parameters `fn` and `i` of what `torch.multiprocessing.spawn` runs (child/hooks)
 # - `torch._C._cudnn.getRuntimeVersion` (probes)
 # - `init_process_group` in `torch.distributed.distributed_c10d`, which we wrap (probes)
 # - `HorovodBasics.init`, which we wrap, and the file `mpi_lib*` (probes)

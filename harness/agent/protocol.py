@@ -11,7 +11,7 @@ slow to define.
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple, NoReturn, Sequence, Union
+from typing import Any, Literal, NamedTuple, NoReturn, Sequence, Union
 
 # After collecting, ranks wait at the barrier with this as their test, to get rank 0's test order.
 # With one launch for all files, they also wait there before each import.
@@ -468,8 +468,8 @@ class Child(NamedTuple):
     ended: float | None = None
     # Negative for a signal. None while it runs, or if nobody saw it.
     status: int | None = None
-    # Its parent has collected its status, and so may know of its failure.
-    is_reaped: bool = False
+    # When its parent collected its status, and so may have learnt of its failure.
+    reaped: float | None = None
     # Another process asked it to end.
     is_stopped: bool = False
     rank: int | None = None

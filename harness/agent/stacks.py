@@ -27,6 +27,7 @@ _LAST_LINES = (b" in <module>\n", b" in _run_module_as_main\n")
 _NATIVE_TIMEOUT_SECONDS = 15
 _MAX_NATIVE_STACKS = 8
 _MAX_NATIVE_FRAMES = 40
+_MAX_SOURCE = 2000
 # A line of faulthandler's output.
 FRAME = re.compile(r'  File "(.*)", line (\d+) in (.*)')
 TEST_RUNNER = re.compile(r"/(_pytest|pluggy|xdist|execnet|harness_agent)/|^<frozen |^<string>")
@@ -49,19 +50,20 @@ def take_stacks(
     Only the pids in `alive` are signalled. It lists children after their parents.
     """
     pids = dict(sorted(_innermost_pids(processes, alive).items()))
-    _signal_together(list(pids.values()))
+    signal_together(list(pids.values()), _DUMP_SIGNAL)
     dump_files = {index: _dump_file(index, pid) for index, pid in pids.items()}
-    _wait_until_written(list(dump_files.values()))
+    wait_until_written(list(dump_files.values()))
     native = _native_stacks(pids) if with_native else {}
     stacks = {}
     for process_index, file in dump_files.items():
-        stacks[process_index] = (_threads_in(file), native.get(process_index, []))
+        dump = Path(file).read_text(encoding="utf-8", errors="replace")
+        stacks[process_index] = (threads_in(dump), native.get(process_index, []))
     return stacks
 
 
-def _signal_together(pids: list[int]) -> None:
+def signal_together(pids: list[int], dump_signal: int) -> None:
     """The signal ends a native sleep, which may free the others. So none runs until all have it."""
-    for number in (signal.SIGSTOP, _DUMP_SIGNAL, signal.SIGCONT):
+    for number in (signal.SIGSTOP, dump_signal, signal.SIGCONT):
         for pid in pids:
             with contextlib.suppress(OSError):
                 os.kill(pid, number)
@@ -119,7 +121,7 @@ def _native_frames(spy: subprocess.Popen[bytes], pid: int, deadline: float) -> l
     return native
 
 
-def _wait_until_written(paths: list[str]) -> None:
+def wait_until_written(paths: list[str]) -> None:
     """A busy machine may pause a process in the middle of its dump, which then looks finished."""
     deadline = time.monotonic() + _DUMP_TIMEOUT_SECONDS
     previous = None
@@ -137,10 +139,9 @@ def _wait_until_written(paths: list[str]) -> None:
             return
 
 
-def _threads_in(dump: str) -> list[list[Frame]]:
+def threads_in(dump: str) -> list[list[Frame]]:
     """Put the main thread first, and drop the test runner's own frames."""
-    with open(dump, encoding="utf-8", errors="replace") as file:
-        blocks = file.read().strip().split("\n\n")
+    blocks = dump.strip().split("\n\n")
     threads = []
     for block in reversed(blocks):
         frames = [
@@ -157,5 +158,10 @@ def _frame(file: str, line: str, function: str) -> Frame:
     # faulthandler writes whatever is not ASCII as an escape.
     with contextlib.suppress(UnicodeError):
         file = file.encode("ascii").decode("unicode_escape")
-    source = linecache.getline(file, int(line)).strip()
-    return Frame(file.replace(in_root(TESTS_FOLDER, ""), "", 1), int(line), function, source)
+    return frame_at(file, int(line), function)
+
+
+def frame_at(file: str, line: int, function: str) -> Frame:
+    source = linecache.getline(file, line).strip()
+    name = os.path.normpath(file).replace(in_root(TESTS_FOLDER, ""), "", 1)
+    return Frame(name, line, function, source[:_MAX_SOURCE])

@@ -12,7 +12,7 @@ from ..spec import AttemptSpec
 from ..wrappers import wrapped
 from .imports import ImportPaths
 from .remote_shell import install_remote_shell
-from .script_hooks import add_fallback_hooks, site_folder
+from .script_hooks import prepare_hooks, site_folder
 
 _DEFAULT_VARIABLES = {
     "PYTHONUNBUFFERED": "1",
@@ -37,15 +37,14 @@ _PER_NODE_VARIABLES = (
 class NodeLaunch:
     """How one attempt is started on this node.
 
-    Making it writes the wrapper's stubs and a script's hooks, and sets `environment`. The node
+    Making it writes the wrapper's stubs and our hooks, and sets `environment`. The node
     agent then calls one of the two `command_` methods, once, and starts what that returns.
     """
 
     def __init__(self, spec: AttemptSpec, imports: ImportPaths, socket: str) -> None:
         self._spec = spec
         self._program = wrapped(spec, spec.script or layout.agent_command("rank.runner"))
-        if spec.script and spec.setup_of is None:
-            add_fallback_hooks(spec)
+        prepare_hooks(spec)
         self._launcher = find_launcher(spec.launcher)
         self.environment = _environment(spec, default_environment(spec, self._launcher))
         self.environment[layout.SOCKET_VARIABLE] = socket
@@ -101,8 +100,8 @@ def _environment(spec: AttemptSpec, launcher_defaults: dict[str, str]) -> dict[s
         # TensorFlow would take all of a GPU's memory from the process that shares it.
         defaults["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
     environment = {**defaults, **os.environ, "TMPDIR": _temporary_folder()}
-    if spec.script:
-        environment["PYTHONPATH"] = _search_path(site_folder(), environment.get("PYTHONPATH", ""))
+    environment.pop(layout.PARENT_INDEX_VARIABLE, None)
+    environment["PYTHONPATH"] = _search_path(site_folder(), environment.get("PYTHONPATH", ""))
     return environment
 
 

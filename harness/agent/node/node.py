@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Callable, Iterable
 
 from .. import layout, orders, protocol
+from ..child.record import ALL_STACKS_SIGNAL
 from ..clock import monotonic
 from ..debugger import Terminal
 from ..file_sender import FileSender
@@ -21,6 +22,7 @@ from ..spec import AttemptSpec
 from ..stacks import take_stacks
 from ..status_recorder import read_record
 from . import processes
+from .children import ChildWatcher
 from .event_server import Client, EventServer, Readable
 from .imports import arrange_imports, stale_packages
 from .junit_files import JunitFiles
@@ -94,6 +96,9 @@ class NodeAgent:
             self._capture(process_index, os.open(layout.output_pipe(process_index), os.O_RDWR))
             os.mkfifo(layout.question_pipe(process_index))
         self._add_output(None, readable, search=None)
+        self._children = {
+            index: ChildWatcher(index, bool(spec.ranks), emit) for index in spec.local_processes
+        }
         self._junit_files = JunitFiles(spec, emit)
         self._step_files = StepFiles(spec.local_processes if "steps" in spec.verify else (), emit)
 
@@ -145,6 +150,8 @@ class NodeAgent:
 
     def _check_processes(self) -> None:
         self._lone_rank_watcher.poll(skipped=self._with_known_world)
+        for children in self._children.values():
+            children.sweep()
         if self._is_abandoned():
             raise SystemExit(1)
         if self._launcher and (status := self._launcher.poll()) is not None:
@@ -255,6 +262,9 @@ class NodeAgent:
             # These ranks are all at the barrier, so their stacks would tell nothing.
             running = []
         stacks = take_stacks(running, processes.descendants(), with_native=order.cause == "timeout")
+        for process_index in running:
+            self._children[process_index].take_stacks(ALL_STACKS_SIGNAL)
+            self._children[process_index].report()
         self._close_sections()
         states = []
         for process_index, phase in order.phases:
@@ -289,9 +299,10 @@ class NodeAgent:
             self._gone.add(process_index)
             self._emit_unreported_worlds(event)
             event = self._complete_exit(event)
+        self._children[process_index].report_before(event)
         self._emit(event)
-        if isinstance(event, protocol.Launched) and self._spec.script:
-            self._start_script(process_index, client.pid)
+        if isinstance(event, protocol.Launched):
+            self._on_launch(process_index, client.pid)
         if isinstance(event, (protocol.Ready, protocol.Exited)):
             self._waiting[process_index] = client
         elif client.has_sent_more:
@@ -299,9 +310,11 @@ class NodeAgent:
         else:
             self._reply(client)
 
-    def _start_script(self, process_index: int, keeper_pid: int) -> None:
+    def _on_launch(self, process_index: int, keeper_pid: int) -> None:
         spec = self._spec
         mark_keeper(keeper_pid, process_index)
+        if not spec.script:
+            return
         if spec.ranks and mpi_kinds(spec.launcher):
             self._lone_rank_watcher.watch(process_index, keeper_pid)
         self._emit(protocol.Started(process_index, spec.script_name))

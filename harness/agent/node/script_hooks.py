@@ -1,7 +1,8 @@
-"""Get our hooks into each Python that a script starts, whatever it does to PYTHONPATH."""
+"""Get our hooks into each Python that a script or a test starts, whatever it does to PYTHONPATH."""
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import shlex
@@ -10,6 +11,7 @@ import sysconfig
 from pathlib import Path
 
 from .. import layout
+from ..child import SCRIPT_MARKER
 from ..spec import AttemptSpec
 
 # Python reads these files in the order of their names, and the others may extend its path.
@@ -19,25 +21,44 @@ _PYTHON = re.compile(r"python[\d.]*")
 
 def site_folder() -> str:
     """Name the folder that has our sitecustomize.py, which PYTHONPATH gets into any Python."""
-    return layout.in_root(layout.AGENT_FOLDER, "rank", "script_site")
+    return layout.in_root(layout.AGENT_FOLDER, "child", "site")
 
 
-def add_fallback_hooks(spec: AttemptSpec) -> None:
-    """Add a second way to load the hooks, for a script that replaces PYTHONPATH."""
-    if not (spec.is_built and _add_pth_file()):
+def prepare_hooks(spec: AttemptSpec) -> None:
+    """Add a second way to load the hooks, for a script or a test that replaces PYTHONPATH."""
+    if sys.dont_write_bytecode:
+        _compile_hooks()
+    if spec.script:
+        Path(layout.in_root(layout.SCRATCH_FOLDER, SCRIPT_MARKER)).touch()
+    if spec.setup_of is not None:
+        return
+    has_pth_file = spec.is_built and _add_pth_file()
+    if spec.script and not has_pth_file:
         _add_shims()
 
 
+def _compile_hooks() -> None:
+    """Otherwise each child would compile them for itself."""
+    import py_compile
+
+    agent = Path(layout.in_root(layout.AGENT_FOLDER))
+    for file in [agent / "__init__.py", agent / "importing.py", *agent.glob("child/**/*.py")]:
+        with contextlib.suppress(OSError):
+            py_compile.compile(str(file))
+
+
 def mark_keeper(pid: int, process_index: int) -> None:
-    """Leave the file that `find_script_keeper` looks for."""
-    Path(layout.in_root(layout.SCRATCH_FOLDER, f"keeper-{pid}")).write_text(str(process_index))
+    """Leave the file that `find_keeper` looks for."""
+    Path(layout.in_root(layout.SCRATCH_FOLDER, f"index-{pid}")).write_text(str(process_index))
 
 
 def _add_pth_file() -> bool:
     """Add a .pth file, which even `python -I` reads. Return False if that cannot be done."""
     file = Path(sysconfig.get_path("purelib"), _PTH_FILE)
-    source = Path(layout.in_root(layout.AGENT_FOLDER, "rank", "start_up.py")).read_text()
-    line = f"import sys; exec({source!r}, {{'__name__': 'harness.pth'}})\n"
+    source = Path(layout.in_root(layout.AGENT_FOLDER, "child", "keepers.py")).read_text()
+    # The search is slow, and needless when our sitecustomize.py is about to be imported.
+    is_needless = "sys.path[0].endswith('/harness_agent/child/site')"
+    line = f"import sys; {is_needless} or exec({source!r}, {{'__name__': 'harness.pth'}})\n"
     try:
         if not _belongs_to_cell(file.parent):
             return False

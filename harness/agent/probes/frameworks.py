@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import importlib.util
 import os
 import sys
 from dataclasses import dataclass, field
-from importlib.machinery import ModuleSpec
 from typing import Any, Callable, Dict
 
+from ..importing import after_import as after_import
 from .native import nccl_version
 
 Facts = Dict[str, str]
-# Takes the name of a library, and the number of ranks that it sees.
-ReportWorld = Callable[[str, int], None]
+# Takes the name of a library, the number of ranks that it sees, and this process's rank.
+ReportWorld = Callable[[str, int, int], None]
 
 _HOROVOD_FEATURES = ("mpi", "gloo", "nccl", "cuda", "rocm", "ccl", "ddl")
 
@@ -35,15 +34,6 @@ class Framework:
     world_hooks: dict[str, Callable[[ReportWorld, Any], None]] = field(default_factory=dict)
 
 
-def after_import(name: str, on_import: Callable[[Any], None]) -> None:
-    """Call a function with a module, now or as soon as it has been imported."""
-    if name in sys.modules:
-        on_import(sys.modules[name])
-    else:
-        finder: Any = _AfterImport(name, on_import)
-        sys.meta_path.insert(0, finder)
-
-
 def followed_by(function: Callable[..., Any], follow: Callable[..., None]) -> Callable[..., Any]:
     """Wrap a function, so that `follow` is called with the same arguments after it returns."""
 
@@ -57,36 +47,6 @@ def followed_by(function: Callable[..., Any], follow: Callable[..., None]) -> Ca
         return result
 
     return call
-
-
-class _AfterImport:
-    """An import hook that lets the usual finders load one module, and then calls a function.
-
-    `after_import` puts it first on `sys.meta_path`, where it stays until the process ends.
-    """
-
-    def __init__(self, name: str, on_import: Callable[[Any], None]) -> None:
-        self._name = name
-        self._on_import = on_import
-        self._is_finding = False
-
-    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
-        if name != self._name or self._is_finding:
-            return None
-        self._is_finding = True
-        try:
-            spec = importlib.util.find_spec(name)
-        finally:
-            self._is_finding = False
-        if spec and spec.loader:
-            loader: Any = spec.loader
-            loader.exec_module = followed_by(loader.exec_module, self._after_loading)
-        return spec
-
-    def _after_loading(self, module: Any) -> None:
-        # One loader may serve a whole archive.
-        if module.__name__ == self._name:
-            self._on_import(module)
 
 
 def _add_horovod_facts(facts: Facts) -> None:
@@ -111,7 +71,7 @@ def _watch_horovod_world(report: ReportWorld, basics: Any) -> None:
     def after_init(horovod: Any, comm: object = None, *_: object, **__: object) -> None:
         # Given a communicator, Horovod's world is meant to be a part of the whole.
         if comm is None:
-            report("Horovod", horovod.size())
+            report("Horovod", horovod.size(), horovod.rank())
 
     basics.HorovodBasics.init = followed_by(basics.HorovodBasics.init, after_init)
 
@@ -122,7 +82,7 @@ HOROVOD = Framework(_add_horovod_facts, world_hooks={"horovod.common.basics": _w
 def _watch_mpi4py_world(report: ReportWorld, mpi: Any) -> None:
     def report_if_started(*_: object, **__: object) -> None:
         if mpi.Is_initialized() and not mpi.Is_finalized():
-            report("MPI", mpi.COMM_WORLD.Get_size())
+            report("MPI", mpi.COMM_WORLD.Get_size(), mpi.COMM_WORLD.Get_rank())
 
     report_if_started()
     if not mpi.Is_initialized():
@@ -139,7 +99,8 @@ def _watch_petsc_world(report: ReportWorld, lib: Any) -> None:
 
     def after_init(_arguments: object = None, comm: object = None) -> None:
         if comm is None:
-            report("MPI", sys.modules["petsc4py.PETSc"].COMM_WORLD.getSize())
+            world = sys.modules["petsc4py.PETSc"].COMM_WORLD
+            report("MPI", world.getSize(), world.getRank())
 
     def after_load(*_: object, **__: object) -> None:
         petsc: Any = sys.modules["petsc4py.PETSc"]
@@ -183,7 +144,7 @@ def _pytorch_sees_a_gpu() -> bool:
 
 def _watch_pytorch_world(report: ReportWorld, c10d: Any) -> None:
     def after_init(*_: object, **__: object) -> None:
-        report("torch.distributed", c10d.get_world_size())
+        report("torch.distributed", c10d.get_world_size(), c10d.get_rank())
 
     c10d.init_process_group = followed_by(c10d.init_process_group, after_init)
 

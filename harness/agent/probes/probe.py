@@ -9,8 +9,10 @@ import os
 import sys
 from typing import Callable
 
+from ..child import record
 from ..clock import monotonic
 from ..encoding import print_event
+from ..importing import after_import
 from ..layout import TESTS_FOLDER, in_root
 from ..protocol import Event, Probed, World
 from ..spec import ProbeSpec
@@ -22,8 +24,6 @@ from .frameworks import (
     PYTORCH,
     TENSORFLOW,
     Facts,
-    ReportWorld,
-    after_import,
 )
 
 FRAMEWORKS = (HOROVOD, MPI4PY, PETSC4PY, PYTORCH, TENSORFLOW)
@@ -31,7 +31,7 @@ FRAMEWORKS = (HOROVOD, MPI4PY, PETSC4PY, PYTORCH, TENSORFLOW)
 _SECONDS_BETWEEN_UPDATES = 1
 _MAY_LINK_LIBRARIES = ("horovod.tensorflow", "horovod.torch", "torch")
 
-_listeners: list[ReportWorld] = []
+_listeners: list[Callable[[str, int], None]] = []
 
 
 class Probe:
@@ -97,7 +97,9 @@ def watch_worlds(process_index: int, send: Callable[[World], None]) -> None:
 def hook_worlds() -> None:
     """Hook the libraries, once. A fork server does so before there is anyone to listen."""
 
-    def report(library: str, size: int) -> None:
+    def report(library: str, size: int, rank: int) -> None:
+        if size > 1 and record.is_child():
+            record.note("joined", int(rank))
         for listener in _listeners:
             listener(library, size)
 

@@ -8,9 +8,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Iterator
 
+from ..child.keepers import arguments_of, parent_of
 from ..protocol import AfterFailure
 from .shell_text import Chain, after_failure_in_makefile, after_failure_in_script, starts
-from .start_up import arguments_of, parent_of
 
 _SHELLS = {"sh", "bash", "dash", "zsh", "ash", "ksh"}
 _MAKES = {"make", "gmake"}

@@ -8,29 +8,16 @@ import os
 import traceback
 from typing import Any, Sequence
 
+from ..child.hooks import describe as describe
+from ..child.hooks import headline
 from ..layout import TESTS_FOLDER, in_root
 from ..protocol import Frame
 
-_MAX_CAUSES = 5
 # Python 3.8 keeps a script's path as it was typed, and the script may change folder.
 _INITIAL_FOLDER = os.getcwd()
 
 
 _MAX_ERRORS = 200
-
-
-def describe(error: BaseException) -> str:
-    """Return an exception's type and message, then those of the exceptions behind it."""
-    lines = [headline(error)]
-    for _ in range(_MAX_CAUSES):
-        cause = error.__cause__
-        if not cause:
-            cause = None if error.__suppress_context__ else error.__context__
-        if cause is None:
-            break
-        lines.append(f"Caused by {headline(cause)}")
-        error = cause
-    return "\n".join(lines)
 
 
 def place_of(error: BaseException) -> str:
@@ -63,14 +50,6 @@ def marked_lines(text: str) -> str:
     """Return the exception in pytest's account of a failure, which marks it with an E."""
     marked = [line[1:].strip() for line in text.splitlines() if line.startswith("E  ")]
     return "\n".join(marked) or text.strip()
-
-
-def headline(error: BaseException) -> str:
-    try:
-        text = str(error).strip()
-    except Exception:
-        text = "(its message cannot be printed)"
-    return f"{type(error).__name__}: {text}" if text else type(error).__name__
 
 
 def errors_in(error: BaseException) -> list[str]:

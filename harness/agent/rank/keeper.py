@@ -15,6 +15,7 @@ import sys
 from ..layout import (
     ARTIFACTS_VARIABLE,
     COMMAND_VARIABLE,
+    PARENT_INDEX_VARIABLE,
     PROCESS_INDEX_PLACEHOLDER,
     PROCESS_INDEX_VARIABLE,
     VISIBLE_GPUS_VARIABLE,
@@ -91,6 +92,8 @@ def _restore_node_variables() -> None:
 def _environment(process_index: int, is_rank: bool) -> dict[str, str]:
     environment = dict(os.environ)
     environment[PROCESS_INDEX_VARIABLE] = str(process_index)
+    # An xdist worker is not a child of its controller's tests.
+    environment.pop(PARENT_INDEX_VARIABLE, None)
     environment[ARTIFACTS_VARIABLE] = artifacts_folder(process_index)
     # Each rank has its own hash seed, as under plain mpirun. xdist needs its workers to agree.
     rank = process_index if is_rank else 0

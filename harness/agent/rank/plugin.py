@@ -15,7 +15,9 @@ from typing import Any, Generator
 import pytest
 
 from .. import private_apis
+from ..child.hooks import watch_test
 from ..layout import HASH_SEED_VARIABLE, PROCESS_INDEX_VARIABLE, keeper_command
+from ..probes.probe import hook_worlds
 from ..protocol import DurationsAsked, Summarising
 from ..spec import AttemptSpec
 from ..stacks import offer_stack
@@ -28,6 +30,7 @@ from .keeper import worker_command
 from .preloaded import require_likeness_to_cold
 from .reporter import Reporter
 from .survey import Survey
+from .warnings import Warnings
 
 _SPEC = AttemptSpec.load()
 _PROCESS_INDEX = int(os.environ[PROCESS_INDEX_VARIABLE])
@@ -42,9 +45,12 @@ _PID = os.getpid()
 if _IS_WORKER:
     # This runs before any conftest.py can hang. xdist has pointed our stdout at /dev/null.
     offer_stack(_PROCESS_INDEX)
+    watch_test(_PROCESS_INDEX)
     os.dup2(2, 1)
     own_channel()
 if not _IS_CONTROLLER:
+    # A forked child gets these from us, and its rank from them.
+    hook_worlds()
     install_checks(_SPEC, _PROCESS_INDEX, own_channel())
 
 
@@ -93,6 +99,9 @@ def pytest_configure(config: pytest.Config) -> None:
         private_apis.set_worker_exit_timeout(24 * 3600)
         config.option.tx = [_worker_spec(index) for index in range(_SPEC.test_processes)]
         return
+    # A plugin may pass these on to a pytest that it starts.
+    config.option.plugins = [name for name in config.option.plugins if name != __name__]
+    register(Warnings(own_channel()), "harness-warnings")
     collection = Collection(own_channel(), _SPEC)
     register(collection, "harness-collection")
     register(ImportGuard(), "harness-import-guard")
@@ -144,6 +153,7 @@ def pytest_runtest_setup() -> None:
     # Under --forked the test runs in a child, so that is the stack to show.
     if os.getpid() != _PID:
         offer_stack(_PROCESS_INDEX)
+        watch_test(_PROCESS_INDEX)
 
 
 @pytest.hookimpl(hookwrapper=True, trylast=True)

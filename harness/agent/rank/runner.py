@@ -6,6 +6,7 @@ import importlib.util
 import os
 import sys
 
+from ..child.hooks import watch_test
 from ..layout import CWD_LAST_VARIABLE, TESTS_FOLDER, in_root
 from ..probes.probe import watch_worlds
 from ..spec import AttemptSpec
@@ -13,6 +14,8 @@ from ..stacks import offer_stack
 from .blocked_check import BlockedCheck
 from .channel import own_channel
 from .preloaded import inherited, require_likeness_to_cold
+
+_PLUGIN = f"{__package__}.plugin"
 
 
 def main(_arguments: list[str]) -> int:
@@ -33,6 +36,7 @@ def run_pytest() -> int:
     spec = AttemptSpec.load()
     channel = own_channel()
     offer_stack(channel.process_index)
+    watch_test(channel.process_index)
     if spec.ranks:
         watch_worlds(channel.process_index, channel.send)
     if spec.ranks and spec.ranks > 1:
@@ -49,7 +53,9 @@ def run_pytest() -> int:
     # pytest would only say that it does not know an option. To import it would set off a warning.
     if spec.workers and not importlib.util.find_spec("xdist"):
         raise ModuleNotFoundError("No module named 'xdist'")
-    status = int(pytest.main(_pytest_arguments(spec)))
+    # Some plugins pass our `-p` on to a pytest that they start, and only xdist's workers need it.
+    plugins: list[object] = [] if spec.workers else [_PLUGIN]
+    status = int(pytest.main(_pytest_arguments(spec), plugins))
     if not own_exit_status().has_finished:
         # pytest gave up early. After a warm start, the cause may be the preloading.
         require_likeness_to_cold()
@@ -62,8 +68,6 @@ def run_pytest() -> int:
 
 def _pytest_arguments(spec: AttemptSpec) -> list[str]:
     arguments = [
-        "-p",
-        f"{__package__}.plugin",
         f"--rootdir={in_root(TESTS_FOLDER)}",
         # Capturing would lose what native code prints just before a crash or a hang.
         "--capture=no",
@@ -74,7 +78,7 @@ def _pytest_arguments(spec: AttemptSpec) -> list[str]:
     ]
     if spec.workers:
         # Plugins such as pytest-cov look at this before any hook of ours is called.
-        arguments.append(f"--numprocesses={spec.workers}")
+        arguments += ["-p", _PLUGIN, f"--numprocesses={spec.workers}"]
     arguments += spec.pytest.args
     if spec.pytest.keyword:
         arguments += ["-k", spec.pytest.keyword]

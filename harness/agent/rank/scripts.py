@@ -6,26 +6,24 @@ import atexit
 import contextlib
 import faulthandler
 import importlib
-import json
 import os
 import re
 import sys
 import traceback
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
 from types import FrameType, TracebackType
 from typing import Any, NoReturn
 
+from ..child.hooks import watch_test
+from ..child.keepers import arguments_of
+from ..child.libraries import list_world
+from ..importing import after_import
 from ..layout import (
-    AGENT_FOLDER,
-    PARENT_INDEX_VARIABLE,
     PROCESS_INDEX_VARIABLE,
-    child_worlds_file,
-    in_root,
 )
 from ..private_apis import has_let_exception_through
-from ..probes.frameworks import after_import
-from ..probes.probe import Probe, watch_worlds
+from ..probes.probe import Probe, hook_worlds, watch_worlds
 from ..protocol import PythonEnded, PythonEnding, PythonStarted, World
 from ..spec import AttemptSpec
 from ..stacks import offer_stack
@@ -35,41 +33,40 @@ from ..verify import install_checks
 from ..wrappers import belongs_to_wrapper, has_stub
 from .channel import Channel
 from .failures import describe
-from .start_up import arguments_of, find_script_keeper
 
 
-@lru_cache(maxsize=None)
-def install_hooks() -> None:
-    """Both our sitecustomize.py and our .pth file call this. Only the first call counts."""
-    process_index = _local_process_index()
-    if process_index is None:
-        return
-    if PROCESS_INDEX_VARIABLE in os.environ and belongs_to_wrapper(process_index):
+def install_hooks(process_index: int) -> None:
+    """Hook a Python that no other Python has started. It may survive its children's failures."""
+    if belongs_to_wrapper(process_index):
         return
     spec = AttemptSpec.load()
-    if spec.script and not has_stub(process_index):
-        record_python_file(process_index, spec.script[0], spec.folder)
-    # Only the first Python reports for the rank. It may survive the failures of its children.
-    channel = None
-    if os.environ.pop(PROCESS_INDEX_VARIABLE, None):
-        os.environ[PARENT_INDEX_VARIABLE] = str(process_index)
-        channel = Channel(process_index)
-        _report_failures(spec, channel)
-        if spec.script_name and spec.setup_of is None:
-            _report_start(spec, channel)
-            after_import("unittest", partial(_watch_unittest, spec, channel))
+    record_script(process_index)
+    del os.environ[PROCESS_INDEX_VARIABLE]
+    watch_test(process_index)
+    channel = Channel(process_index)
+    _report_failures(spec, channel)
+    if spec.script_name and spec.setup_of is None:
+        _report_start(spec, channel)
+        after_import("unittest", partial(_watch_unittest, spec, channel))
     install_checks(spec, process_index, channel)
     pid = os.getpid()
 
     def report_world(world: World) -> None:
-        if channel and os.getpid() == pid:
+        if os.getpid() == pid:
             channel.send(world)
         else:
-            with open(child_worlds_file(process_index), "a", encoding="utf-8") as file:
-                file.write(json.dumps(world) + "\n")
+            list_world(world)
 
     if spec.ranks:
         watch_worlds(process_index, report_world)
+    hook_worlds()
+
+
+def record_script(process_index: int) -> None:
+    """Behind a wrapper, have the status of a command that is a Python file recorded."""
+    spec = AttemptSpec.load()
+    if spec.script and not has_stub(process_index):
+        record_python_file(process_index, spec.script[0], spec.folder)
 
 
 def _report_start(spec: AttemptSpec, channel: Channel) -> None:
@@ -106,21 +103,6 @@ def _watch_unittest(spec: AttemptSpec, channel: Channel, _module: object) -> Non
     UnittestHooks(
         spec.script_name or "", OnlyFailures(channel) if spec.junit else channel
     ).install()
-
-
-def _local_process_index() -> int | None:
-    """Return None in a process that belongs to no rank, such as the launcher."""
-    given = os.environ.get(PROCESS_INDEX_VARIABLE) or os.environ.get(PARENT_INDEX_VARIABLE)
-    if given:
-        return int(given)
-    keeper = find_script_keeper()
-    if not keeper:
-        return None
-    agent_home, process_index = keeper
-    # A script may itself run the harness, whose keepers are not ours.
-    if agent_home != os.path.dirname(in_root(AGENT_FOLDER)):
-        return None
-    return process_index
 
 
 def _report_failures(spec: AttemptSpec, channel: Channel) -> None:

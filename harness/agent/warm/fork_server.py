@@ -18,7 +18,7 @@ from typing import NoReturn
 from ..node import processes
 from ..rank import runner
 from ..rank.preloaded import Preloaded
-from ..spec import AttemptSpec, PreloadSpec
+from ..spec import PreloadSpec
 from .preloading import HARMLESS_FILES, UnsafeError, mapped_files, open_files, preload
 
 # The kernel passes no more in one message.
@@ -34,9 +34,8 @@ def main(_arguments: list[str]) -> int:
         processes.adopt_orphans()
         runner.add_working_folder()
         spec = PreloadSpec.load()
-        has_ranks = bool(AttemptSpec.load().ranks)
         try:
-            preloaded = preload(spec.modules, spec.is_watched, has_ranks)
+            preloaded = preload(spec.modules, spec.is_watched)
         except UnsafeError as reason:
             print(json.dumps({"cold": str(reason)}), file=preloader, flush=True)
             # The preloaded modules' exit handlers are for the test processes.

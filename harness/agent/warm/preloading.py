@@ -95,16 +95,15 @@ class UnsafeError(Exception):
     """Says why the job has to start cold."""
 
 
-def preload(names: list[str], is_watched: bool, has_ranks: bool) -> Preloaded:
+def preload(names: list[str], is_watched: bool) -> Preloaded:
     preloaded = Preloaded(dict(os.environ), bool(names), list_files=listing if names else set)
     with _capturing(preloaded), _noting_variables(preloaded), _noting_seeds(
         preloaded
     ), _noting_levels(preloaded):
         for name in _AGENT_MODULES:
             _import(name)
-        if has_ranks:
-            # Before any module can take its own reference to a function that starts a world.
-            hook_worlds()
+        # Before any module can take its own reference to a function that starts a world.
+        hook_worlds()
         modules = set(sys.modules)
         files = open_files()
         tests = preloaded.list_files()

@@ -150,6 +150,10 @@ def ranks_elsewhere(
     return [rank for rank, place in places.items() if place not in usual]
 
 
+def is_waiting(threads: Threads) -> bool:
+    return _waiting(threads) != _Waiting.NO
+
+
 def _waiting(threads: Threads) -> _Waiting:
     frames = main_thread(threads)
     if not frames:

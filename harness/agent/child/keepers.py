@@ -1,14 +1,14 @@
-"""Find the keeper of the script that this process belongs to, with no help from the environment.
+"""Find the keeper that this process belongs to, with no help from the environment.
 
 The text of this file also goes into a built cell's .pth file, where every Python of the cell runs
-it. So it imports nothing of ours, and does nothing in a process that no script has started.
+it. So it imports nothing of ours, and does nothing in a process that no test has started.
 """
 
 import os
 import sys
 
 
-def find_script_keeper() -> "tuple[str, int] | None":
+def find_keeper() -> "tuple[str, int] | None":
     """Return the folder that holds the agent's package, and the keeper's process index."""
     pid = os.getppid()
     try:
@@ -17,11 +17,11 @@ def find_script_keeper() -> "tuple[str, int] | None":
             # A keeper's command is: python -I -S HOME/harness_agent/__main__.py rank.keeper ...
             if argv[4:5] == ["rank.keeper"]:
                 home = os.path.dirname(os.path.dirname(argv[3]))
-                with open(os.path.join(home, "..", "scratch", f"keeper-{pid}"), "rb") as file:
+                with open(os.path.join(home, "..", "scratch", f"index-{pid}"), "rb") as file:
                     return home, int(file.read())
             pid = parent_of(pid)
     except (OSError, IndexError):
-        # An ancestor has just ended, or the keeper is pytest's.
+        # An ancestor has just ended.
         return None
     return None
 
@@ -37,7 +37,8 @@ def parent_of(pid: int) -> int:
         return int(file.read().rpartition(b")")[2].split()[1])
 
 
-if __name__ == "harness.pth" and (keeper := find_script_keeper()):
+if __name__ == "harness.pth" and (keeper := find_keeper()):
     sys.path.append(keeper[0])
-    __import__("harness_agent.rank.scripts").rank.scripts.install_hooks()
+    __import__("harness_agent")
     sys.path.remove(keeper[0])
+    __import__("harness_agent.child").child.start(keeper[1])

@@ -1,0 +1,306 @@
+"""Note how a test's processes and threads end. No hook changes a result, or what is printed."""
+
+import atexit
+import os
+import sys
+
+from ..importing import after_import, before_import
+from . import record
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import FrameType
+    from typing import Any, Callable
+
+# A test's process sets this for its children. A keeper removes it.
+PARENT_INDEX_VARIABLE = "HARNESS_AGENT_PARENT_INDEX"
+
+_FRAMEWORKS = {"torch", "tensorflow", "keras", "tf_keras", "horovod", "mpi4py", "petsc4py"}
+_SIGKILL = 9
+# With SIGINT and SIGTERM.
+_STOPS = (2, _SIGKILL, 15)
+_MAX_CAUSES = 5
+_MAX_FRAMES = 60
+_MAX_MESSAGE = 8_000
+# A worker may log an exception for each batch.
+_MAX_EXCEPTIONS = 1_000
+
+_exceptions_left = _MAX_EXCEPTIONS
+_has_failed = False
+
+
+def watch_children() -> None:
+    """Hook what a parent does. Do so early, as `subprocess` keeps the `waitpid` that it finds."""
+    if _hook(os, "waitpid", _waitpid):
+        _hook(os, "kill", _kill)
+        _hook(os, "killpg", _kill)
+        after_import("threading", _watch_threads)
+        os.register_at_fork(after_in_child=_after_fork)
+
+
+def watch_test(process_index: int) -> None:
+    """Watch the threads and the children of a process that has a channel."""
+    os.environ[PARENT_INDEX_VARIABLE] = str(process_index)
+    watch_children()
+    record.begin_as_test(process_index)
+
+
+def watch_child(process_index: int) -> None:
+    """Watch a Python that has just started below a test's process."""
+    if not record.is_child():
+        watch_children()
+        _begin(process_index, _own_name())
+        before_import(_FRAMEWORKS, _watch_frameworks)
+
+
+def describe(error: BaseException) -> str:
+    """Return an exception's type and message, then those of the exceptions behind it."""
+    lines = [headline(error)]
+    for _ in range(_MAX_CAUSES):
+        cause = error.__cause__
+        if not cause:
+            cause = None if error.__suppress_context__ else error.__context__
+        if cause is None:
+            break
+        lines.append(f"Caused by {headline(cause)}")
+        error = cause
+    return "\n".join(lines)
+
+
+def headline(error: BaseException) -> str:
+    try:
+        text = str(error).strip()
+    except Exception:
+        text = "(its message cannot be printed)"
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+class _Hooked:
+    """Stands in for a module's function. Like a built-in one, it pickles and becomes no method."""
+
+    def __init__(self, module: "Any", name: str, hook: "Callable[..., Any]") -> None:
+        self.__wrapped__ = getattr(module, name)
+        self.__module__ = module.__name__
+        self.__name__ = name
+        self.__qualname__ = name
+        self._hook = hook
+
+    def __call__(self, *arguments: object, **keywords: object) -> "Any":
+        __tracebackhide__ = True
+        return self._hook(self.__wrapped__, *arguments, **keywords)
+
+    def __reduce__(self) -> str:
+        return self.__name__
+
+
+_hooked: "set[tuple[object, str]]" = set()
+
+
+def _hook(module: "Any", name: str, hook: "Callable[..., Any]") -> bool:
+    """Have `hook` called in a function's place, with that function first. Only once counts."""
+    if (module, name) in _hooked:
+        return False
+    _hooked.add((module, name))
+    setattr(module, name, _Hooked(module, name, hook))
+    return True
+
+
+# ---- In every parent
+
+
+def _waitpid(plain: "Any", *arguments: int) -> "tuple[int, int]":
+    __tracebackhide__ = True
+    pid, status = plain(*arguments)
+    if pid and (os.WIFSIGNALED(status) or os.WIFEXITED(status)):
+        record.note("reaped", pid, record.status_of(status))
+    return pid, status
+
+
+def _kill(plain: "Any", pid: int, signal: int) -> None:
+    __tracebackhide__ = True
+    if signal in _STOPS and pid == os.getpid():
+        if record.is_child():
+            record.note("exit", -int(signal), _frames_from(sys._getframe()))
+    elif signal in _STOPS and isinstance(pid, int):
+        if signal == _SIGKILL and "Timeout" in type(sys.exc_info()[1]).__name__:
+            # A parent that has given up waiting is about to destroy the evidence.
+            record.take_last_stack(pid)
+        record.note("stopped", abs(pid))
+    plain(pid, signal)
+
+
+def _watch_threads(threading: "Any") -> None:
+    """Hook below `threading.excepthook`, which pytest replaces for each test."""
+
+    def make_invoker(plain: "Any") -> "Callable[[Any], None]":
+        invoke = plain()
+
+        def note_and_invoke(thread: "Any") -> None:
+            error = sys.exc_info()[1]
+            if error is not None and not isinstance(error, SystemExit):
+                _note_exception("thread", error, str(thread.name))
+            invoke(thread)
+
+        return note_and_invoke
+
+    _hook(threading, "_make_invoke_excepthook", make_invoker)
+
+
+def _after_fork() -> None:
+    if (process_index := record.process_index()) is not None:
+        _begin(process_index, "fork")
+
+
+# ---- In a child
+
+
+def _begin(process_index: int, name: str) -> None:
+    global _exceptions_left, _has_failed
+    _exceptions_left = _MAX_EXCEPTIONS
+    _has_failed = False
+    try:
+        record.begin_as_child(process_index, name)
+    except (OSError, RuntimeError):
+        # It runs as another user, has no descriptor to spare, or has outlived the attempt.
+        return
+    if not _hook(sys, "exit", _exit):
+        return
+    _hook(os, "_exit", _hard_exit)
+    # Some libraries warn, or hold back their own hook, unless these two are the same.
+    was_default = sys.excepthook is sys.__excepthook__
+    _hook(sys, "excepthook", _excepthook)
+    if was_default:
+        sys.__excepthook__ = sys.excepthook
+    atexit.register(_at_exit)
+    after_import("traceback", _watch_tracebacks)
+    after_import("multiprocessing.process", _watch_workers)
+
+
+def _own_name() -> str:
+    program = sys.argv[0] if getattr(sys, "argv", None) else ""
+    if program in ("", "-", "-c", "-m"):
+        return f"python {program}".strip()
+    return os.path.basename(program)
+
+
+def _watch_frameworks() -> None:
+    try:
+        from . import libraries
+
+        libraries.install(record.process_index() or 0)
+    except Exception:
+        # The child's own modules may hide those of the standard library that this needs.
+        return
+
+
+def _excepthook(plain: "Any", kind: type, error: BaseException, frames: object) -> None:
+    _note_exception("fatal", error)
+    plain(kind, error, frames)
+
+
+def _exit(plain: "Any", *arguments: object) -> None:
+    __tracebackhide__ = True
+    if arguments and arguments[0] is not None:
+        _note_exit(arguments[0])
+    plain(*arguments)
+
+
+def _hard_exit(plain: "Any", status: int) -> None:
+    _note_exit(status)
+    record.end(is_well=not (status or _has_failed))
+    plain(status)
+
+
+def _at_exit() -> None:
+    # The program may have replaced our excepthook.
+    error = getattr(sys, "last_value", None)
+    if isinstance(error, BaseException) and not (_has_failed or "pytest" in sys.modules):
+        _note_exception("fatal", error)
+    record.end(is_well=not _has_failed)
+
+
+def _note_exit(code: object) -> None:
+    global _has_failed
+    if not record.is_child():
+        return
+    status = int(code) % 256 if isinstance(code, int) else 1
+    frames = _frames_from(sys._getframe()) if status else []
+    handled = sys.exc_info()[1]
+    if status and isinstance(handled, Exception):
+        # PyTorch's workers catch an exception, pass on its text, and exit.
+        _note_exception("fatal", handled)
+    elif not isinstance(code, int):
+        record.note("raised", "fatal", headline(SystemExit(code))[:_MAX_MESSAGE], frames, "")
+    record.note("exit", status, frames)
+    _has_failed = bool(status)
+
+
+def _watch_tracebacks(traceback: "Any") -> None:
+    """A worker's exception reaches no excepthook. But whoever catches it puts it into words."""
+    _hook(traceback, "format_exception", _format_exception)
+    _hook(traceback, "print_exception", _format_exception)
+
+
+def _format_exception(plain: "Any", *arguments: object, **keywords: object) -> object:
+    for error in (*arguments, *keywords.values()):
+        if isinstance(error, Exception):
+            catcher = error.__traceback__.tb_frame.f_code if error.__traceback__ else None
+            ends_worker = catcher is not None and catcher.co_name == "_bootstrap"
+            _note_exception("fatal" if ends_worker else "caught", error)
+    return plain(*arguments, **keywords)
+
+
+def _watch_workers(process: "Any") -> None:
+    plain_bootstrap = process.BaseProcess._bootstrap
+
+    def bootstrap(worker: "Any", *arguments: object, **keywords: object) -> object:
+        record.note("worker", *_name_and_rank(worker))
+        return plain_bootstrap(worker, *arguments, **keywords)
+
+    process.BaseProcess._bootstrap = bootstrap
+
+
+def _name_and_rank(worker: "Any") -> "tuple[str, int | None]":
+    """Name a worker's function. Until it has joined a world, its arguments tell its rank."""
+    try:
+        function = worker._target
+        code = function.__code__
+        names = code.co_varnames[hasattr(function, "__self__") : code.co_argcount]
+        arguments = {**dict(zip(names, worker._args)), **worker._kwargs}
+        rank = arguments.get("rank")
+        if function.__module__ == "torch.multiprocessing.spawn":
+            function = arguments["fn"]
+            rank = arguments["i"]
+        return str(function.__name__), rank if type(rank) is int else None
+    except (AttributeError, KeyError):
+        return type(worker).__name__, None
+
+
+def _note_exception(kind: str, error: BaseException, thread: str = "") -> None:
+    global _exceptions_left, _has_failed
+    if kind != "thread" and not record.is_child():
+        return
+    if kind == "fatal":
+        _has_failed = True
+    elif _exceptions_left:
+        _exceptions_left -= 1
+    else:
+        return
+    frames = []
+    entry = getattr(error, "__traceback__", None)
+    while entry:
+        frames.append(_place(entry.tb_frame, entry.tb_lineno))
+        entry = entry.tb_next
+    record.note("raised", kind, describe(error)[:_MAX_MESSAGE], frames[::-1][:_MAX_FRAMES], thread)
+
+
+def _frames_from(frame: "FrameType | None") -> "list[tuple[str, int, str]]":
+    frames: list[tuple[str, int, str]] = []
+    while frame and len(frames) < _MAX_FRAMES:
+        frames.append(_place(frame, frame.f_lineno))
+        frame = frame.f_back
+    return frames
+
+
+def _place(frame: "FrameType", line: "int | None") -> "tuple[str, int, str]":
+    return frame.f_code.co_filename, line or 0, frame.f_code.co_name
