@@ -48,7 +48,8 @@ def with_test_ids(request: RunRequest, paths: Sequence[str]) -> RunRequest:
     ids += [tops.id_of(test, is_an_id=True) for test in request.selection.tests]
     if os.curdir in ids:
         ids = []
-    return request.selecting(tests=tuple(dict.fromkeys(ids)))
+    after = [tops.id_of(test, is_an_id=True) for test in request.selection.after]
+    return request.selecting(tests=tuple(dict.fromkeys(ids)), after=tuple(after))
 
 
 class _Tops:
@@ -117,7 +118,8 @@ def _without_files(request: RunRequest, typed: Sequence[str], root: Path) -> Run
     if paths != files[: len(paths)]:
         # Some PATH names a test, and not a whole file.
         tests += paths
-    request = request.selecting(tests=tuple(dict.fromkeys(tests)))
+    after = [_existing(root, tops.id_of(test, is_an_id=True)) for test in request.selection.after]
+    request = request.selecting(tests=tuple(dict.fromkeys(tests)), after=tuple(after))
     return replace(request, test_paths=tuple(dict.fromkeys(files)))
 
 

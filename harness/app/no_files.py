@@ -15,6 +15,7 @@ from harness.config.project import Project, default_cell
 from harness.config.settings import Settings
 from harness.config.suite import Suite
 from harness.config.suite_names import plain_name
+from harness.plan.order import files_of
 from harness.plan.request import RunRequest
 from harness.sources.libraries import MPI_LIBRARIES, TORCH, libraries_used
 from harness.sources.volumes import large_data
@@ -35,7 +36,7 @@ def project_without_files(request: RunRequest) -> Project:
             "Run `harness init`, or leave out --runtime."
         )
     root = Path(os.path.abspath(request.config)).parent
-    files_of_tests = [test.partition("::")[0] for test in request.selection.tests]
+    files_of_tests = files_of([*request.selection.after, *request.selection.tests])
     paths = _outermost(files_of_tests or list(request.test_paths))
     here = os.path.relpath(Path.cwd(), root)
     cwd = here if any(lies_in(path, here) for path in paths) else os.curdir

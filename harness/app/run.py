@@ -1,6 +1,6 @@
 """`harness run`, and what `sweep` and `bisect` share with it: carry out a plan, and report it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -46,6 +46,7 @@ from harness.verdicts.job.reruns import (
     as_rerun,
     failed_jobs,
     failures_in,
+    orders_in,
     request_of,
 )
 
@@ -90,7 +91,12 @@ def run_failed(typed: RunRequest, console: Console) -> ExitStatus:
     for name, tests in failures.items():
         if _have_same_options(request_of(last, name), original):
             alike[name] = tests
-    project = project_with_suites(request.selecting(tests=_tests_to_find(request, alike)))
+    orders = orders_in(last)
+    needed = [*chain.from_iterable(alike.values())]
+    if needed:
+        for order in chain.from_iterable(orders[name] for name in alike):
+            needed += order.files
+    project = project_with_suites(request.selecting(tests=tests_to_find(request, needed)))
     plan = make_plan(project, replace(request.selection, profiles=("*",))).narrowed_to(alike)
     if not plan.jobs:
         raise ConfigError(f"None of the failed jobs is selected: {', '.join(failures)}.")
@@ -99,6 +105,7 @@ def run_failed(typed: RunRequest, console: Console) -> ExitStatus:
     plan = replace(
         plan, grid=tuple(replace(job, hash_seed=seeds.get(job.name)) for job in plan.grid)
     )
+    plan = plan.owing(orders)
     with open_context(plan, request, console) as context:
         terms = Terms(is_partial_rerun=_differs_from_original(typed, original))
         context = replace(context, terms=terms)
@@ -109,9 +116,11 @@ def run_failed(typed: RunRequest, console: Console) -> ExitStatus:
         return exit_status(execute(plan, context, console, amend, is_rerun=True))
 
 
-def _tests_to_find(request: RunRequest, failures: Mapping[str, Sequence[str]]) -> tuple[str, ...]:
-    """With no harness.toml, these say which files pytest is given."""
-    return tuple(chain.from_iterable(failures.values())) or request.selection.tests
+def tests_to_find(request: RunRequest, needed: Sequence[str]) -> tuple[str, ...]:
+    """With no harness.toml, these say which files pytest is given. Some may be gone by now."""
+    root = request.config.parent
+    present = tuple(name for name in needed if (root / name.partition("::")[0]).exists())
+    return present or tuple(needed) or request.selection.tests
 
 
 def _first_request(last: Results, failed: list[JobResult], selection: Selection) -> RunRequest:

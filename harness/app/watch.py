@@ -22,7 +22,7 @@ from harness.util.concurrency import Cancel, Cancelled
 from harness.util.errors import ExitStatus, HarnessError, Interruption
 from harness.util.files import expand
 from harness.util.text import count_of
-from harness.verdicts.job.reruns import failures_in
+from harness.verdicts.job.reruns import failures_in, orders_in
 
 
 def run_watching(request: RunRequest, console: Console) -> ExitStatus:
@@ -60,9 +60,12 @@ def _plan(request: RunRequest) -> Plan:
 def _run_once(
     plan: Plan, request: RunRequest, console: Console, watch: Watch, cancel: Cancel
 ) -> None:
+    plan = plan.owing(watch.orders)
     with open_context(plan, request, console) as context:
         results = execute(plan, replace(context, watch=watch), console, keeping_failures(request))
-    watch.failures = failures_in(replace(results, earlier_jobs=()))
+    results = replace(results, earlier_jobs=())
+    watch.failures = failures_in(results)
+    watch.orders = orders_in(results)
     if context.cancel.requested:
         cancel.request(context.cancel.signal_name)
 

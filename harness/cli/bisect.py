@@ -7,6 +7,7 @@ import click
 
 from harness.app.bisect import bisect
 from harness.app.bisect_commits import bisect_commits
+from harness.app.bisect_earlier import bisect_earlier, print_earlier_tests
 from harness.cli import options
 from harness.history.environment import differences_between
 from harness.plan.request import RunRequest
@@ -97,7 +98,10 @@ def command(
         found = bisect_commits(request, commits, checkout, console, metric)
         _print_commits(console, found)
     else:
-        raise click.UsageError("Name two cells, GOOD and BAD.")
+        if metric is not None:
+            raise click.UsageError("--metric needs two cells, GOOD and BAD, or --commits.")
+        found = bisect_earlier(request, console)
+        print_earlier_tests(console, found)
     if as_json:
         print_json(found)
     if request.strict and (found.inconclusive or _count_inconclusive(found)):

@@ -1,7 +1,7 @@
 """Carry out a job's launches, as `schedule.py` decides them."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import TypeVar
@@ -12,6 +12,7 @@ from harness.execution.context import Context
 from harness.execution.coverage import combine_coverage, judge_coverage
 from harness.execution.launching import Launches
 from harness.execution.metrics import Meter
+from harness.execution.order import shown_by
 from harness.execution.schedule import (
     Launch,
     LaunchReport,
@@ -28,16 +29,19 @@ from harness.junit.written import read_written
 from harness.plan.jobs import Job
 from harness.plan.shards import file_seconds
 from harness.results.model import Attempt
-from harness.results.names import SETUP
+from harness.results.names import NO_TESTS, SETUP
 from harness.sources.workload import Workload, with_generated
 from harness.util.errors import InfrastructureError
 from harness.verdicts.attempt.recorder import LOST_NODE, AttemptRecorder
 from harness.verdicts.attempt.scripts import ScriptRecorder
-from harness.verdicts.job.judging import judge
+from harness.verdicts.job.judging import error_test, judge
 from harness.verdicts.job.recorder import JobRecorder
 from harness.verdicts.job.scripts import ScriptResults
 
 _Value = TypeVar("_Value")
+_AFTER_ADVICE = (
+    "Check the id. If files are isolated, as under ranks, it has to be in the same file."
+)
 
 
 class Attempts:
@@ -89,7 +93,24 @@ class Attempts:
         settled: set[str] = set()
         if needs_survey(self._job, targets):
             settled = self._repeat_on_node_loss(self._survey)
-        schedule = schedule_of(self._specs.policy, targets, settled)
+        repeat = self._context.request.repeat
+        if not repeat or only_lists(self._job):
+            self._follow(schedule_of(self._specs.policy, targets, settled))
+            return
+        for repetition in range(repeat):
+            self._specs = replace(self._specs, repetition=repetition)
+            is_finished = False
+            try:
+                self._follow(schedule_of(self._specs.policy, targets, settled))
+                is_finished = True
+            finally:
+                self._job_recorder.end_repetition(is_finished, self._meter.end_repetition())
+            if repetition + 1 < repeat and (warm_starts := self._launches.agent.warm_starts):
+                # They have the last repetition's hash seed.
+                warm_starts.end_fork_servers()
+
+    def _follow(self, schedule: Schedule) -> None:
+        self._script_results = ScriptResults(self._job, self._job_recorder)
         try:
             while launch := next_launch(schedule):
                 schedule = advanced(schedule, self._attempt(launch))
@@ -117,6 +138,12 @@ class Attempts:
         self._script_results.close()
         for abandoned in schedule.abandoned:
             job_recorder.give_up_on(abandoned.tests, abandoned.why, abandoned.advice)
+        unmatched = job_recorder.orders.unmatched
+        if unmatched and job_recorder.has_run_a_test and not schedule.has_failed:
+            message = (
+                f"--after {unmatched[0]} names no test that ran before a --test in its process"
+            )
+            job_recorder.add_error(error_test(NO_TESTS, message, _AFTER_ADVICE))
         job_recorder.deselected += len(schedule.left_out)
         job_recorder.left_out.update(dict.fromkeys(schedule.left_out))
         job_recorder.is_listed &= schedule.is_listed
@@ -162,12 +189,19 @@ class Attempts:
     def _record(self, launch: Launch, recorder: AttemptRecorder, attempt: Attempt) -> LaunchReport:
         job_recorder = self._job_recorder
         target = launch.target
-        runs = recorder.runs.by_test()
+        shown = shown_by(recorder, launch, self._job)
+        runs, unproved = job_recorder.orders.sift(shown, job_recorder.is_declared)
         collected: tuple[str, ...] | None = None
         disputed = self._disputed_files(recorder)
         if recorder.collected and not disputed:
             collected = tuple(chain.from_iterable(recorder.collected.values()))
+        if collected and shown.only is not None:
+            collected = tuple(t for t in collected if t in runs or is_selected(t, shown.only))
         job_recorder.record(attempt, collected or (), runs, target.ranks)
+        if launch.order or launch.is_alone:
+            # Whatever went wrong in it, the round goes on only with tests that it has not reached.
+            unproved.update(set(launch.only or ()).difference(runs, _reachable(launch, collected)))
+            collected = tuple(t for t in collected or () if t in runs or launch.is_alone)
         job_recorder.printed |= recorder.printed
         # A later launch of the same target also leaves out the tests that are done.
         is_listed = recorder.collected and not disputed
@@ -178,8 +212,9 @@ class Attempts:
         return LaunchReport(
             # A listing owes its tests no result.
             () if collected and only_lists(self._job) else collected,
-            tuple(runs),
-            has_failure=any(test_runs[0].is_failure for test_runs in runs.values()),
+            (*runs, *sorted(unproved)),
+            has_failure=any(test_runs[0].is_failure for test_runs in shown.runs.values()),
+            unproved=frozenset(unproved),
             has_lost_a_node=recorder.halted_by == LOST_NODE,
             file=recorder.file,
             deferred=tuple(recorder.deferred),
@@ -204,7 +239,9 @@ class Attempts:
         if launch.target.script and retryable:
             # A script can only run again whole.
             retryable = frozenset([launch.target.title])
-        report = replace(report, red=red, retryable=retryable)
+        orders = self._job_recorder.orders
+        in_order = orders.of(report.unproved | orders.passed_alone(retryable))
+        report = replace(report, red=red, retryable=retryable, orders=in_order)
         if not self._job.metrics:
             return report
         passed = (test for test in report.judged if test not in red)
@@ -214,7 +251,10 @@ class Attempts:
         hardware = self._repeat_on_node_loss(self._launches.hardware)
         processes = launch.target.ranks or self._job.suite.ranks or self._specs.workers or 1
         outside, unsure = self._meter.judge(measurements, hardware, processes)
-        return replace(report, red=red | outside, retryable=retryable | outside, unsure=unsure)
+        # An earlier test may have spoilt a value, too.
+        in_order |= orders.of(outside | self._meter.suspects)
+        report = replace(report, red=red | outside, retryable=retryable | outside)
+        return replace(report, unsure=unsure, orders=in_order)
 
     def _repeat_on_node_loss(self, work: Callable[[], _Value]) -> _Value:
         while True:
@@ -265,11 +305,17 @@ class Attempts:
         return self._pinned
 
 
+def _reachable(launch: Launch, collected: Sequence[str] | None) -> Sequence[str]:
+    """A relaunch can go on with the tests of a retry. A replay has to begin anew."""
+    return (collected or ()) if launch.is_alone else ()
+
+
 def _policy_of(job: Job, workload: Workload, context: Context) -> Policy:
     # Shards that deal out their tests in turn have to meet the files in the same order.
     is_dealing = job.shard and not job.shard.starts
     return Policy(
-        retries=job.suite.retries,
+        # Under --repeat any failure is red.
+        retries=0 if context.request.repeat else job.suite.retries,
         max_relaunches=job.suite.max_relaunches,
         exit_first=context.request.exit_first,
         isolation=job.suite.launches_for_each,

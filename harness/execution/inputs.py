@@ -74,7 +74,9 @@ def setup_of(job: Job, request: RunRequest, project: Project) -> Setup:
         "paths": dict(_paths(job, request, project)),
         "args from the shell": _hashed({n: args[n] for n in args if n in cell.machine_args}),
         "variables from the shell": _hashed(of_shell),
-        "selection": _hashed({"tests": [job.keyword, sorted(job.tests), job.pytest_options]}),
+        "selection": _hashed(
+            {"tests": [job.keyword, sorted(job.tests), job.after, job.pytest_options]}
+        ),
         "suite": _hashed(keys),
         "cell": _hashed({**_declared(cell, args, environment), "recipe": _recipe(cell, project)}),
         "rules": _hashed(_rules(job)),
@@ -150,6 +152,8 @@ def why_never_kept(job: Job, request: RunRequest) -> str | None:
     """Say what a job's result depends on that no setup records."""
     if request.pdb:
         return "the debugger can change its result"
+    if request.repeat:
+        return "--repeat asks for new runs"
     for volume in job.cell.container.volumes:
         if volume.source and volume.kind != "tmpfs":
             return f"it can read the volume at {volume.target}"

@@ -46,6 +46,7 @@ from harness.util.text import name_nodes
 from harness.verdicts.job.conclusion import conclude
 from harness.verdicts.job.environment import Environment, node_differences
 from harness.verdicts.job.judging import error_test
+from harness.verdicts.job.order import Orders
 from harness.verdicts.job.recorder import JobRecorder, rules_of
 from harness.verdicts.job.reruns import kept_result
 
@@ -64,6 +65,7 @@ def first_result(job: Job, context: Context) -> JobResult:
         backend=context.backend.name,
         shard=_shard_record(job),
         checks=_output_checks(job),
+        after=job.after,
         verify=job.checks,
         reference_cell=job.reference_cell,
     )
@@ -154,6 +156,7 @@ class JobRun:
         self._job_recorder = JobRecorder(result.rules, job.suite.ranks, self._environment)
         self._job_recorder.shard = self._part.shard
         self._job_recorder.is_rerun = job.is_rerun
+        self._job_recorder.orders = Orders(job.orders, job.after)
         self._warm_starts = WarmStarts(job, context.request, context.cancel)
 
     def run(self, resources: Resources) -> None:

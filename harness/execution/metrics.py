@@ -25,10 +25,25 @@ class Meter:
         self._history = history
         self._least = least or 1
         self._latest: dict[tuple[str, str], Measurement] = {}
+        # Under --repeat, those of earlier repetitions: the last, and the first that was red.
+        self._earlier: dict[tuple[str, str], Measurement] = {}
+        self._red: dict[tuple[str, str], Measurement] = {}
 
     @property
     def measurements(self) -> tuple[Measurement, ...]:
-        return tuple(self._latest.values())
+        return tuple((self._earlier | self._latest | self._red).values())
+
+    @property
+    def suspects(self) -> set[str]:
+        return {latest.test for latest in self._latest.values() if latest.verdict == "suspect"}
+
+    def end_repetition(self) -> set[str]:
+        """Name the tests that gave a red value in it. No later repetition makes that good."""
+        red = {key: latest for key, latest in self._latest.items() if latest.is_red}
+        self._red = red | self._red
+        self._earlier |= self._latest
+        self._latest = {}
+        return {test for _, test in red}
 
     def read(self, tests: Iterable[Test]) -> list[Measurement]:
         measurements = []

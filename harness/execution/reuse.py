@@ -109,7 +109,7 @@ class Reuse:
 
     def _forget(self, job: Job) -> None:
         if self._store.exists():
-            whole = replace(job, keyword=None, tests=(), markers=None, pytest_args=())
+            whole = replace(job, keyword=None, tests=(), after=(), markers=None, pytest_args=())
             self._store.remove(self._key(whole))
 
     def _why_never_reused(self, job: Job) -> str | None:
@@ -135,7 +135,9 @@ class Reuse:
         project = self._context.project
         tree = context.sources.tree_of(job, lambda: self._cells.installed(job.cell))
         workload = workload_of(job, tree.root, project, context.history_files())
-        setup = with_machine(setup_of(job, context.request, project), job, context)
+        # A failure under --repeat removes the pass of a plain run.
+        request = replace(context.request, repeat=None)
+        setup = with_machine(setup_of(job, request, project), job, context)
         setup = with_code(setup, job, workload, tree.root, project)
         local = local_requirements(project.root, job.suite.requirements)
         packages = [package.digest for package in context.packages_of(job.cell)]

@@ -116,7 +116,9 @@ class Execution:
         return replace(self._snapshot(), unserved=unserved)
 
     def _record_durations(self, jobs: Sequence[Job]) -> None:
-        """Only a job that ran all its tests says how long it takes."""
+        """Only a job that ran all its tests, and only once, says how long it takes."""
+        if self._context.request.repeat:
+            return
         durations = []
         for job in jobs:
             result = self._results[job.name]

@@ -5,6 +5,9 @@ A launch is an attempt that is yet to start. A target is one script, or the path
 `next_launch` reads a schedule, and `advanced` gives the schedule after a launch. The targets run
 one after another. Each gets a first round, and then a round for each retry or new measurement. A
 round takes as many launches as it needs to give each of its tests a result.
+
+A failed test is retried alone first, which is quick. If it passes so, a replay runs it behind the
+tests that it first ran behind. One replay serves all the tests of one process.
 """
 
 from collections import Counter
@@ -14,6 +17,7 @@ from typing import Literal
 
 from harness.agent.shard import Shard
 from harness.agent.spec import Isolation, lies_in
+from harness.plan.order import RunOrder, joined
 from harness.results.names import START_UP
 from harness.results.parts import encloses
 from harness.sources.workload import Target
@@ -28,6 +32,14 @@ _NO_START = (
     "its launch ended before any test",
     "Fix the failure that ended the launch. If there is none, check pytest's options.",
 )
+_NO_REPLAY = (
+    "it has to pass behind the tests that it failed behind, and one of those now fails",
+    "Fix the failure before it.",
+)
+# Up to this many failed tests are each retried in a launch of their own. More share one.
+_MAX_ALONE = 3
+# A replay proves nothing if an earlier test fails in it, which may be by chance.
+_MAX_REPLAYS = 2
 _LIMIT_ADVICE = "Fix the failures before it, or raise the suite's `max_relaunches`."
 
 
@@ -61,6 +73,9 @@ class Launch:
     done_files: tuple[str, ...] = ()
     # How many tests the earlier files had. Shards with no recorded times take tests in turn.
     dealt: int = 0
+    # It is a retry without the earlier tests and the other files, or a replay of this order.
+    is_alone: bool = False
+    order: RunOrder | None = None
 
 
 @dataclass(frozen=True)
@@ -77,6 +92,10 @@ class LaunchReport:
     red: frozenset[str] = frozenset()
     retryable: frozenset[str] = frozenset()
     unsure: frozenset[str] = frozenset()
+    # Those whose runs did not count, so that they need a replay.
+    unproved: frozenset[str] = frozenset()
+    # The order of each that is to run behind its earlier tests, if it runs again.
+    orders: Mapping[str, RunOrder] = field(default_factory=dict)
     # If files are isolated: the file that it took, and the others that pytest found beside it.
     file: str | None = None
     deferred: tuple[str, ...] = ()
@@ -101,6 +120,8 @@ class _Round:
     # The tests that it still owes a result, as far as they are known.
     pending: tuple[str, ...] = ()
     done: frozenset[str] = frozenset()
+    is_alone: bool = False
+    order: RunOrder | None = None
 
 
 @dataclass(frozen=True)
@@ -112,6 +133,7 @@ class _Progress:
     first: _Round | None
     # A retry or a new measurement that is under way. With -x it interrupts the first round.
     again: _Round | None = None
+    queued: tuple[_Round, ...] = ()
     fatal_imports: tuple[str, ...] = ()
     is_collected: bool = False
     # Its tests, in their order.
@@ -119,7 +141,11 @@ class _Progress:
     red: frozenset[str] = frozenset()
     retryable: frozenset[str] = frozenset()
     unsure: frozenset[str] = frozenset()
+    unproved: frozenset[str] = frozenset()
+    orders: Mapping[str, RunOrder] = field(default_factory=dict)
     retried: Counter[str] = field(default_factory=Counter)
+    # How often in a row each test's run has not counted.
+    in_vain: Counter[str] = field(default_factory=Counter)
     measured_again: Counter[str] = field(default_factory=Counter)
 
     @property
@@ -161,7 +187,14 @@ def next_launch(schedule: Schedule) -> Launch | None:
     current = progress.current_round
     done = (*schedule.done_files, *_shorter_files(schedule.policy, progress.target))
     return Launch(
-        progress.target, current.kind, current.only, progress.fatal_imports, done, progress.dealt
+        progress.target,
+        current.kind,
+        current.only,
+        progress.fatal_imports,
+        done,
+        progress.dealt,
+        current.is_alone,
+        current.order,
     )
 
 
@@ -178,8 +211,16 @@ def _progress(schedule: Schedule) -> _Progress:
 
 def _with_verdicts(schedule: Schedule, report: LaunchReport) -> Schedule:
     progress = _progress(schedule)
+    judged = set(report.judged)
+    orders = {test: order for test, order in progress.orders.items() if test not in judged}
+    in_vain = progress.in_vain.copy()
+    for test in judged - report.unproved:
+        del in_vain[test]
     progress = replace(
         progress,
+        unproved=progress.unproved.difference(judged) | report.unproved,
+        orders={**orders, **report.orders},
+        in_vain=in_vain,
         due=tuple(dict.fromkeys([*progress.due, *(report.collected or ())])),
         red=progress.red.difference(report.judged) | report.red,
         retryable=progress.retryable.difference(report.judged) | report.retryable,
@@ -220,7 +261,7 @@ def _with_rest_of_round(schedule: Schedule, report: LaunchReport) -> Schedule:
     done = current.done.union(report.judged)
     pending = tuple(test for test in due if test not in done)
     kind: Kind = "retry" if current.kind == "retry" else "relaunch"
-    rest = _Round(kind, pending or current.only, pending, done)
+    rest = replace(current, kind=kind, only=pending or current.only, pending=pending, done=done)
     if report.has_lost_a_node:
         return _with_round(schedule, rest)
     if report.collected is None:
@@ -296,26 +337,76 @@ def _with_next_round(schedule: Schedule) -> Schedule:
         return _with_next_target(schedule)
     if progress.again or (progress.first and not policy.exit_first):
         return schedule
-    retryable = (test for test in progress.due if test in progress.retryable)
-    failed = tuple(test for test in retryable if progress.retried[test] < policy.retries)
-    if failed:
-        retried = progress.retried + Counter(failed)
-        progress = replace(progress, again=_Round("retry", failed), retried=retried)
+    if not progress.queued:
+        schedule = _with_retries(_without_hopeless(schedule))
+        progress = _progress(schedule)
+    if not (progress.queued or progress.first):
+        progress = _with_measurements(progress)
+    if progress.queued:
+        progress = replace(progress, again=progress.queued[0], queued=progress.queued[1:])
         return replace(schedule, current=progress)
-    schedule = replace(schedule, has_failed=schedule.has_failed or bool(progress.red))
     if progress.first:
         return schedule
-    unsure = (test for test in progress.due if test in progress.unsure - progress.red)
-    suspects = tuple(test for test in unsure if progress.measured_again[test] < MAX_VALUES - 1)
-    if suspects:
-        counts = progress.measured_again + Counter(suspects)
-        progress = replace(progress, again=_Round("retry", suspects), measured_again=counts)
-        return replace(schedule, current=progress)
     done = schedule.done_files
     if progress.target.file:
         done += (progress.target.file,)
     is_listed = schedule.is_listed and progress.is_collected
     return _with_next_target(replace(schedule, current=None, done_files=done, is_listed=is_listed))
+
+
+def _without_hopeless(schedule: Schedule) -> Schedule:
+    """Give up on the tests that no replay gets to. They keep the result that they have."""
+    progress = _progress(schedule)
+    unproved = _in_their_order(progress, progress.unproved)
+    hopeless = tuple(test for test in unproved if progress.in_vain[test] >= _MAX_REPLAYS)
+    if not hopeless:
+        return schedule
+    progress = replace(progress, unproved=progress.unproved.difference(hopeless))
+    abandoned = (*schedule.abandoned, Abandoned(hopeless, *_NO_REPLAY))
+    return replace(schedule, current=progress, abandoned=abandoned)
+
+
+def _with_retries(schedule: Schedule) -> Schedule:
+    """Queue the retries that are alone, or else the replays, which then serve the most tests."""
+    progress = _progress(schedule)
+    retryable = _in_their_order(progress, progress.retryable - progress.unproved)
+    failed = [test for test in retryable if progress.retried[test] < schedule.policy.retries]
+    if progress.red.difference(failed, progress.unproved):
+        schedule = replace(schedule, has_failed=True)
+    if alone := [test for test in failed if test not in progress.orders]:
+        groups = [[test] for test in alone] if len(alone) <= _MAX_ALONE else [alone]
+        progress = replace(
+            progress,
+            queued=tuple(_Round("retry", tuple(tests), is_alone=True) for tests in groups),
+            retried=progress.retried + Counter(alone),
+        )
+    else:
+        unproved = _in_their_order(progress, progress.unproved)
+        progress = replace(
+            progress,
+            queued=_replays(progress, [*failed, *unproved]),
+            retried=progress.retried + Counter(failed),
+            in_vain=progress.in_vain + Counter(unproved),
+        )
+    return replace(schedule, current=progress)
+
+
+def _with_measurements(progress: _Progress) -> _Progress:
+    unsure = _in_their_order(progress, progress.unsure - progress.red)
+    tests = [test for test in unsure if progress.measured_again[test] < MAX_VALUES - 1]
+    rounds = _replays(progress, [test for test in tests if test in progress.orders])
+    if together := tuple(test for test in tests if test not in progress.orders):
+        rounds += (_Round("retry", together),)
+    return replace(progress, queued=rounds, measured_again=progress.measured_again + Counter(tests))
+
+
+def _replays(progress: _Progress, tests: Sequence[str]) -> tuple[_Round, ...]:
+    orders = joined(progress.orders, dict.fromkeys(tests, ""))
+    return tuple(_Round("retry", tuple(order.failures), order=order) for order in orders)
+
+
+def _in_their_order(progress: _Progress, tests: Collection[str]) -> list[str]:
+    return [test for test in progress.due if test in tests]
 
 
 def _with_next_target(schedule: Schedule) -> Schedule:

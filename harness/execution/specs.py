@@ -6,14 +6,15 @@ from dataclasses import dataclass, replace
 from itertools import chain
 
 from harness.agent.layout import PROCESS_INDEX_PLACEHOLDER, RANK_PLACEHOLDER
-from harness.agent.spec import AttemptSpec, OutputSpec, PytestSpec
+from harness.agent.spec import AttemptSpec, OutputSpec, PytestSpec, lies_in
 from harness.config.suite import Suite
 from harness.execution.context import Context
 from harness.execution.schedule import Launch, Policy
 from harness.execution.survey import COLLECT_ONLY, only_lists
 from harness.pins.loaded import gpu_library_files
 from harness.plan.jobs import Job
-from harness.results.names import SETUP
+from harness.plan.order import RunOrder, files_of
+from harness.results.names import SETUP, selector_of
 from harness.sources.workload import Target, Workload, files_asked_for
 
 # After a dollar sign it is a shell's variable.
@@ -27,6 +28,8 @@ class Specs:
     workload: Workload
     policy: Policy
     workers: int | None
+    # Under --repeat, counted from 0.
+    repetition: int = 0
 
     def of_setup(self, nodes: list[str], pinned: list[str] | None) -> AttemptSpec:
         suite = self.job.suite
@@ -51,7 +54,7 @@ class Specs:
         target = launch.target
         workers = None if target.ranks or request.pdb or only_lists(job) else self.workers
         if workers and launch.only:
-            workers = min(workers, len(launch.only))
+            workers = 1 if launch.order or job.after else min(workers, len(launch.only))
         return AttemptSpec(
             timeout=suite.timeout,
             startup_timeout=suite.startup_seconds,
@@ -63,12 +66,13 @@ class Specs:
             services=[(service.command, service.port) for service in suite.services],
             cwd=suite.cwd,
             # A script without ranks may start its own, which must not share a seed.
-            hash_seed=job.hash_seed if suite.ranks or not target.script else None,
+            hash_seed=self._hash_seed if suite.ranks or not target.script else None,
             pytest=self._pytest_spec(launch, has_workers=bool(workers)),
             script=self._command_of(target.script),
             junit=suite.junit,
             script_name=target.title if target.script else None,
-            exit_first=request.exit_first,
+            # A known failure among the earlier tests must not end a replay.
+            exit_first=request.exit_first and not (launch.order or job.after),
             pdb=request.pdb,
             output=OutputSpec(suite.must_print, suite.must_not_print, suite.measure),
             verify=_recorded_for(suite),
@@ -89,6 +93,12 @@ class Specs:
         pytest = replace(spec.pytest, args=args, isolation="job", is_survey=True)
         return replace(spec, pytest=pytest, pdb=False, artifacts=[], verify=[], checks=[])
 
+    @property
+    def _hash_seed(self) -> int | None:
+        """With one seed for all repetitions, the order of a set would never vary."""
+        seed = self.job.hash_seed
+        return seed and seed + self.repetition * (self.job.suite.ranks or 1)
+
     def _suite_paths(self) -> list[str]:
         return list(chain.from_iterable(target.paths for target in self.workload.targets))
 
@@ -104,7 +114,7 @@ class Specs:
         ignored = [
             f"--ignore={os.path.relpath(name, job.suite.cwd)}" for name in launch.fatal_imports
         ]
-        return PytestSpec(
+        spec = PytestSpec(
             paths=[path for path in target.paths if path not in launch.fatal_imports],
             args=[*job.suite.pytest_args, *job.pytest_options, *ignored],
             has_own_options=bool(job.pytest_options),
@@ -121,6 +131,26 @@ class Specs:
             file_seconds=dict(self.policy.file_seconds) if has_workers else {},
             suite_paths=self._suite_paths(),
         )
+        if launch.order:
+            return self._as_replay(spec, launch.order)
+        if launch.is_alone:
+            return replace(spec, files=files_of(launch.only or ()), shard=None)
+        if job.after:
+            return replace(spec, order=[*job.after, *(launch.only or ())])
+        return spec
+
+    def _as_replay(self, spec: PytestSpec, order: RunOrder) -> PytestSpec:
+        """Import the same files again, though `--failed` or a selection has left some out."""
+        tests = [selector_of(test) or test for test in order.tests]
+        files = [*order.files, *files_of(tests)]
+        spec = replace(spec, order=tests, files=files, shard=None)
+        if self.policy.isolation != "job":
+            return spec
+        known = [*spec.paths, *self.workload.left_out]
+        paths: dict[str, None] = {}
+        for file in files:
+            paths.update(dict.fromkeys(path for path in known if lies_in(file, path)))
+        return replace(spec, paths=list(paths))
 
 
 def _recorded_for(suite: Suite) -> list[str]:

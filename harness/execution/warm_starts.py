@@ -13,6 +13,7 @@ from harness.agent.warm.folder import INCOMING_FOLDER
 from harness.backends.protocol import Exit, Files, Handle, Session
 from harness.pins.conditions import holds
 from harness.plan.jobs import Job
+from harness.plan.order import RunOrder
 from harness.plan.request import RunRequest
 from harness.util.concurrency import POLL_SECONDS, Cancel
 from harness.util.files import signatures
@@ -116,6 +117,8 @@ class Watch:
     def __init__(self) -> None:
         # For each job, the tests that failed.
         self.failures: Mapping[str, Sequence[str]] = {}
+        # They now run first, so a pass has yet to be shown in these orders.
+        self.orders: Mapping[str, tuple[RunOrder, ...]] = {}
         # For each job, all that its warm node was started from, and that node.
         self.warm_nodes: dict[str, tuple[object, WarmNode]] = {}
 
@@ -208,6 +211,10 @@ class WarmStarts:
         if self._kept_by and self._is_wanted and self._nodes and not self._cancel.requested:
             watch, origin = self._kept_by
             watch.warm_nodes[self._job.name] = origin, self._nodes.pop(0)
+        self.end_fork_servers()
+
+    def end_fork_servers(self) -> None:
+        """Have the next attempt preload afresh."""
         while self._nodes:
             _, node = self._nodes.popitem()
             node.close()

@@ -67,7 +67,9 @@ class Job:
     is_rerun: bool = False
     # The orders in which its tests failed in the last run. Only a pass in those clears them.
     orders: tuple[RunOrder, ...] = ()
+    # What is to run before its `tests` in their process, and more files for that to import.
     after: tuple[str, ...] = ()
+    imports: tuple[str, ...] = ()
     hash_seed: int | None = None
     # Whether it applies, or a `when` of it holds, depends on what a floating pin resolves to.
     is_provisional: bool = False
@@ -215,6 +217,11 @@ class Plan:
             else:
                 grid.append(job)
         return replace(self, grid=tuple(grid), ruled_out=reasons)
+
+    def owing(self, orders_by_job: Mapping[str, tuple[RunOrder, ...]]) -> "Plan":
+        """Give each job the orders in which its tests failed in the last run."""
+        grid = (replace(job, orders=orders_by_job.get(job.name, ())) for job in self.grid)
+        return replace(self, grid=tuple(grid))
 
     def narrowed_to(self, tests_by_job: Mapping[str, Sequence[str]]) -> "Plan":
         """Keep the named jobs, each with the given tests or, given none, with all its tests."""

@@ -21,6 +21,10 @@ class RunOrder:
         return self.files == other.files and self.tests[: len(other.tests)] == other.tests
 
 
+def files_of(tests: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(test.partition("::")[0] for test in tests))
+
+
 def by_test(orders: Iterable[RunOrder]) -> dict[str, RunOrder]:
     found: dict[str, RunOrder] = {}
     for order in orders:

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from harness.plan.request import RunRequest, Selection
 from harness.results.model import JobResult, Test
 from harness.results.names import selector_of
 
@@ -58,8 +59,9 @@ def rerun_command(
     if local and command.selection:
         command = replace(command, setup=tuple(local))
     selector = rerun_selector(job, test) if test else None
-    if selector:
-        command = replace(command, selection=(*command.selection, "--test", selector))
+    if test and selector:
+        selection = Selection(tests=(selector,), after=test.after)
+        command = replace(command, selection=(*command.selection, *RunRequest(selection).argv()))
     return shlex.join(command.argv)
 
 

@@ -155,6 +155,18 @@ def skips_all_of(part: Part, scope: str) -> bool:
     return {test.verdict for test in part.tests or () if encloses(scope, test.id)} == {"skipped"}
 
 
+def lacks_earlier_tests(later: Part, part: Part, test: Test) -> bool:
+    """Say whether a later part's selection left out any of what ran before a failed test."""
+    orders = [order for order in part.orders if test.id in order.failures]
+    if not (orders and is_narrowed(later)):
+        return False
+    needed = orders[0].before(test.id)
+    if not needed and test.passes_alone:
+        needed = orders[0].files
+    left_out = _LeftOut(later)
+    return any(name in left_out and not is_selected(name, later.after) for name in needed)
+
+
 def make_a_whole(parts: Sequence[Part]) -> bool:
     """Say whether finished parts, between them, ran every test of the job."""
     return cover(parts, Part(0, "finished"))

@@ -48,6 +48,7 @@ UNKNOWN_TO_A_PLAN = (
     "options packages",
     "options no_check",
     "options cold",
+    "options repeat",
     "options without_gpus",
 )
 

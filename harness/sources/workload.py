@@ -9,6 +9,7 @@ from harness.agent.spec import is_selected, lies_in
 from harness.config.project import Project
 from harness.pins.conditions import holds
 from harness.plan.jobs import Job
+from harness.plan.order import files_of
 from harness.sources.ignored import ignored_in
 from harness.sources.scripts import is_wanted_script
 from harness.sources.tool_settings import (
@@ -210,7 +211,7 @@ def files_asked_for(job: Job) -> list[str] | None:
     """Return the files and folders that hold the tests of --test, or None without that option."""
     if not job.tests:
         return None
-    return list(dict.fromkeys(test.partition("::")[0] for test in job.tests))
+    return files_of([*job.tests, *job.after, *job.imports])
 
 
 def _source_files(job: Job, root: Path, paths: Sequence[Path]) -> dict[str, Path]:

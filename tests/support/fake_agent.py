@@ -12,7 +12,7 @@ from unittest import mock
 import pytest
 
 from harness.agent import layout, protocol
-from harness.agent.spec import is_selected, lies_in
+from harness.agent.spec import in_order, is_selected, lies_in
 
 
 def play(call):
@@ -42,6 +42,8 @@ def _run_pytest(call):
 
     selected = [test for test in functions if _is_wanted(test, spec)]
     deselected = [test for test in functions if test not in selected]
+    if spec.pytest.order:
+        selected = in_order(list(functions), spec.pytest.order, selected)
     yield protocol.Collected(0, selected, len(deselected), left_out + deselected, [], {})
     if "--collect-only" in spec.pytest.args:
         selected = []

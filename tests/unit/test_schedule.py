@@ -4,6 +4,7 @@ import pytest
 
 from harness.agent.shard import Shard
 from harness.execution.schedule import LaunchReport, Policy, advanced, next_launch, schedule_of
+from harness.plan.order import RunOrder
 from harness.sources.workload import Target
 
 A, B, C = TESTS = ("t/a.py::a", "t/a.py::b", "t/b.py::c")
@@ -53,11 +54,13 @@ def test_a_healthy_target_takes_one_launch():
 
 
 def test_the_rest_is_launched_before_any_retry():
-    outcomes = ran(A, collected=TESTS, red=[A]), ran(B, C, red=[C]), ran(A, C, red=[C]), ran(C)
+    outcomes = ran(A, collected=TESTS, red=[A]), ran(B, C, red=[C]), ran(A), ran(C, red=[C])
+    outcomes += (ran(C),)
     assert steps(*outcomes, retries=2) == [
         ("first", None),
         ("relaunch", (B, C)),
-        ("retry", (A, C)),
+        ("retry", (A,)),
+        ("retry", (C,)),
         ("retry", (C,)),
     ]
     assert not play(*outcomes, retries=2)[1].has_failed
@@ -73,8 +76,18 @@ def test_what_no_retry_can_help_gets_none():
 
 
 def test_a_retry_that_ends_early_goes_on_as_a_retry():
-    outcomes = ran(A, B, red=[A, B]), ran(A, collected=(A, B), red=[A]), ran(B)
-    assert steps(*outcomes, retries=1)[1:] == [("retry", (A, B)), ("retry", (B,))]
+    many = (*TESTS, "t/b.py::d")
+    outcomes = ran(*many, red=many), ran(A, collected=many, red=[A]), ran(*many[1:])
+    assert steps(*outcomes, retries=1)[1:] == [("retry", many), ("retry", many[1:])]
+
+
+def test_each_process_gets_one_replay_and_one_that_proves_nothing_gets_a_second():
+    orders = {A: RunOrder((A, B)), B: RunOrder((A, B)), C: RunOrder((C,))}
+    in_vain = ran(C, unproved=frozenset([C]), orders={C: orders[C]})
+    outcomes = ran(*TESTS, unproved=frozenset(TESTS), orders=orders), ran(A, B), in_vain, in_vain
+    launches, schedule = play(*outcomes)
+    assert [launch.order.tests for launch in launches[1:]] == [(A, B), (C,), (C,)]
+    assert [one.tests for one in schedule.abandoned] == [(C,)]
 
 
 def test_with_exit_first_a_retry_comes_before_the_rest_and_is_no_failure():

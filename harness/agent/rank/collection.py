@@ -19,7 +19,7 @@ from _pytest.reports import CollectReport
 from .. import private_apis
 from ..layout import sequence_file
 from ..protocol import ORDER_BARRIER, Collected, Collecting, SkippedFile
-from ..spec import AttemptSpec, enclosing_ids, is_selected, lies_in
+from ..spec import AttemptSpec, enclosing_ids, in_order, is_selected, lies_in
 from .channel import Channel
 from .failures import describe, errors_in, errors_in_collection, marked_lines, skip_reason
 
@@ -96,26 +96,37 @@ class Collection:
     ) -> Generator[None, Any, None]:
         """Select last, when every other plugin has added, renamed and reordered the items."""
         yield
+        by_name = dict(zip(self._unique_names(items), items))
+        kept = self._choose(dict(zip(by_name, _ranks_asked_for(config, items))))
+        wanted = {*kept, *self._other_ranks}
+        if unwanted := [item for name, item in by_name.items() if name not in wanted]:
+            config.hook.pytest_deselected(items=unwanted)
+        for name in kept:
+            self._names.setdefault(id(by_name[name]), []).append(name)
+        items[:] = [by_name[name] for name in kept]
+
+    def _choose(self, ranks_asked: dict[str, int | None]) -> list[str]:
+        """Return the tests to run, in their order. Record what becomes of the others."""
+        spec = self._spec.pytest
+        in_shard = spec.shard.take(ranks_asked, spec.dealt) if spec.shard else ranks_asked
+        fitting = []
         kept = []
-        unwanted = []
-        asked = _ranks_asked_for(config, items)
-        names = self._unique_names(items)
-        shard = self._spec.pytest.shard
-        in_shard = shard.take(names, self._spec.pytest.dealt) if shard else set(names)
-        for item, name, ranks in zip(items, names, asked):
+        for name, ranks in ranks_asked.items():
+            fits = not ranks or ranks == (self._spec.ranks or 1)
+            if fits:
+                fitting.append(name)
             if name not in in_shard or not is_selected(name, self._only):
-                unwanted.append(item)
                 self._left_out[name] = None
-            elif ranks and ranks != (self._spec.ranks or 1):
+            elif ranks and not fits:
                 self._other_ranks[name] = ranks
             else:
-                kept.append(item)
-                self._names.setdefault(id(item), []).append(name)
-        if unwanted:
-            config.hook.pytest_deselected(items=unwanted)
-        items[:] = sorted(kept, key=self._seconds_of_file, reverse=True)
-        if first := set(self._spec.pytest.first):
-            items.sort(key=lambda item: not is_selected(item.nodeid, first))
+                kept.append(name)
+        if spec.order:
+            return in_order(fitting, spec.order, set(kept))
+        kept.sort(key=self._seconds_of_file, reverse=True)
+        if first := set(spec.first):
+            kept.sort(key=lambda name: not is_selected(name, first))
+        return kept
 
     def pytest_deselected(self, items: list[pytest.Item]) -> None:
         self._deselected += len(items)
@@ -151,8 +162,8 @@ class Collection:
         if self._has_peers and not self._runs_one_file:
             self._channel.wait_at_barrier(ORDER_BARRIER)
 
-    def _seconds_of_file(self, item: pytest.Item) -> float:
-        file = item.nodeid.partition("::")[0]
+    def _seconds_of_file(self, test: str) -> float:
+        file = test.partition("::")[0]
         return self._spec.pytest.file_seconds.get(file, 0)
 
     def _names_of(self, items: list[pytest.Item]) -> list[str]:
@@ -207,7 +218,8 @@ class Collection:
     def _holds_selected_tests(self, collector: str) -> bool:
         if self._only is None or collector in ("", ".") or is_selected(collector, self._only):
             return True
-        return any(collector in enclosing_ids(test) for test in self._only)
+        tests = [*self._only, *self._spec.pytest.order]
+        return any(collector in enclosing_ids(test) for test in tests)
 
 
 def collects_a_file(collector: pytest.Collector) -> bool:

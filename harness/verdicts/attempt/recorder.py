@@ -35,6 +35,10 @@ class AttemptRecorder:
         self.runs = AttemptRuns(number)
         self.collected: dict[int, list[str]] = {}
         self.deselected = 0
+        # The files and folders that pytest went into, and the tests that each process began.
+        # Ranks are in step, and so share one entry.
+        self.imported: dict[str, None] = {}
+        self.begun: dict[int, dict[str, None]] = {}
         # The one test file of an attempt under ranks, and the others that pytest came across.
         self.file = spec.pytest.only_file
         self.deferred: dict[str, None] = {}
@@ -220,6 +224,7 @@ class AttemptRecorder:
         process = self._processes[event.process_index]
         if isinstance(event, protocol.Collecting):
             self.file = self.file or event.file
+            self.imported[event.test] = None
             process.subject = self._start_up if event.test in ("", ".") else event.test
         elif isinstance(event, protocol.SkippedFile):
             self.runs.add_clean(event.test, process, "skipped", event.reason)
@@ -240,6 +245,7 @@ class AttemptRecorder:
         if event.test:
             index = 0 if self._spec.ranks else event.process_index
             self._last_tests[index] = event.test
+            self.begun.setdefault(index, {})[event.test] = None
         process.launched = True
         process.begin(event.test or self._exit, self._now)
         if self._spec.workers:

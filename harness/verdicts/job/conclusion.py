@@ -11,6 +11,7 @@ from harness.results.parts import (
     by_setup,
     cover,
     is_whole,
+    lacks_earlier_tests,
     make_a_whole,
     repeats,
     same_setup,
@@ -171,7 +172,17 @@ def _reran(test: Test, part: Part, later: Part, later_tests: dict[str, Test]) ->
         return True
     # A skip is no run, and neither is a result that the harness gave to a test it never reached.
     has_run = again.verdict != "skipped" and (bool(again.runs) or not again.is_red)
-    return has_run and same_setup(part, later)
+    return has_run and same_setup(part, later) and (again.is_red or _is_proof(later, test, part))
+
+
+def _is_proof(later: Part, test: Test, part: Part) -> bool:
+    """Say whether a later pass shows a fix, though the test may have needed its earlier tests.
+
+    A pass without them does so only after a change, and if it is not known to pass alone.
+    """
+    if test.id in later.replayed or not lacks_earlier_tests(later, part, test):
+        return True
+    return not test.passes_alone and bool(differences(part.setup, later.setup, ["selection"]))
 
 
 def _is_cleared(test: Test, part: Part, later: Sequence[Part]) -> bool:

@@ -1,11 +1,12 @@
 """All that a job's attempts have shown so far, and the verdicts that follow."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from harness.diagnosis import with_fitting_advice
 from harness.pins.conditions import holds
 from harness.plan.jobs import Job
+from harness.plan.order import RunOrder
 from harness.results.model import (
     Attempt,
     Check,
@@ -25,6 +26,8 @@ from harness.results.verification import Comparison, Evidence
 from harness.verdicts.job.environment import Environment
 from harness.verdicts.job.judging import error_test, has_silent_fault, judge
 from harness.verdicts.job.metrics import metric_rules, with_numbers
+from harness.verdicts.job.order import Orders
+from harness.verdicts.job.repeats import Repeats
 from harness.verdicts.job.rules import apply_to_test, output_failures, refuse_other_skips
 
 _STATES: dict[bool | None, State] = {True: "met", False: "broken", None: "open"}
@@ -51,7 +54,7 @@ class JobRecorder:
 
     One is made when a job starts, and `record` is called after each attempt. Between attempts, the
     other methods say what has failed and what to retry. `fill_in` makes the job's part from what is
-    known so far, and changes nothing here.
+    known so far, and changes nothing here. Under --repeat, `end_repetition` starts the runs afresh.
     """
 
     def __init__(self, rules: Rules, ranks: int | None, environment: Environment) -> None:
@@ -70,6 +73,8 @@ class JobRecorder:
         self.evidence: list[Evidence] = []
         self.trainings: list[Training] = []
         self.comparisons: list[Comparison] = []
+        self.orders = Orders()
+        self._repeats = Repeats(rules)
         self._rules = rules
         self._ranks = ranks
         self._collected: dict[str, None] = {}
@@ -110,6 +115,19 @@ class JobRecorder:
             if not self._runs.get(test):
                 self.add_error(error_test(test, f"Never ran: {why}", advice))
 
+    def is_declared(self, test: str, runs: Sequence[Run]) -> bool:
+        """Say whether an [[expect]] covers a failure that is not recorded."""
+        return not apply_to_test(self._rules, judge(test, runs, None)).is_red
+
+    def end_repetition(self, is_finished: bool, with_red_metric: Collection[str]) -> None:
+        tests = self._results(is_finished)
+        self._repeats.add(tests, self._orders_of(tests), with_red_metric, self.printed)
+        self.orders = self.orders.afresh()
+        self.printed = set()
+        self._runs = {}
+        self._errors = {}
+        self._relaunched = set()
+
     def worth_retrying(self, tests: Iterable[str]) -> list[str]:
         """Keep the unexpected failures that another attempt might not have."""
         if self.environment.differences:
@@ -136,7 +154,8 @@ class JobRecorder:
 
     @property
     def has_run_a_test(self) -> bool:
-        return any(self._runs[test] for test in self._collected)
+        repeated = (test for test in self._repeats.tests if test.id in self._collected)
+        return any(map(self._runs.get, self._collected)) or any(test.runs for test in repeated)
 
     @property
     def reruns_only_some(self) -> bool:
@@ -156,8 +175,9 @@ class JobRecorder:
     def fill_in(self, part: Part) -> Part:
         """Add what was collected and judged. A part that was cut short keeps its decided tests."""
         is_finished = part.ending == "finished"
-        names = [test for test in self._runs if is_finished or self._is_decided(test)]
-        tests = list(map(self._result, names))
+        tests = self._results(is_finished)
+        orders = self._repeats.orders + self._orders_of(tests)
+        tests = self._repeats.tests + tests
         checks = self._checks(part)
         # A shard leaves this to the merge.
         if is_finished and self.has_run_a_test and not self.shard:
@@ -179,6 +199,8 @@ class JobRecorder:
             is_listed=is_finished and self.is_listed,
             shard=self.shard,
             checks=checks,
+            orders=orders,
+            replayed=self.orders.replayed,
             comparisons=tuple(self.comparisons),
             trainings=tuple(self.trainings),
             evidence=tuple(dict.fromkeys(self.evidence)),
@@ -193,12 +215,26 @@ class JobRecorder:
             return test
         return apply_to_test(self._rules, test)
 
+    def _results(self, is_finished: bool) -> list[Test]:
+        names = [test for test in self._runs if is_finished or self._is_decided(test)]
+        return [self.orders.explained(self._result(name), False) for name in names]
+
+    def _orders_of(self, tests: Iterable[Test]) -> tuple[RunOrder, ...]:
+        """A later report may yet find a test's metric red."""
+        needed = []
+        for test in tests:
+            has_measured = self._rules.metrics and any(run.metrics for run in test.runs)
+            if test.is_red or has_measured:
+                needed.append(test.id)
+        return self.orders.to_store(needed)
+
     def _checks(self, part: Part) -> tuple[Check, ...]:
         """Settle the checks that the part began with, and add those that came up since."""
         unprinted: State = "waived" if self.reruns_only_some else "open"
+        printed = self.printed if self._repeats.printed is None else self._repeats.printed
         checks = []
         for check in part.checks:
-            state: State = "met" if check.name in self.printed else unprinted
+            state: State = "met" if check.name in printed else unprinted
             checks.append(replace(check, state=state))
         for kind, name, is_met in self.environment.checks():
             checks.append(Check(kind, name, _STATES[is_met]))

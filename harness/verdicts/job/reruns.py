@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from harness.agent.spec import is_selected
+from harness.plan.order import RunOrder, by_test, joined
 from harness.plan.request import RunRequest
 from harness.results.metrics import Measurement
 from harness.results.model import JobResult, Part, Results, Test
@@ -45,6 +46,21 @@ def failed_jobs(results: Results) -> list[JobResult]:
 
 def failures_in(results: Results) -> Failures:
     return {job.name: _selectors(job) for job in failed_jobs(results)}
+
+
+def orders_in(results: Results) -> dict[str, tuple[RunOrder, ...]]:
+    """Return for each failed job the orders in which its failed tests have to pass."""
+    return {job.name: _orders(job) for job in failed_jobs(results)}
+
+
+def _orders(job: JobResult) -> tuple[RunOrder, ...]:
+    failed = {test.id for test in job.tests if test.is_red}
+    failed.update(metric.test for metric in job.metrics if metric.is_red or metric.awaits_judging)
+    orders: dict[str, RunOrder] = {}
+    for part in job.parts:
+        orders.update(by_test(part.orders))
+    causes = {test: order.failures[test] for test, order in orders.items() if test in failed}
+    return joined(orders, causes)
 
 
 def _selectors(job: JobResult) -> tuple[str, ...]:
@@ -103,7 +119,11 @@ def _has_run_whole(job: JobResult) -> bool:
 def as_rerun(now: Results, earlier: list[JobResult], original: RunRequest) -> Results:
     """Mark a run as one of `--failed`, which set out to clear these jobs of `original`."""
     by_name = {job.name: job for job in earlier}
-    jobs = (_with_unproven_kept_red(job, by_name[job.name]) for job in now.jobs)
+    # A job's reference cell runs again with it, though it did not fail.
+    jobs = (
+        _with_unproven_kept_red(job, by_name[job.name]) if job.name in by_name else job
+        for job in now.jobs
+    )
     now = replace(now, jobs=tuple(jobs))
     rerun = replace(
         now,

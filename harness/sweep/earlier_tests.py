@@ -1,0 +1,88 @@
+"""Find the fewest earlier tests behind which a test fails."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from harness.plan.order import RunOrder, by_test
+from harness.results.model import JobResult, Test
+from harness.sweep.bisection import Bisection, Trial, fails_alike, first_problem, minimize, passes
+
+# Runs a test alone in one process, behind these tests and with these other files imported.
+RunBehind = Callable[[Test, Sequence[str], Sequence[str]], JobResult]
+
+
+@dataclass
+class EarlierTests(Bisection):
+    """`differing` has the tests that ran before the failed one, and `culprits` those it needs."""
+
+    cell: str | None = None
+    # The culprits are files, whose import is enough.
+    are_imports: bool = False
+
+
+def suspects_in(job: JobResult) -> list[tuple[Test, RunOrder]]:
+    """Return the red tests that had a test or an import before them, the likeliest first."""
+    orders: dict[str, RunOrder] = {}
+    for part in job.parts:
+        orders.update(by_test(part.orders))
+    suspects = []
+    for test in job.tests:
+        order = orders.get(test.id)
+        if test.is_red and order and (order.before(test.id) or len(order.files) > 1):
+            suspects.append((test, order))
+    return sorted(suspects, key=lambda suspect: not suspect[0].passes_alone)
+
+
+def find_earlier_tests(
+    job: JobResult, run_behind: RunBehind, on_trial: Callable[[Trial], None]
+) -> EarlierTests:
+    """Take the first of a job's failures that passes alone, and narrow down what it needs."""
+    found = EarlierTests([], cell=job.cell, suite=job.suite)
+
+    def outcome_of(test: Test, tests: Sequence[str], files: Sequence[str] = ()) -> str:
+        ran = run_behind(test, tests, files)
+        taken = (*tests, *files)
+        if fails_alike(ran, test):
+            trial = Trial(taken, "fails")
+        elif passes(ran, test):
+            trial = Trial(taken, "passes")
+        else:
+            trial = Trial(taken, "inconclusive", first_problem(ran, "the test did not run"))
+        found.trials.append(trial)
+        on_trial(trial)
+        return trial.outcome
+
+    red = [test for test in job.tests if test.is_red]
+    found.problem = f"Nothing ran before {red[0].id} in its process"
+    for test, order in suspects_in(job):
+        found.test = test.id
+        found.error = test.cause.error if test.cause else None
+        if outcome_of(test, ()) == "passes":
+            return _narrowed(found, test, order, outcome_of)
+        found.problem = "It fails alone too, so no earlier test is the cause"
+    return found
+
+
+def _narrowed(
+    found: EarlierTests,
+    test: Test,
+    order: RunOrder,
+    outcome_of: Callable[[Test, Sequence[str], Sequence[str]], str],
+) -> EarlierTests:
+    before = order.before(test.id)
+    files = [file for file in order.files if file != test.id.partition("::")[0]]
+    found = replace(found, differing=list(before), problem=None)
+    if files and outcome_of(test, (), files) == "fails":
+        culprits = minimize(files, lambda some: outcome_of(test, (), some) == "fails")
+        found = replace(found, differing=files, are_imports=True)
+        is_repeated = outcome_of(test, (), culprits) == "fails"
+    elif before and outcome_of(test, before, files) == "fails":
+        culprits = minimize(before, lambda some: outcome_of(test, some, files) == "fails")
+        is_repeated = outcome_of(test, culprits, files) == "fails"
+    else:
+        return replace(found, problem="It passes behind the same tests too, so it is flaky")
+    # A test that fails by chance would lead the halving to any test at all.
+    if not is_repeated or outcome_of(test, (), ()) != "passes":
+        problem = "The same trial had two outcomes, so it is flaky. `run --repeat N` gives its rate"
+        return replace(found, problem=problem)
+    return replace(found, culprits=list(culprits))

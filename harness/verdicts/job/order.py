@@ -1,0 +1,217 @@
+"""Which runs count, when a test runs again with or without the tests that ran before it.
+
+A failure may need an earlier test: one that leaves state behind, or that sets up a fixture whose
+teardown fails. So only a pass behind the same tests makes a failure good. A replay shows that: it
+runs those tests again, in their order and in one process.
+"""
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from harness.agent.spec import is_selected
+from harness.plan.order import RunOrder, by_test, joined
+from harness.results.model import Run, Test, cause_key
+from harness.util.cache import digest
+from harness.util.text import count_of
+from harness.verdicts.job.judging import has_silent_fault
+
+# If it is not known that a test needs its earlier tests, its rerun command has only cheap ones.
+_CHEAP_SECONDS = 10
+_FEW_SELECTORS = 3
+_MAX_SELECTORS = 20
+
+
+@dataclass(frozen=True)
+class Shown:
+    """What one launch was for, and what ran in it."""
+
+    runs: Mapping[str, Sequence[Run]]
+    # One for each process. Ranks are in step, and so share one.
+    orders: Sequence[RunOrder]
+    # If earlier tests ran too, the tests that it was for.
+    only: Sequence[str] | None = None
+    is_alone: bool = False
+    is_replay: bool = False
+
+
+class Orders:
+    """Where each test of a job first ran or failed, and what it has shown elsewhere.
+
+    A job's recorder has one. Each launch's runs go through `sift` before they are recorded. When
+    the job ends, `explained` adds to each red test, and `to_store` gives what `--failed` needs.
+    """
+
+    def __init__(self, earlier: Sequence[RunOrder] = (), after: Sequence[str] = ()) -> None:
+        """`earlier` has the failures of the last run. `after` is each --after."""
+        self._earlier = earlier
+        self._orders = by_test(earlier)
+        # The tests that have to pass in their order, each with its first cause.
+        self._owing = {test: order.failures[test] for test, order in self._orders.items()}
+        self._failed_at_first = set(self._orders)
+        self._replayed: dict[str, None] = {}
+        self._after = tuple(after)
+        # Each --after that has selected no test so far.
+        self.unmatched = list(after)
+        # Other orders in which a test has failed for its first cause.
+        self._failed_too: dict[str, RunOrder] = {}
+        self._passed_alone: set[str] = set()
+        # The tests that have failed a second time in their order.
+        self._failed_in_order: set[str] = set()
+        # Of the runs that counted.
+        self._causes: dict[str, set[str]] = {}
+        self._seconds: dict[str, float] = {}
+
+    @property
+    def replayed(self) -> tuple[str, ...]:
+        """Name the last run's failures that have passed in their order."""
+        return tuple(test for test in by_test(self._earlier) if test in self._replayed)
+
+    def afresh(self) -> "Orders":
+        """Return those for the next repetition of --repeat."""
+        orders = Orders(self._earlier, self._after)
+        orders._replayed = self._replayed
+        return orders
+
+    def sift(
+        self, shown: Shown, is_declared: Callable[[str, Sequence[Run]], bool]
+    ) -> tuple[dict[str, Sequence[Run]], set[str]]:
+        """Return the runs that count, and the tests whose runs proved nothing."""
+        ran_in: dict[str, RunOrder] = {}
+        for of_process in shown.orders:
+            ran_in.update(dict.fromkeys(of_process.tests, of_process))
+        self.unmatched = [name for name in self.unmatched if not _selects_any(name, ran_in)]
+        counted = {}
+        unproved = set()
+        # An earlier test that fails anew may not get as far as the state that it used to leave.
+        is_intact = True
+        for test, runs in shown.runs.items():
+            order = ran_in.get(test)
+            has_failed = runs[0].is_failure
+            if not is_selected(test, shown.only):
+                has_failed = has_failed and not is_declared(test, runs)
+                counts = has_failed and _cause_of(runs) not in self._causes.get(test, ())
+            elif order and test in self._owing:
+                is_in_order = is_intact if shown.is_replay else self._is_as_before(test, order)
+                counts = self._settle(test, runs, order, is_in_order)
+                if not counts:
+                    unproved.add(test)
+                if not (counts or shown.is_replay) and runs[0].outcome == "passed":
+                    self._passed_alone.add(test)
+            else:
+                # An import or an exit may fail only because the other files are left out.
+                counts = order is not None or not shown.is_alone
+                if has_failed and test not in self._seconds:
+                    self._failed_at_first.add(test)
+            is_intact &= not has_failed or test in self._failed_at_first
+            if counts:
+                counted[test] = runs
+                self._note(test, runs, order)
+        return counted, unproved
+
+    def of(self, tests: Iterable[str]) -> dict[str, RunOrder]:
+        return {test: self._orders[test] for test in tests if test in self._orders}
+
+    def passed_alone(self, tests: Iterable[str]) -> set[str]:
+        return self._passed_alone.intersection(tests)
+
+    def to_store(self, tests: Iterable[str]) -> tuple[RunOrder, ...]:
+        orders = {test: self._shortest(test) for test in self.of(tests)}
+        return joined(orders, {test: self._owing.get(test, "") for test in orders})
+
+    def explained(self, test: Test, needs_a_leftover: bool) -> Test:
+        """Give a red test what its rerun command needs, and say so if it passes alone."""
+        if not (test.is_red and test.runs and test.id in self._orders):
+            return test
+        order = self._shortest(test.id)
+        before = order.before(test.id)
+        if test.id in self._passed_alone & self._failed_in_order:
+            notes = (_passes_alone(before), *test.notes)
+            test = replace(test, passes_alone=True, notes=notes)
+        if self._after and test.id not in self._failed_too:
+            return replace(test, after=self._after)
+        if test.passes_alone or (before and needs_a_leftover):
+            return replace(test, after=selectors_before(test.id, order))
+        if before and self._are_cheap(before) and (order.scope or len(before) <= _FEW_SELECTORS):
+            return replace(test, after=selectors_before(test.id, order))
+        return test
+
+    def _settle(self, test: str, runs: Sequence[Run], order: RunOrder, is_in_order: bool) -> bool:
+        """Take in a new run of a test that has failed, and say whether it counts."""
+        if not runs[0].is_failure:
+            if is_in_order and runs[0].outcome == "passed":
+                del self._owing[test]
+                self._replayed[test] = None
+            return is_in_order
+        if is_in_order:
+            self._failed_in_order.add(test)
+            return True
+        if _cause_of(runs) == self._owing[test]:
+            self._failed_too[test] = order
+            return True
+        # It may need what the earlier tests set up. A first result is kept: the code has changed.
+        return test not in self._seconds or has_silent_fault(runs)
+
+    def _note(self, test: str, runs: Sequence[Run], order: RunOrder | None) -> None:
+        self._seconds.setdefault(test, max(run.seconds for run in runs))
+        if runs[0].is_failure:
+            self._causes.setdefault(test, set()).add(_cause_of(runs))
+        if order is None:
+            return
+        self._orders.setdefault(test, order)
+        if runs[0].is_failure and test not in self._owing:
+            self._orders[test] = order
+            self._owing[test] = _cause_of(runs)
+
+    def _is_as_before(self, test: str, order: RunOrder) -> bool:
+        first = self._orders[test]
+        return order.files == first.files and order.before(test) == first.before(test)
+
+    def _shortest(self, test: str) -> RunOrder:
+        first = self._orders[test]
+        other = self._failed_too.get(test, first)
+        if test in self._passed_alone or len(other.before(test)) > len(first.before(test)):
+            return first
+        return other
+
+    def _are_cheap(self, tests: Sequence[str]) -> bool:
+        """Say whether these tests have all passed, and quickly."""
+        if any(test in self._causes or test not in self._seconds for test in tests):
+            return False
+        return sum(self._seconds[test] for test in tests) <= _CHEAP_SECONDS
+
+
+def selectors_before(test: str, order: RunOrder) -> tuple[str, ...]:
+    """Return each --after that puts a test where it was. Too many tests give way to their files."""
+    before = order.before(test)
+    if order.scope:
+        return (order.scope,)
+    files = tuple(dict.fromkeys(name.partition("::")[0] for name in before))
+    for selectors in (before, files):
+        if 0 < len(selectors) <= _MAX_SELECTORS:
+            return selectors
+    return (common_path(order.files),)
+
+
+def common_path(files: Sequence[str]) -> str:
+    return (os.path.commonpath(files) if files else "") or os.curdir
+
+
+def _selects_any(name: str, tests: Iterable[str]) -> bool:
+    return any(is_selected(test, [name]) for test in tests)
+
+
+def _passes_alone(before: Sequence[str]) -> str:
+    if not before:
+        return "It passes alone, and fails when the suite's other test files are imported too."
+    if len(before) == 1:
+        return f"It passes alone, and fails behind the earlier test {before[0]}."
+    return (
+        f"It passes alone, and fails behind the {count_of(len(before), 'earlier test')} of its "
+        "process. `harness bisect --test ID` finds the one that it needs."
+    )
+
+
+def _cause_of(runs: Sequence[Run]) -> str:
+    lead = runs[0]
+    return digest(cause_key(lead.cause) if lead.cause else lead.message)

@@ -1,0 +1,75 @@
+"""One result for each test, and its rate of failure, from the repetitions of --repeat."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+
+from harness.plan.order import RunOrder, by_test, joined
+from harness.results.model import Rules, Test, cause_key
+from harness.verdicts.job.judging import faults_in
+from harness.verdicts.job.rules import apply_to_test, refuse_other_skips
+
+_MAX_CAUSES = 10
+
+
+class Repeats:
+    """Lasts as long as a job's recorder, which calls `add` as each repetition ends.
+
+    Of each test it keeps the gravest result, so its size does not grow with the repetitions.
+    """
+
+    def __init__(self, rules: Rules) -> None:
+        # The patterns of `must_print` that every repetition has printed.
+        self.printed: set[str] | None = None
+        self._rules = rules
+        self._tests: dict[str, Test] = {}
+        self._runs: Counter[str] = Counter()
+        self._failures: Counter[str] = Counter()
+        self._orders: dict[str, RunOrder] = {}
+
+    @property
+    def tests(self) -> list[Test]:
+        kept = self._tests.items()
+        return [replace(test, rate=(self._failures[name], self._runs[name])) for name, test in kept]
+
+    @property
+    def orders(self) -> tuple[RunOrder, ...]:
+        causes = {test: order.failures[test] for test, order in self._orders.items()}
+        return joined(self._orders, causes)
+
+    def add(
+        self,
+        tests: Iterable[Test],
+        orders: Iterable[RunOrder],
+        with_red_metric: Collection[str],
+        printed: set[str],
+    ) -> None:
+        self.printed = printed if self.printed is None else self.printed & printed
+        # A test's first order with a failure is the one to keep.
+        for name, order in by_test(orders).items():
+            if not self._failures[name]:
+                self._orders[name] = order
+        for test in tests:
+            is_red = self._judged(test).is_red
+            self._runs[test.id] += 1
+            self._failures[test.id] += is_red or test.id in with_red_metric
+            kept = self._tests.setdefault(test.id, test)
+            if self._gravity(test) > self._gravity(kept):
+                self._tests[test.id] = test
+            elif is_red and _has_another_cause(test, kept):
+                self._tests[test.id] = replace(kept, runs=kept.runs + test.runs)
+
+    def _judged(self, test: Test) -> Test:
+        return apply_to_test(self._rules, refuse_other_skips(self._rules, test))
+
+    def _gravity(self, test: Test) -> tuple[bool, bool, bool]:
+        return self._judged(test).is_red, test.is_red, test.verdict != "skipped"
+
+
+def _has_another_cause(test: Test, kept: Test) -> bool:
+    known = _causes(kept)
+    return len(known) < _MAX_CAUSES and not _causes(test) <= known
+
+
+def _causes(test: Test) -> set[tuple[str, str]]:
+    return {cause_key(cause) for _, cause in faults_in(test) if cause}
