@@ -91,7 +91,7 @@ class Console:
     def paragraph(self, text: str, style: str = "", indent: int = 0, lead: str = "") -> None:
         """Print prose, which a terminal would otherwise break in the middle of a word."""
         if self.wraps and "\n" not in text:
-            self.wrapped(lead + text, style, indent, hanging=min(len(lead), _MAX_HANGING))
+            self.wrapped(lead + text, style, indent, hanging=min(len(lead) or 2, _MAX_HANGING))
         else:
             self.line((lead + text, style), indent=indent)
 

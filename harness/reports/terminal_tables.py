@@ -56,7 +56,7 @@ def print_grid(console: Console, results: Results) -> None:
         console.paragraph(idle.reason, STATUS_STYLES[idle.status], lead=f"{idle.title}: ")
         console.wrapped(idle.names, "dim", indent=2)
     if grid.inapplicable:
-        console.wrapped(grid.inapplicable, "dim")
+        console.wrapped(grid.inapplicable, "dim", hanging=2)
 
 
 def _rows_of(grid: Grid) -> list[_Entries]:
