@@ -8,7 +8,7 @@ from harness.junit import own
 from harness.results.model import CellResult, JobResult, Results, Test
 from harness.results.obligations import complaints, of_job_not_run, unmatched_tests
 from harness.results.ranks import RankGroup, has_several_nodes, message_of, tries_of
-from harness.results.remarks import notices_in, remarks_on
+from harness.results.remarks import changes_before_failures, notices_in, remarks_on
 from harness.util.text import first_line, printable
 
 _COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
@@ -60,8 +60,9 @@ def _suite(job: JobResult, cell: CellResult, results: Results) -> Element:
     suite.set("timestamp", started.strftime("%Y-%m-%dT%H:%M:%S"))
     _add_properties(suite, _job_properties(job, cell, results))
     shows_nodes = has_several_nodes(job)
+    changes = changes_before_failures(results, job)
     for test in job.tests:
-        _add_case(suite, job, test, shows_nodes)
+        _add_case(suite, job, test, shows_nodes, changes.get(test.id, ""))
     if not job.ran:
         _add_ending(suite, job, results.strict)
     _set_totals(suite)
@@ -101,7 +102,9 @@ def _job_properties(
             yield f"{prefix}.{name}", value
 
 
-def _add_case(suite: Element, job: JobResult, test: Test, shows_nodes: bool) -> None:
+def _add_case(
+    suite: Element, job: JobResult, test: Test, shows_nodes: bool, what_changed: str
+) -> None:
     file, classname, name = _split_id(test.id, job.suite)
     case = _add(suite, "testcase", classname=classname, name=name, time=f"{test.seconds:.3f}")
     if file.endswith(".py"):
@@ -116,7 +119,7 @@ def _add_case(suite: Element, job: JobResult, test: Test, shows_nodes: bool) -> 
     elif test.verdict != "passed":
         tag = _TAG_OF_VERDICT[test.verdict]
         kind = test.cause.category if test.cause else "user-code"
-        _add(case, tag, _description(test, shows_nodes), type=kind, message=message)
+        _add(case, tag, _description(test, shows_nodes, what_changed), type=kind, message=message)
         if output := "\n".join(_outputs(test, shows_nodes)):
             _add(case, "system-out", output)
     if notices := "\n".join(_notices(test)):
@@ -166,8 +169,8 @@ def _recorded(test: Test) -> Iterator[tuple[str, str]]:
                 yield f"{name}.rank{rank}", value
 
 
-def _description(test: Test, shows_nodes: bool) -> str:
-    parts = [message_of(test, shows_nodes), *remarks_on(test)]
+def _description(test: Test, shows_nodes: bool, what_changed: str = "") -> str:
+    parts = [message_of(test, shows_nodes), *remarks_on(test), what_changed]
     if test.cause:
         parts.append(test.cause.advice)
     for which, group in _groups(test, shows_nodes):

@@ -19,7 +19,6 @@ from harness.reports.rerun import rerun_of, rerun_selector, why_not_alone
 from harness.reports.wording import (
     STATUS_WORDS,
     Group,
-    changes_before_failures,
     compatibility_remarks,
     describe_artifacts,
     describe_coverage,
@@ -37,7 +36,7 @@ from harness.results.model import JobResult, Results, Test, count_verdicts
 from harness.results.names import is_synthetic
 from harness.results.obligations import headline_of
 from harness.results.ranks import RankGroup, has_several_nodes, message_of, tries_of
-from harness.results.remarks import describe_rate, notices_in, remarks_on
+from harness.results.remarks import changes_before_failures, describe_rate, notices_in, remarks_on
 from harness.sweep.compatibility import Compatibility, compatibility_of
 from harness.sweep.figures import comparisons_of
 from harness.util.text import printable

@@ -1,5 +1,6 @@
 """What a run shows beside its failures: deaths in passing tests, warnings, and rates of failure."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -44,23 +45,28 @@ class NoticeGroup:
 def deaths_of(results: Results) -> list[NoticeGroup]:
     """A death in a run that failed is told with that failure."""
     found = []
-    for job in results.jobs:
-        for test in job.tests:
-            runs = [run for run in test.runs if not (run.is_failure or test.is_red)]
-            found += [Occurrence(job, test, ranked) for ranked in notices_in(runs)]
+    for job, test in _tests_with_notices(results):
+        runs = [run for run in test.runs if not (run.is_failure or test.is_red)]
+        found += [Occurrence(job, test, ranked) for ranked in notices_in(runs)]
     return _grouped([one for one in found if one.ranked.notice.kind != "warning"])
 
 
 def warnings_of(results: Results) -> list[NoticeGroup]:
     """Those that came through the project's own files are first, and then the commonest."""
     found = []
-    for job in results.jobs:
-        for test in job.tests:
-            found += [Occurrence(job, test, ranked) for ranked in notices_in(test.runs)]
+    for job, test in _tests_with_notices(results):
+        found += [Occurrence(job, test, ranked) for ranked in notices_in(test.runs)]
     groups = _grouped([one for one in found if one.ranked.notice.kind == "warning"])
     return sorted(
         groups, key=lambda group: (not group.members[0].ranked.place, -len(group.members))
     )
+
+
+def _tests_with_notices(results: Results) -> Iterator[tuple[JobResult, Test]]:
+    for job in results.jobs:
+        for test in job.tests:
+            if any(run.notices for run in test.runs):
+                yield job, test
 
 
 def _grouped(found: list[Occurrence]) -> list[NoticeGroup]:

@@ -19,11 +19,12 @@ from harness.results.model import (
     cause_key,
     count_verdicts,
 )
-from harness.results.names import is_synthetic, metric_of
+from harness.results.names import is_synthetic
 from harness.results.obligations import complaints, headline_of
 from harness.results.ranks import RankGroup, has_several_nodes, last_failure, message_of
+from harness.results.remarks import changes_before_failures, describe_differences
 from harness.sweep.compatibility import Compatibility, Row
-from harness.util.text import count_of, first_line, truncated
+from harness.util.text import count_of, first_line
 
 STATUS_WORDS: dict[Status, str] = {
     "passed": "PASS",
@@ -38,7 +39,6 @@ STATUS_WORDS: dict[Status, str] = {
 _MAX_NAMED = 10
 _MAX_RANK_GROUPS = 8
 _MAX_DIFFERENCES = 3
-_MAX_CHANGES_LENGTH = 400
 _TITLES = {"new": "Newly failing", "fixed": "Fixed", "still": "Still failing", "flaky": "Flaky"}
 
 
@@ -134,11 +134,6 @@ def regression_sections(results: Results) -> list[tuple[str, list[NewsEntry]]]:
     sections.insert(1, ("What differs from the last green run", differences))
     filled = [(title, entries) for title, entries in sections if entries]
     return filled or [("Nothing new", [])]
-
-
-def describe_differences(found: dict[str, tuple[str | None, str | None]]) -> str:
-    parts = (f"{name}: {old or 'none'} -> {new or 'none'}" for name, (old, new) in found.items())
-    return "; ".join(parts) or "nothing that is recorded"
 
 
 def _remark(change: Change) -> str:
@@ -292,28 +287,6 @@ def failures_with(results: Results, *verdicts: Verdict) -> Iterator[Failure]:
             changes = changes_before_failures(results, job)
             for test in tests:
                 yield Failure(job, test, shows_nodes, changes.get(test.id))
-
-
-def changes_before_failures(results: Results, job: JobResult) -> dict[str, str]:
-    """Say, for each new failure and each red metric, what has changed since it was green."""
-    news = results.news
-    if news is None:
-        return {}
-    changes = {}
-    if differences := news.differences.get(job.name):
-        text = f"Changed since the last green run: {describe_differences(differences)}"
-        for change in news.changes:
-            if (change.kind, change.cell, change.suite) == ("new", job.cell, job.suite):
-                changes[change.test] = text
-    # A metric may have been red for many nights, and so has a last good run of its own.
-    pin_changes = news.trends[job.name].pin_changes if job.name in news.trends else {}
-    for metric in job.metrics:
-        if not metric.is_red or metric.last_good is None:
-            continue
-        if since := [text for time, text in sorted(pin_changes.items()) if time > metric.last_good]:
-            text = f"Changed since its last good run: {'; '.join(since)}"
-            changes[metric_of(metric.name, metric.test)] = text
-    return {test: truncated(text, _MAX_CHANGES_LENGTH) for test, text in changes.items()}
 
 
 def other_wordings(group: RankGroup) -> list[str]:

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from harness.results.model import Run, Test
+from harness.results.model import JobResult, Results, Run, Test
+from harness.results.names import metric_of
 from harness.results.notices import Notice
-from harness.util.text import count_of, name_ranks
+from harness.util.text import count_of, name_ranks, truncated
 
 _MAX_DEATHS = 3
+_MAX_CHANGES_LENGTH = 400
 
 
 @dataclass(frozen=True)
@@ -65,3 +67,30 @@ def remarks_on(test: Test) -> list[str]:
         and error.removesuffix("...") not in ranked.notice.message
     ]
     return remarks + deaths[:_MAX_DEATHS]
+
+
+def describe_differences(found: dict[str, tuple[str | None, str | None]]) -> str:
+    parts = (f"{name}: {old or 'none'} -> {new or 'none'}" for name, (old, new) in found.items())
+    return "; ".join(parts) or "nothing that is recorded"
+
+
+def changes_before_failures(results: Results, job: JobResult) -> dict[str, str]:
+    """Say, for each new failure and each red metric, what has changed since it was green."""
+    news = results.news
+    if news is None:
+        return {}
+    changes = {}
+    if differences := news.differences.get(job.name):
+        text = f"Changed since the last green run: {describe_differences(differences)}"
+        for change in news.changes:
+            if (change.kind, change.cell, change.suite) == ("new", job.cell, job.suite):
+                changes[change.test] = text
+    # A metric may have been red for many nights, and so has a last good run of its own.
+    pin_changes = news.trends[job.name].pin_changes if job.name in news.trends else {}
+    for metric in job.metrics:
+        if not metric.is_red or metric.last_good is None:
+            continue
+        if since := [text for time, text in sorted(pin_changes.items()) if time > metric.last_good]:
+            text = f"Changed since its last good run: {'; '.join(since)}"
+            changes[metric_of(metric.name, metric.test)] = text
+    return {test: truncated(text, _MAX_CHANGES_LENGTH) for test, text in changes.items()}

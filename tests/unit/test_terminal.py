@@ -123,7 +123,8 @@ def test_a_red_metric_names_the_pins_that_changed_since_it_was_good(printed, tmp
     nights = [("2.18", 100)] * 3 + [("2.19", 101), ("2.19", 99)] * 4 + [("2.20", (66, 65, 67))] * 3
     for number, (pin, value) in enumerate(nights, 1):
         results = with_regressions(measured_night(number, pin=pin, cell=value), tmp_path / "h.db")
-    for text in (printed(results), markdown(results)):
+    written = ElementTree.fromstring(to_junit(results)).findtext("*/*/failure")
+    for text in (printed(results), markdown(results), written):
         assert "Changed since its last good run: pin NCCL: 2.19 -> 2.20\n" in text
 
 

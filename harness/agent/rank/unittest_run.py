@@ -14,8 +14,8 @@ from typing import Any, Callable, Iterator, Literal
 from .. import private_apis
 from ..clock import monotonic
 from ..protocol import Finished, Stage, Started, TestsFound
-from .ancestors import own_after_failure
 from ..verify.endings import end_test
+from .ancestors import own_after_failure
 from .channel import Channel
 from .failures import describe
 
