@@ -12,7 +12,7 @@ from harness.cli import options
 from harness.history.environment import differences_between
 from harness.plan.request import RunRequest
 from harness.reports.console import Console, print_json
-from harness.reports.wording import describe_differences
+from harness.results.remarks import describe_differences
 from harness.sweep.bisection import Bisection
 from harness.sweep.commits.judges import CommitBisection
 from harness.sweep.ends import End, values_of
