@@ -54,6 +54,7 @@ _KINDS: dict[str, Any] = {
     "covered": protocol.CoverageTotal,
     "disconnected": protocol.Disconnected,
     "children": protocol.Children,
+    "neighbours": protocol.Neighbours,
     "halt": protocol.Halted,
     "end": protocol.Ended,
     "calls": protocol.Calls,

@@ -21,6 +21,9 @@ LINES_FILE = "lines.json"
 CONTAINER_ROOT = "/harness-job"
 CONTAINER_TESTS = f"{CONTAINER_ROOT}/{TESTS_FOLDER}"
 
+# These name the harness and the job that a process belongs to.
+OWNER_VARIABLE = "HARNESS_OWNER"
+JOB_VARIABLE = "HARNESS_JOB"
 SOCKET_VARIABLE = "HARNESS_AGENT_SOCKET"
 PROCESS_INDEX_VARIABLE = "HARNESS_AGENT_PROCESS_INDEX"
 # A test's process sets this for its children. child/ has a copy of both, as it cannot import this.

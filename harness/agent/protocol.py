@@ -506,6 +506,25 @@ class ProcessState(NamedTuple):
     native: Sequence[Frame] = ()
 
 
+class Neighbour(NamedTuple):
+    """A process that a finished or a running test has started, or that is another job's."""
+
+    kind: Literal["leftover", "running", "other job", "other run"]
+    # That test or that job.
+    name: str
+    pid: int
+    command: str
+    # The TCP ports that it listens on.
+    ports: Sequence[int]
+
+
+class Neighbours(NamedTuple):
+    """What was running on the node when the process's test failed."""
+
+    process_index: int
+    processes: list[Neighbour]
+
+
 class Halted(NamedTuple):
     """Answers `Halt` with the state of each process that the attempt gave up on."""
 
@@ -647,6 +666,7 @@ Event = Union[
     CoverageTotal,
     Disconnected,
     Children,
+    Neighbours,
     Halted,
     Ended,
     Calls,

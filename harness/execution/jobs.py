@@ -9,6 +9,7 @@ from itertools import chain
 
 from packaging.utils import canonicalize_name
 
+from harness.agent.layout import JOB_VARIABLE
 from harness.backends.protocol import Allocation, NodeLost, Resources
 from harness.builders.protocol import Prepared
 from harness.config.private import shown
@@ -315,6 +316,7 @@ class JobRun:
         if driver := allocation.nodes[0].driver:
             self._environment.loaded.facts["driver"] = driver
         base = command_in(job.cell, job.suite, workload.files)
+        base = replace(base, environment={**base.environment, JOB_VARIABLE: job.title})
         agent = AgentClient(allocation, base, context.cancel, self._warm_starts)
         out = context.request.out
         terminal = context.terminal

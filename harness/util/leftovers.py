@@ -17,12 +17,12 @@ from pathlib import Path
 
 import psutil
 
+from harness.agent.layout import OWNER_VARIABLE
 from harness.util.cache import digest
 from harness.util.files import remove_tree
 
 # The label that has the mark, on containers, images, networks and Kubernetes Jobs.
 OWNER_LABEL = "harness.owner"
-OWNER_VARIABLE = "HARNESS_OWNER"
 
 _MARK = re.compile(r"(?P<machine>[0-9a-f]{8})-(?P<pid>\d+)-(?P<start>\d+)")
 _FOLDER_PREFIX = "harness-"

@@ -11,8 +11,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from harness.agent.clock import WatchClock
+from harness.agent.layout import OWNER_VARIABLE
 from harness.util.concurrency import POLL_SECONDS, Cancel
-from harness.util.leftovers import OWNER_VARIABLE, kill_marked, own_mark
+from harness.util.leftovers import kill_marked, own_mark
 
 _STOP_TIMEOUT_SECONDS = 1
 _serial_numbers = itertools.count()

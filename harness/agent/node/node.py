@@ -27,6 +27,7 @@ from .event_server import Client, EventServer, Readable
 from .imports import arrange_imports, stale_packages
 from .junit_files import JunitFiles
 from .launch import NodeLaunch
+from .leftovers import Leftovers
 from .network import find_own_address
 from .output import BoundedOutput, LineSearch, NumberSearch
 from .script_hooks import mark_keeper
@@ -100,6 +101,7 @@ class NodeAgent:
             index: ChildWatcher(index, bool(spec.ranks), emit) for index in spec.local_processes
         }
         self._junit_files = JunitFiles(spec, emit)
+        self._leftovers = Leftovers(bool(spec.workers), emit)
         self._step_files = StepFiles(spec.local_processes if "steps" in spec.verify else (), emit)
 
     def __enter__(self) -> NodeAgent:
@@ -244,6 +246,7 @@ class NodeAgent:
                 continue
             self._outputs[process_index].close_section()
             self._oom_kills[process_index] = kills
+            self._leftovers.note_start(process_index, self._waiting[process_index].pid, test)
             self._emit(protocol.Started(process_index, test))
         for process_index, _ in tests:
             self._reply(self._waiting.pop(process_index))
@@ -269,6 +272,7 @@ class NodeAgent:
         states = []
         for process_index, phase in order.phases:
             self._gone.add(process_index)
+            self._leftovers.report(process_index)
             threads, native = stacks.get(process_index, ([], []))
             states.append(protocol.ProcessState(process_index, phase, threads, native))
         self._emit(protocol.Halted(order.cause, states, order.seconds, order.detail))
@@ -286,6 +290,7 @@ class NodeAgent:
         if isinstance(event, protocol.Prompt):
             self._terminal.request(process_index, client.reply)
             return
+        self._leftovers.observe(event, client.pid)
         if isinstance(event, protocol.World):
             self._with_known_world.add(process_index)
         elif isinstance(event, protocol.CoverageStarted):

@@ -68,7 +68,8 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, None]:
     if _IS_CONTROLLER:
         config.option.numprocesses = _SPEC.workers
         config.option.maxworkerrestart = "0"
-        if config.option.dist in ("no", "each"):
+        # The other modes may change the order.
+        if config.option.dist in ("no", "each") or _SPEC.pytest.order:
             config.option.dist = "load"
     elif hasattr(config.option, "numprocesses"):
         config.option.numprocesses = None

@@ -39,6 +39,8 @@ class AttemptRecorder:
         # Ranks are in step, and so share one entry.
         self.imported: dict[str, None] = {}
         self.begun: dict[int, dict[str, None]] = {}
+        # What was running on its nodes when each test failed.
+        self.neighbours: dict[str, list[protocol.Neighbour]] = {}
         # The one test file of an attempt under ranks, and the others that pytest came across.
         self.file = spec.pytest.only_file
         self.deferred: dict[str, None] = {}
@@ -102,6 +104,9 @@ class AttemptRecorder:
                 self._processes[event.process_index].session_failure = event.status, event.reason
             case protocol.Exited():
                 self._on_exit(event)
+            case protocol.Neighbours():
+                known = self.neighbours.setdefault(self._processes[event.process_index].subject, [])
+                known += map(protocol.Neighbour._make, event.processes)
             case protocol.Halted():
                 self._on_halt(event)
             case protocol.Ended():

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from harness.agent.protocol import Neighbour
 from harness.diagnosis import with_fitting_advice
 from harness.pins.conditions import holds
 from harness.plan.jobs import Job
@@ -26,6 +27,7 @@ from harness.results.verification import Comparison, Evidence
 from harness.verdicts.job.environment import Environment
 from harness.verdicts.job.judging import error_test, has_silent_fault, judge
 from harness.verdicts.job.metrics import metric_rules, with_numbers
+from harness.verdicts.job.neighbours import needs_a_leftover, with_neighbours
 from harness.verdicts.job.order import Orders
 from harness.verdicts.job.repeats import Repeats
 from harness.verdicts.job.rules import apply_to_test, output_failures, refuse_other_skips
@@ -74,6 +76,7 @@ class JobRecorder:
         self.trainings: list[Training] = []
         self.comparisons: list[Comparison] = []
         self.orders = Orders()
+        self.neighbours: dict[str, list[Neighbour]] = {}
         self._repeats = Repeats(rules)
         self._rules = rules
         self._ranks = ranks
@@ -123,6 +126,7 @@ class JobRecorder:
         tests = self._results(is_finished)
         self._repeats.add(tests, self._orders_of(tests), with_red_metric, self.printed)
         self.orders = self.orders.afresh()
+        self.neighbours = {}
         self.printed = set()
         self._runs = {}
         self._errors = {}
@@ -217,7 +221,13 @@ class JobRecorder:
 
     def _results(self, is_finished: bool) -> list[Test]:
         names = [test for test in self._runs if is_finished or self._is_decided(test)]
-        return [self.orders.explained(self._result(name), False) for name in names]
+        return [self._explained(self._result(name)) for name in names]
+
+    def _explained(self, test: Test) -> Test:
+        # The tests of a script's JUnit files are known only when it has ended.
+        neighbours = self.neighbours.get(test.id) or self.neighbours.get(script_of(test.id), [])
+        test = self.orders.explained(test, needs_a_leftover(test, neighbours))
+        return with_neighbours(test, neighbours) if neighbours else test
 
     def _orders_of(self, tests: Iterable[Test]) -> tuple[RunOrder, ...]:
         """A later report may yet find a test's metric red."""

@@ -1,0 +1,101 @@
+"""Name the process that an earlier test left running, or what held a port that a test wanted."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from harness.agent.protocol import Neighbour
+from harness.results.model import Test
+from harness.results.names import script_of
+from harness.util.text import count_of, first_line, printable
+
+_PORT_IN_USE = re.compile(r"(?i).*(address (already )?in use|EADDRINUSE|failed to listen).*")
+# As in "port: 29500", "('127.0.0.1', 29500)" and "[::]:29500".
+_PORT = re.compile(r"(?i)(?:\bport\b\W{1,3}|', |(?:\]|\d\.\d+|localhost|::):)(\d{2,5})\b")
+# Linux gives out the ports from here on to those who ask for any, as launchers do.
+_FIRST_EPHEMERAL_PORT = 32768
+_MAX_NAMED = 3
+_COMMAND_LENGTH = 120
+_ADVICE = {
+    "leftover": "An earlier test left a process on the port. Have that test end it, and wait.",
+    "running": "Tests that run side by side want one port. Have each ask for a free one.",
+    "other job": (
+        "Another job of this run held the port at the same time. Have the test ask the system for "
+        "a free port, give each job a container with --runtime docker, or pass -j 1."
+    ),
+    "other run": "Another run on this machine held the port. Wait for it, or use a free port.",
+}
+
+
+def with_neighbours(test: Test, neighbours: Sequence[Neighbour]) -> Test:
+    """Add to a test that has failed what was around it then, as far as that may explain it."""
+    cause = test.cause
+    if not cause:
+        return test
+    own = test.id, script_of(test.id)
+    others = [neighbour for neighbour in neighbours if neighbour.name not in own]
+    if complaints := _port_complaints(test):
+        holders = _holders(others, complaints)
+        if holders:
+            test = replace(test, cause=replace(cause, advice=_ADVICE[holders[0].kind]))
+        return _naming(test, holders)
+    # A fixture's server may rightly outlast its first test, and seldom explains a wrong value.
+    if (cause.error or "").startswith("AssertionError") and not test.passes_alone:
+        return test
+    return _naming(test, [neighbour for neighbour in others if neighbour.kind == "leftover"])
+
+
+def needs_a_leftover(test: Test, neighbours: Sequence[Neighbour]) -> bool:
+    complaints = _port_complaints(test) if neighbours else ""
+    return bool(complaints) and any(n.kind == "leftover" for n in _holders(neighbours, complaints))
+
+
+def _port_complaints(test: Test) -> str:
+    """Return the lines of a test's failures that say that a port is taken."""
+    lines = []
+    for run in test.runs:
+        if run.is_failure:
+            # An error that the test expected may be in its output too, so that counts last.
+            said = f"{run.message}\n{run.cause.error if run.cause else ''}"
+            is_an_assertion = run.message.startswith("AssertionError")
+            text = said if is_an_assertion else f"{said}\n{run.output}"
+            lines += [line for line in text.splitlines() if _PORT_IN_USE.match(line)]
+    return "\n".join(lines)
+
+
+def _holders(neighbours: Sequence[Neighbour], complaints: str) -> list[Neighbour]:
+    """Keep those with a port that the error names. If it names none, those with a fixed one."""
+    named = set(map(int, _PORT.findall(complaints)))
+    holders = []
+    for neighbour in neighbours:
+        if named:
+            ports = [port for port in neighbour.ports if port in named]
+        elif neighbour.kind == "leftover":
+            ports = list(neighbour.ports)
+        else:
+            ports = [port for port in neighbour.ports if port < _FIRST_EPHEMERAL_PORT]
+        if ports:
+            holders.append(neighbour._replace(ports=ports))
+    return holders
+
+
+def _naming(test: Test, neighbours: Sequence[Neighbour]) -> Test:
+    sentences = list(dict.fromkeys(map(_describe, neighbours)))
+    if rest := sentences[_MAX_NAMED:]:
+        sentences[_MAX_NAMED:] = [f"And {count_of(len(rest), 'more process')} like these."]
+    return replace(test, notes=(*test.notes, *sentences))
+
+
+def _describe(neighbour: Neighbour) -> str:
+    name = printable(neighbour.name)
+    noun = "ports" if len(neighbour.ports) > 1 else "port"
+    ports = f"{noun} {', '.join(map(str, neighbour.ports[:_MAX_NAMED]))}"
+    if neighbour.kind == "other job":
+        return f"The other job {name} of this run was listening on {ports}."
+    if neighbour.kind == "other run":
+        return f"The job {name} of another run on this machine was listening on {ports}."
+    if neighbour.kind == "running":
+        return f"{name}, which ran at the same time in another worker, was listening on {ports}."
+    command = first_line(printable(neighbour.command), _COMMAND_LENGTH)
+    holding = f", which holds {ports}" if neighbour.ports else ""
+    return f"The earlier test {name} left running process {neighbour.pid}{holding}: {command}"
