@@ -12,6 +12,7 @@ from typing import Callable
 from .layout import SCRATCH_FOLDER, in_root, remote_shell
 from .spec import AttemptSpec
 
+STALL_WARNING_VARIABLE = "HOROVOD_STALL_CHECK_TIME_SECONDS"
 _HOROVOD_STALL_WARNING_SECONDS = 60
 
 
@@ -66,6 +67,8 @@ def _open_mpi_environment(spec: AttemptSpec) -> dict[str, str]:
         "OMPI_MCA_btl_vader_single_copy_mechanism": "none",
         # Killed ranks leave their segments behind, so keep those in a folder that we remove.
         "OMPI_MCA_btl_vader_backing_directory": in_root(SCRATCH_FOLDER),
+        # This tells MPI_Abort from an exit. Open MPI 4.1 often garbles its own message of that.
+        "OMPI_MCA_opal_abort_print_stack": "1",
         # Idle ranks spin otherwise, and starve the jobs beside them.
         "OMPI_MCA_mpi_yield_when_idle": "1",
     }
@@ -79,13 +82,22 @@ def _open_mpi_environment(spec: AttemptSpec) -> dict[str, str]:
     return environment
 
 
+def stall_warning_seconds(timeout: float) -> int:
+    """Choose how long Horovod waits before it warns, so that it names the tensor in time.
+
+    It checks only this often, and first has to drop a cached tensor, so it may take 4 such waits.
+    """
+    # Horovod ignores a shutdown that would come before its warning, and has to go on ignoring it.
+    shutdown = os.environ.get("HOROVOD_STALL_SHUTDOWN_TIME_SECONDS", "")
+    if shutdown.isdecimal() and 0 < int(shutdown) < _HOROVOD_STALL_WARNING_SECONDS:
+        return _HOROVOD_STALL_WARNING_SECONDS
+    return max(1, min(_HOROVOD_STALL_WARNING_SECONDS, int(timeout / 5)))
+
+
 def _horovod_environment(spec: AttemptSpec) -> dict[str, str]:
     if spec.pdb:
         return {"HOROVOD_STALL_CHECK_DISABLE": "1", "HOROVOD_GLOO_TIMEOUT_SECONDS": str(24 * 3600)}
-    # The stall warning names the missing ranks, so it has to come before our timeout.
-    # Horovod checks only this often, so the warning can take twice as long.
-    stall_warning = max(1, min(_HOROVOD_STALL_WARNING_SECONDS, int(spec.timeout / 3)))
-    environment = {"HOROVOD_STALL_CHECK_TIME_SECONDS": str(stall_warning)}
+    environment = {STALL_WARNING_VARIABLE: str(stall_warning_seconds(spec.timeout))}
     # Only for our own ranks. In a test's elastic job, this is how workers notice a lost one.
     if spec.ranks:
         gloo_timeout = int(max(spec.timeout, spec.startup_timeout)) + 30

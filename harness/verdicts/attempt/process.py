@@ -16,6 +16,12 @@ _KILLED_ADVICE = (
 )
 _ABORT_ADVICE = "It called MPI_Abort, or an MPI call failed in it. Read its last output."
 _MPICH_ABORT = re.compile(r"Abort\(-?\d+\)( on node \d+|:).*|application called MPI_Abort.*")
+# Open MPI prints the stack of a process that aborts. After a fatal error, that has the failed call.
+_OPEN_MPI_ABORT = re.compile(
+    r"\(ompi_mpi_abort\+.*"
+    r"(?P<handler>(?:\n.*func:.*){0,2}?\(ompi_mpi_errors_.*(?:(?:\n.*){1,3}?\(P?(?P<call>MPI_\w+))?)?"
+)
+_NATIVE_FRAME = re.compile(r"(?m)^\[\S+\] \[\d+\] func:.*\n")
 _WRAPPER_ENDED = (
     "The wrapper exited with code 0 without starting the script, or before it had ended"
 )
@@ -121,6 +127,18 @@ class Process:
         return found[0] if found else None
 
     @property
+    def _open_mpi_abort(self) -> str | None:
+        """Say how Open MPI came to end this process. mpirun's own message is often lost."""
+        if not self.death or self.death.status is None or self.death.status < 0:
+            return None
+        found = _OPEN_MPI_ABORT.search(str(self.output))
+        if not found:
+            return None
+        if found["handler"]:
+            return f"aborted by MPI after an error in {found['call'] or 'one of its calls'}"
+        return "through a call of MPI_Abort"
+
+    @property
     def exit_follows_from_exception(self) -> bool:
         """Say whether a script's status only follows from the exception that it has reported."""
         if not (self.death and self.faults and self.faults[-1].ends_the_script):
@@ -150,7 +168,7 @@ class Process:
             message,
             cause,
             death.order,
-            stack or _last_lines(output),
+            stack or _last_lines(_NATIVE_FRAME.sub("", output)),
             is_stack=bool(stack),
             predicate=predicate,
             file=file,
@@ -169,6 +187,8 @@ class Process:
         name = _signal_of(status)
         if status < 0:
             return Predicate(f"died of {name} (signal {-status})")
+        if how := self._open_mpi_abort:
+            return Predicate(f"exited with code {status}, {how}")
         if name:
             return Predicate(f"exited with code {status}, a shell's code for {name}")
         return Predicate(f"exited with code {status}")
@@ -180,9 +200,13 @@ class Process:
             return cause_of("crash", message, _ABORT_ADVICE)
         if death.status is None:
             return cause_of("crash", message, _KILLED_ADVICE)
-        if name := _signal_of(death.status):
+        is_aborted = bool(self._open_mpi_abort)
+        name = _signal_of(death.status)
+        if name and not is_aborted:
             return diagnose_signal(name, message, output)
-        cause = diagnose_exit(message, output, "crash", _EXIT_ADVICE)
+        cause = diagnose_exit(
+            message, output, "crash", _ABORT_ADVICE if is_aborted else _EXIT_ADVICE
+        )
         last_line = printable(output.strip().rpartition("\n")[2])
         last_line = first_line(without_incidentals(last_line))
         return replace(cause, origin=f"code {death.status}, after: {last_line}")
