@@ -86,6 +86,8 @@ BROKEN = [
     ("3.11 gpu torch==2.5.1+cpu", "pytorch-cpu-wheel", "torch==2.5.1"),
     ("3.11 torch==2.0.1+cu121", "pytorch-build", "torch==2.0.1"),
     ("3.11 torch==2.5.1 torchvision==0.20.1+cu118", "torchvision-cuda", "torchvision==0.20.1"),
+    ("3.10 numpy<2 torch==2.0.0+cu118 torchvision==0.15.1+cu117", "torchvision-cuda-minor", None),
+    ("3.11 torch==2.5.1+cu124 torchaudio==2.5.1+cu121", "torchaudio-cuda", None),
     ("3.11 torch==2.99.0", "unknown", None),
     ("3.11 PYTORCH_PACKAGE=torch=2.5.1", "invalid-pin", None),
 ]
@@ -106,6 +108,9 @@ WORKING = [
     "3.11 torch==2.2.2",
     "3.11 torch==2.3.1 torchvision==0.18.1 numpy==2.2.6",
     "3.11 torch==2.5.1+cu118 torchvision==0.20.1+cu118 " + CUDA_11,
+    "3.11 torch==2.5.1+cu124 torchvision==0.20.1+cu121",
+    "3.11 torch==2.5.1+cu124 torchaudio==2.5.1+cu124",
+    "3.10 numpy<2 torch==2.0.0+cu118 torchvision==0.15.1+cu118",
     "3.11 torch==2.13.0 torchaudio==2.11.0",
     f"3.11 torch==2.5.1 {CUDA_12}",
     f"3.11 torch==2.0.1 {HOROVOD}",
