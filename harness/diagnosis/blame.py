@@ -19,11 +19,14 @@ _BARE_STATUS = re.compile(r"(?i)\W*exit ?code *:")
 def choose_root(findings: Sequence[Finding]) -> Finding | None:
     """Take the first failure that the job did not survive, then look for what explains it."""
     live = _without_bystander_aborts([finding for finding in findings if not finding.excused])
+    live = _without_aftermath_of_ctrl_c(live)
     candidates = _with_role(live, "cause", "exception", "symptom", "timeout")
     if is_failed_build(live):
         # A build's probes for optional frameworks print tracebacks on the way.
         candidates = _with_role(candidates, "cause") or candidates[::-1]
-    candidates += _with_role(live, "warning")
+    # The banner says less than the failure that may follow it.
+    warnings = _with_role(live, "warning")
+    candidates += sorted(warnings, key=lambda finding: finding.signature.name == "timeout-banner")
     if follow_ons := _with_role(live, "follow-on"):
         suspects = [finding for finding in findings if finding.suspect]
         candidates += _with_role(suspects, "cause", "exception") + follow_ons
@@ -68,6 +71,23 @@ def _without_bystander_aborts(findings: Sequence[Finding]) -> list[Finding]:
             may_be_a_bystander = finding.rank in bystanders or None in bystanders
         if not (finding.signature.name == "abort" and may_be_a_bystander):
             kept.append(finding)
+    return kept
+
+
+def _without_aftermath_of_ctrl_c(findings: Sequence[Finding]) -> list[Finding]:
+    """Processes fail in many ways as they are torn down.
+
+    A known cause, or the exception of a rank that was not interrupted, may only be printed late.
+    """
+    interrupted = {finding.rank for finding in findings if finding.is_interruption}
+    is_past_ctrl_c = False
+    kept = []
+    for finding in findings:
+        is_of_another_rank = finding.rank is not None and finding.rank not in interrupted
+        is_known_cause = finding.role == "cause" and finding.signature.category != "crash"
+        if not is_past_ctrl_c or is_known_cause or (finding.raised and is_of_another_rank):
+            kept.append(finding)
+        is_past_ctrl_c |= finding.is_interruption
     return kept
 
 
@@ -131,6 +151,9 @@ def rank_at_fault(
     if root.signature.name in ("cut", "mismatched-collective"):
         # A traceback without its exception may be a bystander's.
         # Any rank may notice that two calls differ, and none can tell which is wrong.
+        return None
+    if root.is_interruption or root.signature.name.startswith("nccl-tests"):
+        # Ctrl-C reaches every rank, and rank 0 prints the totals of all.
         return None
     bystanders = _bystanders([finding for finding in findings if not finding.excused])
     is_a_bystanders_clue = root.is_clue and root.rank is not None and root.rank in bystanders

@@ -184,6 +184,7 @@ def _missing_rank(finding: Finding) -> Continuation:
     while not (missing := _MISSING_RANK.search(text)):
         text = yield False
     finding.blames = int(missing[1] or missing[2])
+    finding.text = f"{finding.text} Missing ranks: {text}"
     return True
 
 

@@ -39,6 +39,9 @@ def diagnose_exception(message: str, traceback: str, output: str) -> Cause:
     findings: list[Finding] = []
     RankReader(None, findings.append).read_message(message, last_file)
     raised = findings[0] if findings else exception_finding(None, message, last_file)
+    if raised.is_interruption:
+        # Our own Ctrl-C does not reach the tests.
+        return cause_of("user-code", raised.text)
     if raised.role == "symptom":
         return _explained(raised, output)
     return raised.as_cause(None)

@@ -54,7 +54,9 @@ FILLER = re.compile(
     r"|Errors may have originated|Original stack trace|Caused by op|\.\.\.$|\[elided"
 )
 SOURCE_CODE = re.compile(
-    r""">\s|\s*(?:raise |assert |with |except\b|self\.assert|print\(|# |\+ )|.*  raise \w+\("""
+    r">\s|\s*(?:raise |assert |with |except\b|self\.assert|print\(|\+ )|.*  raise \w+\("
+    # nccl-tests prints its totals as comments.
+    r"|\s*# (?!Out of bounds values|Avg bus bandwidth)"
 )
 
 _LOG_RECORD = re.compile(
@@ -115,6 +117,10 @@ class Finding:
     def is_clue(self) -> bool:
         """Say whether it is too weak to be the root, but may explain another finding."""
         return self.role == "hint" or (self.role == "warning" and bool(self.signature.explains))
+
+    @property
+    def is_interruption(self) -> bool:
+        return self.signature.name == "interrupted"
 
     def restate(self, other: "Finding") -> None:
         """Change what it says, and keep its place in the log."""

@@ -27,13 +27,10 @@ from harness.diagnosis.findings import (
     native_finding,
     quotes_its_operands,
 )
+from harness.diagnosis.wrappers import Wrapper
 
 _CHAIN = ("During handling of the above exception", "The above exception was the direct cause")
 _IGNORED = ("Exception ignored ", "Error in atexit", "--- Logging error")
-# These pass on another process's or task's exception, which follows with its own traceback.
-_RELAYED = re.compile(
-    r"Caught \w+ (?:in|on) .*(?:worker|replica|thread)|sub-exceptions?\)$|^RayTaskError"
-)
 _GROUP_MARGIN = re.compile(r"^ {2,}[|+] ")
 _PYTEST_FAILURE = re.compile(r"_{3,} .+ _{3,}$")
 _PYTEST_SECTION = re.compile(r"={3,}|-{3,} Captured")
@@ -82,6 +79,7 @@ class RankReader:
         # The next exception continues the last one, or is one that Python ignores.
         self._is_chained = False
         self._is_ignored = False
+        self._wrapper = Wrapper()
 
     @property
     def is_mid_error(self) -> bool:
@@ -95,7 +93,9 @@ class RankReader:
             self._in_pytest_failure = False
         if self._in_group:
             line = _GROUP_MARGIN.sub("", line)
-        if marked := _PYTEST_ERROR.match(line):
+        marked = _PYTEST_ERROR.match(line)
+        self._wrapper.read(line[marked.end() if marked else 0 :].strip())
+        if marked:
             self._read_pytest_error(line[marked.end() :].strip())
             return
         self._after_pytest_error = False
@@ -119,6 +119,7 @@ class RankReader:
         self._context = context
         self._lines_left = _MAX_LINES_OF_ONE_ERROR
         for line in message.splitlines():
+            self._wrapper.read(line.strip())
             if not self._read_structure(line):
                 self._read_pytest_error(line.strip().removeprefix("Caused by "))
 
@@ -143,6 +144,7 @@ class RankReader:
             self._is_ignored = True
         elif _PYTEST_FAILURE.match(text):
             self._in_pytest_failure = True
+            self._wrapper = Wrapper()
             self._continuation = None
             self._expect_more_lines()
         else:
@@ -156,9 +158,11 @@ class RankReader:
         if self._continues_an_error(text):
             return
         self._is_chained |= not is_first
-        shape = ANY_EXCEPTION if is_first else EXCEPTION
-        if found := shape.fullmatch(text):
-            self._read_exception(found, may_replace=is_first)
+        found = EXCEPTION.fullmatch(text)
+        if is_first:
+            found = ANY_EXCEPTION.fullmatch(text) or found
+        if found:
+            self._read_exception(found, may_replace=is_first or self._wrapper.is_open)
         elif is_first:
             raised = self._add_exception(exception_finding(self._rank, text, self._context))
             self._start_continuation(continuation_of_exception(raised, self._context))
@@ -245,8 +249,8 @@ class RankReader:
         if may_replace or finding.role != "exception":
             self._after_exception = finding.role in ("exception", "cause")
             finding = self._add_exception(finding)
-            self._is_chained = bool(_RELAYED.search(text))
-            if finding.text == text and found["colon"] and not self._is_chained:
+            self._wrapper.open(finding, text)
+            if finding.text == text and found["colon"]:
                 if WRAPPER.search(message) and finding.role != "follow-on":
                     self._start_continuation(wrapped_message(finding, self._context))
                 else:
@@ -255,13 +259,15 @@ class RankReader:
     def _add_exception(self, finding: Finding) -> Finding:
         """Of a chain of exceptions, keep the last of those that tell the most."""
         earlier = self._last_exception
-        is_chained = self._is_chained
+        is_chained = self._is_chained or self._wrapper.is_open
+        self._wrapper = Wrapper()
         self._is_chained = False
         if not (is_chained and earlier):
             self._last_exception = finding
             self._report(finding)
             return finding
-        if _STRENGTH[finding.role] >= _STRENGTH[earlier.role]:
+        # What fails while Ctrl-C is handled is no cause.
+        if _STRENGTH[finding.role] >= _STRENGTH[earlier.role] and not earlier.is_interruption:
             earlier.restate(finding)
         return earlier
 
@@ -271,7 +277,8 @@ class RankReader:
         self._expect_more_lines()
 
     def _continues_an_error(self, text: str) -> bool:
-        if self._continuation is None:
+        if self._continuation is None or self._wrapper.is_open:
+            self._continuation = None
             return False
         try:
             return self._continuation.send(text)

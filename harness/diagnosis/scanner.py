@@ -204,7 +204,8 @@ class Scanner:
                 _Sighting(finding, source, progress.steps, progress.steps_of[source.rank])
             )
             self._step_lines_left = _MAX_LINES_TO_A_STEP
-        if finding.role in ("symptom", "timeout", "follow-on"):
+        may_be_caught = finding.is_interruption and finding.raised
+        if finding.role in ("symptom", "timeout", "follow-on") and not may_be_caught:
             # It failed for sure, whatever succeeds later.
             self._first_excusable = len(self.findings)
 
@@ -216,7 +217,9 @@ class Scanner:
             steps = self._progress.steps_of[rank] - sighting.rank_steps
         else:
             steps = self._progress.steps - sighting.steps
-        if steps >= _STEPS_TO_OUTLIVE and not finding.signature.fatal:
+        # After Ctrl-C, that many steps are those of a new run in the same terminal.
+        is_restarted = finding.is_interruption and steps >= _STEPS_TO_CLEAR
+        if is_restarted or (steps >= _STEPS_TO_OUTLIVE and not finding.signature.fatal):
             finding.excused = True
             finding.suspect = finding.raised and rank is None and steps < _STEPS_TO_CLEAR
 

@@ -40,14 +40,14 @@ NAMES = {
         "keras-backend! keras-name-missing! keras-argument keras-attribute keras-caller"
     ),
     "launcher": (
-        "node-lost not-scheduled pod-pending rendezvous daemon-lost stopped "
+        "node-lost not-scheduled pod-pending rendezvous daemon-lost interrupted stopped "
         "not-under-torchrun! port-in-use slots! root! host-unreachable peer-unreachable "
         "open-mpi-start open-mpi-tcp launcher-start launcher-missing! two-mpis! fabric "
         "mpi-init mpi-runtime scheduler-error raised-by-launcher"
     ),
     "nccl": (
         "nccl-peer-lost nccl-shared-memory nccl-shared-gpu! nccl-library! nccl-link "
-        "nccl-warning nccl-failed"
+        "nccl-warning nccl-failed nccl-tests-wrong nccl-tests-wrong-row nccl-tests-slow"
     ),
     "none": ("noise tests-passed built"),
     "out-of-memory": (
@@ -56,7 +56,7 @@ NAMES = {
     ),
     "stall": (
         "time-limit horovod-stall collective-timeout test-timeout horovod-shut-down "
-        "mismatched-collective duplicate-tensor-name"
+        "mismatched-collective duplicate-tensor-name timeout-banner"
     ),
     "user-code": (
         "debugger-quit gpu-mapped-twice! disk-full-in-python command-line command-missing "
