@@ -208,6 +208,18 @@ def flush_coverage(coverage: Any) -> None:
 #
 # - `lib.ImportPETSc`, and the `_initialize` of the module that it loads (probes/frameworks)
 
+# The record of training steps (verify/steps), with PyTorch 2.0 and 2.13, TensorFlow 2.15 and 2.16,
+# Keras 2.15 to 3.8, and Horovod 0.28. If one of these parts changes, the check fails and says so.
+#
+# - PyTorch: `_disable_dynamo`, `_utils.is_compiling`, `_dynamo.eval_frame.OptimizedModule` with its
+#   `_orig_mod`, `_C._functorch`, a tensor's `_version` and `_local_tensor`, DDP's `_comm_hooks`,
+#   and FSDP's `_fsdp_flattened`, `_ignored_params` and `_inter_node_pg`
+# - TensorFlow: a concrete function's `_call_flat` and `_captured_inputs`, a tensor's `_numpy`, a
+#   distributed variable's `_primary`, and the modules of `tensorflow.python` that are imported
+# - Keras: a legacy optimizer's `_transform_gradients`, a variable's `_value` and `_variable`, and
+#   `_flatten_layers`, `_trainable_weights` and `_trainable_variables`
+# - Horovod: `_local_vars`, `_local_sources`, `_agg_helper` and `_compression`
+
 # Open MPI 4, and MPICH with its launcher Hydra
 #
 # - the ABI versions in their libraries' names, and their PMI and PMIx variables (node/worlds)

@@ -20,6 +20,7 @@ from ..clock import monotonic
 from ..probes.probe import Probe
 from ..protocol import Finished, Rerun, Stage
 from ..spec import AttemptSpec
+from ..verify.endings import end_test
 from .channel import MESSAGE_LIMIT, Channel, shorten
 from .collection import Collection
 from .failures import describe, errors_in, marked_lines, skip_reason
@@ -75,6 +76,7 @@ class Reporter:
         result = yield
         if result.excinfo:
             self._on_escaped_exception(result.excinfo[1])
+        end_test()
         duration = monotonic() - started_at
         # An xdist worker holds back a line that has no end yet.
         with contextlib.suppress(Exception):

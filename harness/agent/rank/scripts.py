@@ -30,6 +30,7 @@ from ..stacks import offer_stack
 from ..status_recorder import record_python_file
 from ..unittest_commands import calls_unittest, starts_unittest
 from ..verify import install_checks
+from ..verify.endings import end_test
 from ..wrappers import belongs_to_wrapper, has_stub
 from .channel import Channel
 from .failures import describe
@@ -152,6 +153,7 @@ def _report_failures(spec: AttemptSpec, channel: Channel) -> None:
         # This skips the exit handlers, and is the last chance to say what was loaded.
         with contextlib.suppress(Exception):
             if os.getpid() == pid:
+                end_test()
                 channel.send(
                     PythonEnded(channel.process_index, pid, "status" if status else "well")
                 )

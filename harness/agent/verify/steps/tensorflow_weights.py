@@ -1,0 +1,225 @@
+"""Read an optimizer's TensorFlow variables, and leave each step's figures in a variable of ours."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import math
+import zlib
+from typing import Any, Iterator, Sequence
+
+from ...protocol import Weight
+from .record import (
+    COLUMN_FACTOR,
+    FIRST_STEPS,
+    PIECE_SIZE,
+    SAMPLE_SIZE,
+    SKETCH_SIZE,
+    Reading,
+    sample_stride,
+)
+
+tf: Any = importlib.import_module("tensorflow")
+np: Any = importlib.import_module("numpy")
+_variables: Any = importlib.import_module("tensorflow.python.ops.resource_variable_ops")
+
+FIGURES = ("gradient_norm", "local_gradient_norm", "gradient_sum", "batch", "rows", "loss")
+_SAMPLED_ROWS = 4
+
+
+class TensorFlowWeights:
+    """The variables that one optimizer trains, and the frozen ones of their model.
+
+    It lasts as long as the optimizer, since compiled functions hold its three variables. `add_step`
+    runs, or is traced, after each step. The other methods read outside of any graph.
+    """
+
+    def __init__(
+        self,
+        framework: str,
+        variables: Sequence[Any],
+        described: list[Weight],
+        is_distributed: bool,
+        trained: dict[int, bool],
+    ) -> None:
+        """A variable is None if it is never read. `trained` says which have sparse gradients."""
+        self.framework = framework
+        self.described = described
+        self.is_distributed = is_distributed
+        self._variables = variables
+        self._sampled = {
+            number: is_sparse
+            for number, is_sparse in trained.items()
+            if variables[number] is not None and variables[number].shape.num_elements()
+        }
+        device = next((variables[number].device for number in self._sampled), None)
+        with _eagerly(), tf.device(device):
+            self.counter = _new_variable(0, tf.int64)
+            # A row for each of the first steps and one for the latest: its number and figures.
+            self._figures = _new_variable(np.zeros((FIRST_STEPS + 1, len(FIGURES) + 1)), tf.float64)
+            self._sample = _new_variable(np.zeros((len(self._sampled), SAMPLE_SIZE)), tf.float64)
+
+    def add_step(self, figures: Any) -> None:
+        """`figures` is what `measure` returned before the step."""
+        number = self.counter.assign_add(1)
+        if figures is not None:
+            row = tf.concat([[tf.cast(number, tf.float64)], figures], 0)
+            slots = tf.range(1, FIRST_STEPS + 2, dtype=tf.int64)[:, None]
+            is_its_row = tf.equal(slots, tf.minimum(number, FIRST_STEPS + 1))
+            self._figures.assign(tf.where(is_its_row, row, self._figures), read_value=False)
+        if self._sampled:
+            self._sample.assign(self._take_sample(), read_value=False)
+
+    def measure(self, shared: list[Any], local: list[Any], inputs: list[Any], loss: Any) -> Any:
+        """Compute the figures of the coming step. All but the loss are NaN unless it is due."""
+        number = self.counter + 1
+        is_power_of_two = tf.equal(tf.bitwise.bitwise_and(number, number - 1), 0)
+        unknown = tf.fill([len(FIGURES) - 1], _nan())
+        figures = tf.cond(
+            tf.logical_or(number <= FIRST_STEPS, is_power_of_two),
+            tf.autograph.experimental.do_not_convert(lambda: _figures_of(shared, local, inputs)),
+            tf.autograph.experimental.do_not_convert(lambda: unknown),
+        )
+        total = _nan() if loss is None else tf.reduce_sum(tf.cast(loss, tf.float64))
+        return tf.concat([figures, [total]], 0)
+
+    def count(self) -> int:
+        with _eagerly():
+            return int(self.counter.numpy())
+
+    def restart(self) -> None:
+        with _eagerly():
+            self.counter.assign(0)
+            self._figures.assign(tf.zeros_like(self._figures))
+
+    def figures(self) -> dict[int, dict[str, float]]:
+        """Return the known figures of the first steps, and of the latest."""
+        with _eagerly():
+            rows = self._figures.numpy().tolist()
+        figures = {}
+        for number, *values in rows:
+            named = zip(FIGURES, values)
+            figures[int(number)] = {name: value for name, value in named if not math.isnan(value)}
+        return figures
+
+    def read(self) -> Reading:
+        checksums = []
+        squares = 0.0
+        sketch = np.zeros(SKETCH_SIZE)
+        shared = 0
+        for variable, described in zip(self._variables, self.described):
+            checksum = 0
+            for piece in _pieces(variable):
+                checksum = zlib.crc32(piece.view(np.uint8), checksum)
+                if described.ranks is None:
+                    with np.errstate(all="ignore"):
+                        numbers = piece.real.astype(np.float64)
+                        # `dot` would wake the threads of BLAS.
+                        squares += float(np.einsum("i,i", numbers, numbers))
+                        sketch += np.roll(_fold(numbers), shared)
+            shared += described.ranks is None
+            checksums.append(checksum)
+        return Reading(checksums, math.sqrt(squares), sketch.tolist())
+
+    def sample_checksums(self) -> list[int]:
+        with _eagerly():
+            rows = dict(zip(self._sampled, self._sample.numpy()))
+        return [zlib.crc32(rows.get(number, b"")) for number in range(len(self.described))]
+
+    def have_changed(self) -> bool:
+        if not self._sampled:
+            return False
+        with _eagerly():
+            return bool(self._take_sample().numpy().tobytes() != self._sample.numpy().tobytes())
+
+    def _take_sample(self) -> Any:
+        samples = []
+        for number, is_sparse in self._sampled.items():
+            variable = self._variables[number]
+            shape = variable.shape.as_list()
+            if is_sparse:
+                # To read the whole of such a variable copies it.
+                values = variable.sparse_read(np.arange(_SAMPLED_ROWS) * shape[0] // _SAMPLED_ROWS)
+                shape[0] = _SAMPLED_ROWS
+            else:
+                values = variable.value()
+            size = math.prod(shape)
+            indexes = np.arange(SAMPLE_SIZE) * sample_stride(size) % size
+            sample = tf.raw_ops.GatherV2(params=tf.reshape(values, [-1]), indices=indexes, axis=0)
+            samples.append(tf.cast(tf.math.real(sample), tf.float64))
+        return tf.stack(samples)
+
+
+@contextlib.contextmanager
+def _eagerly() -> Iterator[None]:
+    """Leave any graph that is being traced, and any tape."""
+    with tf.init_scope():
+        yield
+
+
+def _new_variable(value: object, dtype: object) -> Any:
+    # `tf.Variable` would go through a strategy's or a function's own way of making variables.
+    return _variables.ResourceVariable(value, dtype=dtype, trainable=False, name="harness_steps")
+
+
+def _nan() -> Any:
+    return tf.constant(math.nan, tf.float64)
+
+
+def _figures_of(shared: list[Any], local: list[Any], inputs: list[Any]) -> Any:
+    shared = list(map(_numbers_of, shared))
+    local = list(map(_numbers_of, local))
+    sums = [tf.reduce_sum(tf.cast(numbers[::SKETCH_SIZE], tf.float64)) for numbers in shared]
+    tensors = [tensor for batch in inputs for tensor in batch]
+    rows = [tf.cast(tf.shape(batch[0])[0], tf.float64) for batch in inputs]
+    return tf.stack(
+        [
+            tf.sqrt(_total(list(map(_squares, shared)))),
+            tf.sqrt(_total(list(map(_squares, local)))),
+            _total(sums),
+            _total(list(map(_fingerprint, tensors))),
+            _total(rows),
+        ]
+    )
+
+
+def _total(terms: list[Any]) -> Any:
+    return tf.add_n(terms) if terms else _nan()
+
+
+def _numbers_of(gradient: Any) -> Any:
+    if isinstance(gradient, tf.IndexedSlices):
+        # Slices of one row add up, and each rank's come apart after an allgather.
+        rows, places = tf.unique(gradient.indices)
+        gradient = tf.math.unsorted_segment_sum(gradient.values, places, tf.size(rows))
+    return tf.math.real(tf.reshape(gradient, [-1]))
+
+
+def _squares(numbers: Any) -> Any:
+    return tf.reduce_sum(tf.square(tf.cast(numbers, tf.float64)))
+
+
+def _fingerprint(tensor: Any) -> Any:
+    """Sum over the rows, with a factor for each column, so that one-hot rows differ too."""
+    numbers = tf.cast(tensor, tf.float64)
+    columns = tf.reshape(tf.reduce_sum(tf.abs(numbers) + numbers / 2, 0), [-1])
+    places = tf.cast(tf.range(tf.size(columns)), tf.float64)
+    return tf.reduce_sum(columns * (1 + places * COLUMN_FACTOR % 1))
+
+
+def _pieces(variable: Any) -> Iterator[Any]:
+    if variable is None:
+        return
+    with _eagerly():
+        # On a CPU, this shares the variable's memory.
+        numbers = variable.value()._numpy()
+    numbers = np.ravel(numbers)
+    for start in range(0, len(numbers), PIECE_SIZE):
+        yield numbers[start : start + PIECE_SIZE]
+
+
+def _fold(numbers: Any) -> Any:
+    """Add up every `SKETCH_SIZE`th number, from each start."""
+    if missing := -len(numbers) % SKETCH_SIZE:
+        numbers = np.concatenate([numbers, np.zeros(missing)])
+    return np.einsum("ij->j", numbers.reshape(-1, SKETCH_SIZE))
