@@ -121,7 +121,7 @@ def _kill(plain: "Any", pid: int, signal: int) -> None:
     if signal in _STOPS and pid == os.getpid():
         if record.is_child():
             record.note("exit", -int(signal), _frames_from(sys._getframe()))
-    elif signal in _STOPS and isinstance(pid, int):
+    elif signal in _STOPS and isinstance(pid, int) and record.is_alive(abs(pid)):
         if signal == _SIGKILL and "Timeout" in type(sys.exc_info()[1]).__name__:
             # A parent that has given up waiting is about to destroy the evidence.
             record.take_last_stack(pid)

@@ -112,13 +112,21 @@ def end(is_well: bool) -> None:
 
 def catches(pid: int, signal: int) -> bool:
     """Say whether a process has a handler. After an `exec` the signal would kill it."""
+    caught = _live_status(pid).partition(b"\nSigCgt:")[2].split()
+    return bool(caught and int(caught[0], 16) >> (signal - 1) & 1)
+
+
+def is_alive(pid: int) -> bool:
+    return bool(_live_status(pid))
+
+
+def _live_status(pid: int) -> bytes:
     try:
         with open(f"/proc/{pid}/status", "rb") as file:
             status = file.read()
-        caught = int(status.partition(b"\nSigCgt:")[2].split()[0], 16)
-    except (OSError, IndexError):
-        return False
-    return b"\nState:\tZ" not in status and bool(caught >> (signal - 1) & 1)
+    except OSError:
+        return b""
+    return b"" if b"\nState:\tZ" in status else status
 
 
 def take_last_stack(pid: int) -> None:

@@ -29,7 +29,6 @@ _MAX_STACKS = 64
 _MAX_THREAD_ERRORS = 10
 _CRASHES = {
     "Segmentation fault": signal.SIGSEGV,
-    "Aborted": signal.SIGABRT,
     "Bus error": signal.SIGBUS,
     "Floating": signal.SIGFPE,
     "Illegal instruction": signal.SIGILL,
@@ -182,7 +181,7 @@ class ChildWatcher:
             one.ended,
             one.status,
             one.reaped,
-            one.is_stopped,
+            one.is_stopped and _CRASH_HEADING not in one.dump,
             one.rank,
             rejoined=one.joined[-1] if len(one.joined) > 1 else None,
             errors=list(one.errors),
@@ -262,7 +261,8 @@ class ChildWatcher:
             del self._records[pid]
         one = self._record_of(pid, parent, at)
         one.reaped = at
-        one.status = status
+        if _CRASH_HEADING not in one.dump:
+            one.status = status
         one.ended = one.ended or at
 
     def _record_of(self, pid: int, parent: int, at: float) -> _Record:
@@ -312,17 +312,21 @@ def _add_dump(one: _Record, at: float, text: str) -> None:
     if heading:
         one.dump = heading + crash
         one.ended = min(at, one.ended or at)
+        # Its parent may notice before it has finished dying, and stop it.
+        one.status = _crash_status(crash)
     elif text.startswith(("Stack", "Thread", "Current")) and _CRASH_HEADING not in one.dump:
         one.dump = "".join(text.rpartition("Stack (most recent")[1:])
     else:
         one.dump += text
 
 
+def _crash_status(words: str) -> int:
+    """Python aborts at any fatal error that is not a signal."""
+    return -next((_CRASHES[name] for name in _CRASHES if words.startswith(name)), signal.SIGABRT)
+
+
 def _likely_status(one: _Record) -> int | None:
     """Infer the status of a child whose parent is not watched, such as mpirun."""
-    for words, number in _CRASHES.items():
-        if one.dump.startswith(_CRASH_HEADING + words):
-            return -number
     if one.exit:
         return one.exit[0]
     if any(error.kind == "fatal" for error in one.errors):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from harness.diagnosis import cause_of, diagnose_exception, diagnose_exit, diagnose_signal
 from harness.results.model import Cause, Outcome, Predicate, without_incidentals
+from harness.results.notices import Notice
 from harness.util.text import Excerpt, first_line, printable
 from harness.verdicts.attempt.stacks import dying_stack, format_stack, project_line
 
@@ -109,11 +110,14 @@ class Process:
     session_failure: tuple[int, str] | None = None
     # Collects its output while pytest's plugins print their summary.
     summary: Excerpt | None = None
+    # The deaths of its children and threads in the current test, and pytest's warnings.
+    notices: list[Notice] = field(default_factory=list)
 
     def begin(self, subject: str, now: float) -> None:
         self.subject = subject
         self.finished = False
         self.faults = []
+        self.notices = []
         self.since = now
         self.earlier_output.add(str(self.output))
         self.output = Excerpt()
@@ -184,7 +188,7 @@ class Process:
             return Predicate(f"aborted the job: {aborted}")
         if status is None:
             return Predicate("killed together with the process that watched it", is_passive=True)
-        name = _signal_of(status)
+        name = signal_of(status)
         if status < 0:
             return Predicate(f"died of {name} (signal {-status})")
         if how := self._open_mpi_abort:
@@ -201,7 +205,7 @@ class Process:
         if death.status is None:
             return cause_of("crash", message, _KILLED_ADVICE)
         is_aborted = bool(self._open_mpi_abort)
-        name = _signal_of(death.status)
+        name = signal_of(death.status)
         if name and not is_aborted:
             return diagnose_signal(name, message, output)
         cause = diagnose_exit(
@@ -245,7 +249,7 @@ def _last_lines(output: str) -> str:
     return "\n".join(output.splitlines()[-_LAST_LINES:])
 
 
-def _signal_of(status: int) -> str | None:
+def signal_of(status: int) -> str | None:
     """Name the signal that a status stands for, as Python or as a shell reports it."""
     if status < 0:
         return _signal_name(-status)

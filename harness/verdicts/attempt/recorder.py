@@ -9,6 +9,7 @@ from harness.diagnosis import cause_of, diagnose_exit
 from harness.results import names
 from harness.results.model import Outcome
 from harness.util.text import Excerpt, first_line, printable
+from harness.verdicts.attempt.families import Families
 from harness.verdicts.attempt.halts import Halt, faults_of
 from harness.verdicts.attempt.process import Death, Fault, Process
 from harness.verdicts.attempt.runs import AttemptRuns
@@ -64,6 +65,7 @@ class AttemptRecorder:
         self._settled: str | None = None
         self._launcher_output = Excerpt()
         self._order = itertools.count()
+        self._families = Families(is_script=bool(spec.script))
         # The numbers that `measure` found in each test's output, on each process.
         self._measured: dict[tuple[str, int], list[tuple[str, str]]] = {}
 
@@ -100,6 +102,8 @@ class AttemptRecorder:
                 self._on_failure(event)
             case protocol.Finished():
                 self._on_finish(event)
+            case protocol.Children() | protocol.Warned():
+                self._families.observe(event, self._processes[event.process_index])
             case protocol.SessionFailed():
                 self._processes[event.process_index].session_failure = event.status, event.reason
             case protocol.Exited():
@@ -121,8 +125,6 @@ class AttemptRecorder:
                 | protocol.LoadingTests()
                 | protocol.FailedAside()
                 | protocol.JunitPiece()
-                | protocol.Children()
-                | protocol.Warned()
                 | protocol.Rerun()
                 | protocol.BlockedAnswer()
                 | protocol.Calls()
@@ -252,6 +254,7 @@ class AttemptRecorder:
             self._last_tests[index] = event.test
             self.begun.setdefault(index, {})[event.test] = None
         process.launched = True
+        self._families.forget(process)
         process.begin(event.test or self._exit, self._now)
         if self._spec.workers:
             self._processes[-1].subject = self._exit
@@ -259,7 +262,7 @@ class AttemptRecorder:
     def _on_failure(self, event: protocol.Failed) -> None:
         process = self._processes[event.process_index]
         phase = event.phase
-        fault = self._fault_of(event, process)
+        fault = self._families.explain(self._fault_of(event, process), event, process)
         if phase == "collect":
             subject = event.test if event.test and event.test != "." else names.START_UP
             self.runs.add_failed(subject, process, [fault], 0)
@@ -337,7 +340,8 @@ class AttemptRecorder:
             {state.process_index: state.native for state in states},
         )
         for index, fault in faults_of(halt).items():
-            self._charge(self._processes[index], fault)
+            process = self._processes[index]
+            self._charge(process, self._families.explain_halt(fault, halt, process))
 
     def _on_end(self) -> None:
         self.ended = True

@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from harness.agent.protocol import Finished
-from harness.results.model import LaterFault, Outcome, Predicate, Run
+from harness.results.model import Cause, LaterFault, Outcome, Predicate, Run
+from harness.results.notices import Notice
 from harness.util.text import abridged, excerpt_of, printable
 from harness.verdicts.attempt.process import Fault, Process
 
@@ -30,6 +31,7 @@ class AttemptRuns:
         self._runs: dict[str, dict[int, tuple[float, Run]]] = {}
         self._faults: dict[tuple[str, int], list[Fault]] = {}
         self._text_kept = 0
+        self._notice_text_kept = 0
 
     def add_clean(
         self,
@@ -53,6 +55,7 @@ class AttemptRuns:
             skipped_subtests=tuple(abridged(why, _REASON_LIMIT) for why in skipped_subtests),
             xfailed=xfailed,
             node=process.node,
+            notices=self._notices(process),
         )
         self._runs.setdefault(test, {})[process.index] = math.inf, run
 
@@ -85,7 +88,7 @@ class AttemptRuns:
             abridged(message, self._limit),
             self._details(lead, later),
             abridged(str(process.output), self._limit),
-            replace(lead.cause, rank=process.rank) if lead.cause else None,
+            _of_rank(lead.cause, process.rank) if lead.cause else None,
             self._later_faults(lead, later, process.rank),
             excerpt=abridged(excerpt_of(lead.details, lead.is_stack), self._limit),
             is_stack=lead.is_stack,
@@ -95,6 +98,7 @@ class AttemptRuns:
             line=lead.line,
             node=process.node,
             errors=self._errors(lead, message),
+            notices=self._notices(process),
         )
         self._text_kept += len(run.message) + len(run.details) + len(run.output)
         self._text_kept += sum(map(len, run.errors))
@@ -135,6 +139,12 @@ class AttemptRuns:
             ordered[test] = [run for _, run in sorted(runs.values(), key=_lead_first)]
         return ordered
 
+    def _notices(self, process: Process) -> tuple[Notice, ...]:
+        if self._notice_text_kept > _TEXT_BUDGET:
+            return tuple(replace(notice, details="") for notice in process.notices)
+        self._notice_text_kept += sum(len(notice.details) for notice in process.notices)
+        return tuple(process.notices)
+
     def _details(self, lead: Fault, later: Sequence[Fault]) -> str:
         sections = [lead.details]
         for fault in later[:_MAX_LATER_SHOWN]:
@@ -152,7 +162,7 @@ class AttemptRuns:
         for fault in distinct.values():
             if fault.cause and not fault.repeats(lead):
                 message = abridged(fault.message, self._limit)
-                cause = replace(fault.cause, rank=rank)
+                cause = _of_rank(fault.cause, rank)
                 kept.append(LaterFault(message, cause, self._errors(fault, fault.message)))
         return tuple(kept)
 
@@ -171,6 +181,11 @@ class AttemptRuns:
     @property
     def _limit(self) -> int:
         return _TEXT_LIMIT if self._text_kept < _TEXT_BUDGET else _TEXT_LIMIT_OVER_BUDGET
+
+
+def _of_rank(cause: Cause, rank: int | None) -> Cause:
+    """Without ranks of the suite's, a cause keeps that of the test's own worker."""
+    return cause if rank is None else replace(cause, rank=rank)
 
 
 def _with_root_line(text: str, fault: Fault) -> str:

@@ -1,0 +1,177 @@
+"""Tell from the stacks of a test's own processes which of them hold up the rest."""
+
+import re
+
+from harness.agent.protocol import Child
+from harness.util.text import name_ranks
+from harness.verdicts.attempt.children import Family, Mishap
+from harness.verdicts.attempt.stacks import (
+    Threads,
+    format_stack,
+    is_in_library,
+    is_waiting,
+    main_thread,
+    position,
+    ranks_elsewhere,
+)
+
+# Code in these files waits for another process or thread.
+_WAITING_FILE = re.compile(
+    r"/(multiprocessing|concurrent|asyncio|horovod/runner|torch/distributed/elastic)/"
+    r"|/(subprocess|threading|queue|selectors|common_distributed)\.py"
+)
+_WAITING_CALL = re.compile(r"\bos\.(wait\w*|system)\(|\.(acquire|accept|recv\w*|read(line)?)\(")
+_MAX_STACKS_SHOWN = 8
+_MAX_PLACES_NAMED = 3
+
+
+class Hang:
+    """The children that had not finished when a test timed out, or gave up on them."""
+
+    def __init__(self, family: Family, waits_for_children: bool) -> None:
+        self._family = family
+        self._waits_for_children = waits_for_children
+        self._stuck = _stuck(family)
+        self._running = [child for child in self._stuck if not waits_for_others(child.threads)]
+        # Those in a collective, or at a line of the tests' own code. An idle helper is not.
+        self._waiting = [child for child in self._stuck if _is_held_up(child)]
+        self.culprits = self._find_culprits()
+
+    @property
+    def is_clear(self) -> bool:
+        return len({position(child.threads) for child in self.culprits}) == 1
+
+    def may_follow_from(self, mishap: Mishap) -> bool:
+        """Say whether this is what the others, or the test itself, are waiting for in vain."""
+        child = mishap.child
+        # One that is stuck in its own code has a fault of its own.
+        if any(one in self._running for one in self.culprits) and self._waiting:
+            return False
+        if child is None:
+            return self._waits_for_children and not self._running
+        if not mishap.is_death:
+            # A pool's worker has failed its task, and left the others waiting.
+            has_moved_on = child in self._running or is_waiting(child.threads)
+            return bool(self._waiting) and not has_moved_on and child.status != 0
+        ended = child.reaped or child.ended or mishap.time
+        if any(one.started < ended for one in self._waiting if one is not child):
+            return True
+        if child.reaped is None:
+            return not (self._running and self._waits_for_children)
+        # A pool replaces a worker, and its task is lost. `subprocess` has told the test.
+        is_of_subprocess = child.name.endswith(".py") or child.name.startswith("python")
+        return self._waits_for_children and not (self._running or is_of_subprocess)
+
+    def describe(self) -> str:
+        by_place = _by_place(self.culprits)
+        places = [
+            f"{self._names(children)} {'were' if len(children) > 1 else 'was'} {place}"
+            for place, children in by_place.items()
+        ]
+        text = "; ".join(places[:_MAX_PLACES_NAMED])
+        others = [child for child in self._waiting if child not in self.culprits]
+        for place, children in list(_by_place(others).items())[:1]:
+            text += f", while {self._names(children)} waited {place}"
+        return text
+
+    def _find_culprits(self) -> list[Child]:
+        if elsewhere := self._ranks_elsewhere():
+            # A rank may in turn wait for a child of its own, such as a DataLoader's worker.
+            pids = {child.pid for child in elsewhere if child not in self._running}
+            below = [child for child in self._running if pids.intersection(child.ancestors)]
+            return below or elsewhere
+        if not (self._waits_for_children or self._waiting):
+            return []
+        # One that has children of its own, and none of the tests' code on its stack, is a launcher.
+        parents = {pid for child in self._stuck for pid in child.ancestors}
+        running = [one for one in self._running if one.pid not in parents or _has_own_code(one)]
+        ranks = [child for child in running if child.rank is not None]
+        if running or not self._waits_for_children:
+            return ranks or running
+        return [child for child in self._waiting if child.pid not in parents]
+
+    def _ranks_elsewhere(self) -> list[Child]:
+        stuck = {child.rank: child for child in self._stuck if child.rank is not None}
+        waiting = [child for child in stuck.values() if is_waiting(child.threads)]
+        if not waiting:
+            return []
+        began = min(child.started for child in waiting)
+        finished = {
+            child.rank: child
+            for child in self._family.children
+            if child.rank is not None and child.rank not in stuck and _has_left(child, began)
+        }
+        stacks = {rank: child.threads for rank, child in stuck.items()}
+        ranks = {**finished, **stuck}
+        return [ranks[rank] for rank in ranks_elsewhere(stacks, list(finished))]
+
+    def _names(self, children: list[Child]) -> str:
+        first = self._family.name(children[0])
+        ranks = [child.rank for child in children if child.rank is not None]
+        if first.startswith("rank") and len(ranks) == len(children):
+            return name_ranks(ranks)
+        return f"{first} and {len(children) - 1} more" if len(children) > 1 else first
+
+
+def waits_for_others(threads: Threads) -> bool:
+    """Say whether a process is in a collective, or waits for a process, a queue or a lock."""
+    frames = main_thread(threads)
+    if not frames or is_waiting(threads):
+        return True
+    innermost = frames[0]
+    if is_in_library(innermost) and _WAITING_FILE.search(innermost.file):
+        return True
+    return bool(_WAITING_CALL.search(innermost.source))
+
+
+def stacks_of(family: Family, without: Child | None = None) -> str:
+    """Show each different stack once, and those with the tests' own code first."""
+    by_stack: dict[str, list[Child]] = {}
+    for child in sorted(_stuck(family), key=lambda child: not _has_own_code(child)):
+        if child is not without:
+            by_stack.setdefault(format_stack(child.threads), []).append(child)
+    sections = []
+    for stack, children in list(by_stack.items())[:_MAX_STACKS_SHOWN]:
+        more = f" and {len(children) - 1} more" if len(children) > 1 else ""
+        sections.append(f"In {family.name(children[0])}{more}:\n{stack}")
+    return "\n".join(sections)
+
+
+def _stuck(family: Family) -> list[Child]:
+    """List those that still run. If none of them is busy, add those that were stopped last."""
+    with_stack = [child for child in family.children if main_thread(child.threads)]
+    running = [child for child in with_stack if child.ended is None]
+    stopped = [child for child in with_stack if family.was_stopped(child)]
+    if any(map(_has_own_code, running)):
+        return running
+    return running + [child for child in stopped if (child.ended or 0) > family.last_started]
+
+
+def _is_held_up(child: Child) -> bool:
+    return is_waiting(child.threads) or (waits_for_others(child.threads) and _has_own_code(child))
+
+
+def _has_own_code(child: Child) -> bool:
+    return not all(map(is_in_library, main_thread(child.threads)))
+
+
+def _has_left(child: Child, since: float) -> bool:
+    """Say whether a rank has ended well, or is in MPI_Finalize, where it has no stack."""
+    if child.ended is None:
+        return not main_thread(child.threads)
+    return child.status == 0 and child.ended > since
+
+
+def _by_place(children: list[Child]) -> dict[str, list[Child]]:
+    by_place: dict[str, list[Child]] = {}
+    for child in children:
+        if child.ended is not None and child.status == 0:
+            place = "already finished"
+        elif found := position(child.threads):
+            place = (
+                f"at {found}" if _has_own_code(child) or _is_held_up(child) else f"idle at {found}"
+            )
+        else:
+            place = "elsewhere, with no Python stack"
+        by_place.setdefault(place, []).append(child)
+    return by_place

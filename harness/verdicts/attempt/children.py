@@ -1,0 +1,204 @@
+"""How each of a test's own processes failed, in words."""
+
+import signal
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from harness.agent.protocol import Child, Children, Frame, Raised, Warned
+from harness.diagnosis import cause_of, diagnose_exception, diagnose_signal
+from harness.results.model import Cause
+from harness.results.notices import Notice
+from harness.util.text import abridged, count_of, first_line, printable
+from harness.verdicts.attempt.process import signal_of
+from harness.verdicts.attempt.stacks import Threads, format_stack, position, project_line
+
+_EXIT_ADVICE = "A process that the test started ended itself without an error. Read its output."
+_STOP_SIGNALS = ("SIGTERM", "SIGINT", "SIGHUP", "SIGPIPE")
+_MAX_NOTICES = 10
+_NOTICE_LIMIT = 4000
+
+
+@dataclass(frozen=True)
+class Mishap:
+    """An exception in a child or in a thread, or else a child's bad status."""
+
+    # None for a thread of the test's own process.
+    child: Child | None
+    error: Raised | None
+
+    @property
+    def time(self) -> float:
+        if self.error:
+            return self.error.time
+        assert self.child
+        return self.child.ended or self.child.started
+
+    @property
+    def is_death(self) -> bool:
+        """Say whether it ended its process."""
+        return self.error is None or self.error.kind == "fatal"
+
+    @property
+    def signal(self) -> str | None:
+        return signal_of(self.child.status or 0) if self.child and not self.error else None
+
+    @property
+    def threads(self) -> Threads:
+        if self.error:
+            return [self.error.frames]
+        return self.child.threads if self.child else []
+
+    @property
+    def predicate(self) -> str:
+        if self.error:
+            verb = "raised" if self.error.kind == "caught" else "died of"
+            return f"{verb} {printable(self.error.message)}"
+        assert self.child
+        place = f" at {found}" if (found := position(self.threads)) else ""
+        if self.signal:
+            return f"died of {self.signal}{place}"
+        return f"exited with code {self.child.status}{place}"
+
+    @property
+    def details(self) -> str:
+        if self.error:
+            return _traceback(self.error)
+        return format_stack(self.threads)
+
+    def cause(self, message: str, output: str) -> Cause:
+        if self.error:
+            cause = diagnose_exception(printable(self.error.message), self.details, output)
+            return replace(cause, origin=first_line(_own_source(self.error.frames)))
+        if self.signal:
+            return diagnose_signal(self.signal, message, output)
+        return cause_of("crash", message, _EXIT_ADVICE)
+
+
+class Family:
+    """The children of one process at one moment, and what has happened to them."""
+
+    def __init__(self, event: Children, is_rank: bool) -> None:
+        self.children = event.children
+        self.last_started = event.last_started
+        self._unlisted = event.unlisted
+        # The process that they belong to is a rank itself, so their ranks are of another world.
+        self._is_rank = is_rank
+        self._by_pid = {child.pid: child for child in event.children}
+        self.mishaps = [Mishap(None, error) for error in event.errors]
+        for child in event.children:
+            self.mishaps += self._mishaps_of(child)
+        self.mishaps.sort(key=lambda mishap: mishap.time)
+
+    def ancestors(self, child: Child) -> list[Child]:
+        return [self._by_pid[pid] for pid in child.ancestors if pid in self._by_pid]
+
+    def was_stopped(self, child: Child) -> bool:
+        """Say whether it ended because its parent or its launcher asked it to."""
+        if child.ended is None:
+            return False
+        if child.is_stopped or signal_of(child.status or 0) in _STOP_SIGNALS:
+            return True
+        if child.status is None:
+            # A child writes its stack as it gets SIGTERM.
+            return bool(child.threads)
+        is_killed = child.status == -signal.SIGKILL and not child.threads
+        return is_killed and any(parent.is_stopped for parent in self.ancestors(child))
+
+    def rank_of(self, child: Child | None) -> int | None:
+        """Return its own rank, or that of the nearest ancestor that has one."""
+        line = [child, *self.ancestors(child)] if child else []
+        return next((one.rank for one in line if one.rank is not None), None)
+
+    def name(self, child: Child) -> str:
+        """Name a child, as in "rank 1" or "a child process (train.py)"."""
+        name = printable(child.name)
+        if child.rank is None:
+            rank = self.rank_of(child)
+            owner = "" if rank is None or self._is_rank else f" of rank {rank}"
+            return f"a child process{owner} ({name})" if name else "a child process"
+        if self._is_rank:
+            return f"a child process ({name}, rank {child.rank} of its own world)"
+        return f"rank {child.rank}"
+
+    def sentence(self, mishap: Mishap) -> str:
+        subject = self.name(mishap.child) if mishap.child else ""
+        if mishap.error and mishap.error.kind == "thread":
+            # Python numbers threads as in "Thread-3 (prefetch)".
+            thread = printable(mishap.error.thread).rpartition("(")[2].removesuffix(")")
+            subject = f"a thread ({thread}) in {subject}" if subject else f"a thread ({thread})"
+        return f"{subject[0].upper()}{subject[1:]} {mishap.predicate}"
+
+    def notices(self) -> list[Notice]:
+        """Quote each death of a Python or a thread."""
+        notices = []
+        for mishap in self.mishaps:
+            is_caught = mishap.error is not None and mishap.error.kind == "caught"
+            if is_caught or (mishap.child and not mishap.child.name):
+                continue
+            file, line = project_line(mishap.threads)
+            message = first_line(self.sentence(mishap))
+            details = abridged(mishap.details, _NOTICE_LIMIT)
+            notice = Notice("child", message, details, file and printable(file), line)
+            notices.append(notice if mishap.is_death else replace(notice, kind="thread"))
+        return _counted(notices, self._unlisted)
+
+    def _mishaps_of(self, child: Child) -> list[Mishap]:
+        errors = list(child.errors)
+        is_stopped = self.was_stopped(child)
+        if child.status == 0:
+            # It caught its own exit.
+            errors = [error for error in errors if error.kind != "fatal"]
+        if is_stopped:
+            errors = [error for error in errors if not error.message.startswith(_ANSWERS_TO_STOP)]
+        fatal = [error for error in errors if error.kind == "fatal"]
+        if fatal:
+            # A worker puts its exception into words before it exits.
+            errors = [error for error in errors if error.kind != "caught"]
+        mishaps = [Mishap(child, error) for error in errors]
+        if child.status and not (fatal or is_stopped):
+            mishaps.append(Mishap(child, None))
+        return mishaps
+
+
+_ANSWERS_TO_STOP = ("KeyboardInterrupt", "SignalException")
+
+
+def notice_of(warning: Warned) -> Notice:
+    text = printable(warning.message)
+    is_own = not warning.file.startswith(("/", "<"))
+    details = text if "\n" in text.strip() else ""
+    if not is_own:
+        details = f"{printable(warning.file)}:{warning.line}: {text}"
+    file = printable(warning.file) if is_own else None
+    line = warning.line if is_own else None
+    return Notice("warning", first_line(text), details, file, line, warning.times)
+
+
+def _counted(notices: Iterable[Notice], unlisted: int) -> list[Notice]:
+    """Keep each of the first few once, and count the rest."""
+    by_message: dict[str, Notice] = {}
+    for notice in notices:
+        if earlier := by_message.get(notice.message):
+            by_message[notice.message] = replace(earlier, count=earlier.count + 1)
+        elif len(by_message) < _MAX_NOTICES:
+            by_message[notice.message] = notice
+        else:
+            unlisted += 1
+    kept = list(by_message.values())
+    if unlisted:
+        kept.append(Notice("child", f"{count_of(unlisted, 'more child process')} failed"))
+    return kept
+
+
+def _traceback(error: Raised) -> str:
+    lines = ["Traceback (most recent call last):"] if error.frames else []
+    for file, line, function, source in reversed(error.frames):
+        lines.append(f'  File "{file}", line {line}, in {function}')
+        if source:
+            lines.append(f"    {source}")
+    return "\n".join([*lines, error.message])
+
+
+def _own_source(frames: Sequence[Frame]) -> str:
+    own = (frame.source for frame in frames if not frame.file.startswith(("/", "<")))
+    return next(own, "")

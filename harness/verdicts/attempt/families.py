@@ -1,0 +1,51 @@
+"""Apply what is known of each process's children to its faults and its notices."""
+
+from harness.agent import protocol
+from harness.verdicts.attempt import child_blame
+from harness.verdicts.attempt.children import Family, notice_of
+from harness.verdicts.attempt.halts import Halt
+from harness.verdicts.attempt.process import Fault, Process
+
+
+class Families:
+    """The latest report on each process's children, in one attempt.
+
+    `AttemptRecorder` makes it, gives it each report with `observe`, and calls `forget` as a test
+    starts. It passes each fault through `explain` or `explain_halt` before it records it.
+    """
+
+    def __init__(self, is_script: bool) -> None:
+        self._is_script = is_script
+        self._families: dict[int, Family] = {}
+
+    def observe(self, event: protocol.Children | protocol.Warned, process: Process) -> None:
+        if isinstance(event, protocol.Warned):
+            process.notices.append(notice_of(event))
+            return
+        family = Family(event, is_rank=process.rank is not None)
+        self._families[process.index] = family
+        warnings = [notice for notice in process.notices if notice.kind == "warning"]
+        process.notices = family.notices() + warnings
+
+    def forget(self, process: Process) -> None:
+        self._families.pop(process.index, None)
+
+    def explain(self, fault: Fault, event: protocol.Failed, process: Process) -> Fault:
+        family = self._families.get(process.index)
+        # A script's recorder goes by the words of an exit.
+        if not family or (fault.ends_the_script and fault.message.startswith("SystemExit")):
+            return fault
+        return child_blame.explain_failure(fault, family, event.origin, str(process.output))
+
+    def explain_halt(self, fault: Fault, halt: Halt, process: Process) -> Fault:
+        family = self._families.get(process.index)
+        if not family:
+            return fault
+        output = str(process.output)
+        if process.death:
+            has_exited = self._is_script and (process.death.status or 0) > 0
+            return child_blame.explain_exit(fault, family, output) if has_exited else fault
+        if halt.cause == "timeout" and fault.cause and fault.cause.category == "stall":
+            own = halt.stacks[process.index]
+            return child_blame.explain_timeout(fault, family, own, halt.timed_out, output)
+        return child_blame.with_stacks(fault, family)
