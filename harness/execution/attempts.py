@@ -173,6 +173,8 @@ class Attempts:
                 report = self._record_script(spec, recorder, attempt)
             else:
                 report = self._record(launch, recorder, attempt)
+            self._job_recorder.trainings += recorder.steps.trainings
+            self._job_recorder.evidence += recorder.steps.evidence
         for test in set(report.judged).intersection(recorder.neighbours) - report.unproved:
             self._job_recorder.neighbours[test] = recorder.neighbours[test]
         if loss:

@@ -13,6 +13,7 @@ from harness.verdicts.attempt.families import Families
 from harness.verdicts.attempt.halts import Halt, faults_of
 from harness.verdicts.attempt.process import Death, Fault, Process
 from harness.verdicts.attempt.runs import AttemptRuns
+from harness.verdicts.attempt.steps import StepRecorder
 from harness.verdicts.job.judging import first_and_count
 from harness.verdicts.job.rules import forbidden_line
 
@@ -34,6 +35,7 @@ class AttemptRecorder:
 
     def __init__(self, number: int, spec: AttemptSpec) -> None:
         self.runs = AttemptRuns(number)
+        self.steps = StepRecorder(number, judges_replicas="replicas" in spec.checks)
         self.collected: dict[int, list[str]] = {}
         self.deselected = 0
         # The files and folders that pytest went into, and the tests that each process began.
@@ -87,6 +89,8 @@ class AttemptRecorder:
                 self._on_match(event)
             case protocol.Measured():
                 self._on_measurement(event)
+            case protocol.TrainingStarted() | protocol.Stepped() | protocol.StepsLost():
+                self.steps.observe(event, self._processes[event.process_index].subject)
             case protocol.Summarising():
                 self._on_summary(event)
             case protocol.PathsListed():
@@ -136,9 +140,6 @@ class AttemptRecorder:
                 | protocol.LauncherStarted()
                 | protocol.LauncherEnded()
                 | protocol.Probed()
-                | protocol.TrainingStarted()
-                | protocol.Stepped()
-                | protocol.StepsLost()
                 | protocol.World()
                 | protocol.Stale()
                 | protocol.Prompt()
@@ -166,6 +167,8 @@ class AttemptRecorder:
         """
         self.halted_by = LOST_NODE
         spoilt = {*self._last_tests.values(), self._exit, self._start_up}
+        self.steps.forget(spoilt)
+        self._judge_steps()
         self.runs.keep_only(lambda test: bool(self._last_tests) and test not in spoilt)
 
     def lose_agent(self, how: str, out_of_memory: bool, node: int = 0) -> None:
@@ -185,6 +188,7 @@ class AttemptRecorder:
         for process in unfinished or on_node[:1]:
             self._charge(process, Fault(message, cause, next(self._order), output, "error"))
         self._record_session_failures()
+        self._judge_steps()
 
     def _new_process(self, index: int, node: str | None) -> Process:
         if self._spec.ranks:
@@ -346,9 +350,13 @@ class AttemptRecorder:
     def _on_end(self) -> None:
         self.ended = True
         self._record_session_failures()
+        self._judge_steps()
         self._add_measurements()
         for subject in {process.subject for process in self._processes}:
             self.runs.settle(subject)
+
+    def _judge_steps(self) -> None:
+        self.steps.conclude(self.runs, self._processes, self._order)
 
     def _add_measurements(self) -> None:
         for (test, process_index), numbers in self._measured.items():
