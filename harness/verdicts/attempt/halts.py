@@ -27,6 +27,10 @@ _PEER_LIBRARIES = re.compile("gloo|horovod|nccl", re.IGNORECASE)
 _EARLY_EXIT_ADVICE = "Find where this rank leaves the script without the others."
 _TEARDOWN_ADVICE = "It did not end after its failure. See where its stack is, or raise `grace`."
 _ELSEWHERE_ADVICE = "The named rank did not get to where the others were. See what it was doing."
+_LEFT_ADVICE = (
+    "Every rank has to make the same collectives. Look for a skip, a return or a shorter loop on "
+    "the named rank. `--verify collectives` shows where the ranks' calls part."
+)
 _TIE_ADVICE = "The stacks do not show who waits for whom. Compare them, or raise the time limit."
 _HANG_ADVICE = "It did not finish in time. See where its stack is, or raise the suite's `timeout`."
 
@@ -171,6 +175,24 @@ def _all_failed_alike(processes: Sequence[Process]) -> bool:
     return len({process.faults[0].message for process in processes}) == 1
 
 
+def _left(halt: Halt) -> dict[int, Fault]:
+    """Blame the ranks that left, as at a timeout, and count those that waited as stopped."""
+    left = {process.index for process in halt.processes} - {one.index for one in halt.busy}
+    awaited = name_ranks(left)
+    others = _describe_others(halt, left)
+    faults = {}
+    for process in halt.processes:
+        if process.index in left:
+            predicate = Predicate(f"finished without joining a collective in which {others}")
+            message = predicate.sentence(process.title)
+            cause = cause_of("stall", message, _LEFT_ADVICE)
+            faults[process.index] = Fault(message, cause, _LAST, predicate=predicate)
+        else:
+            message = f"Blocked{halt.place(process)}, waiting for {awaited}"
+            faults[process.index] = halt.stopped(process, message)
+    return faults
+
+
 def _timeout(halt: Halt) -> dict[int, Fault]:
     stuck = _stuck_processes(halt)
     if not stuck:
@@ -288,6 +310,7 @@ def _launcher(halt: Halt) -> dict[int, Fault]:
 _EXPLAINERS: dict[HaltCause, Callable[[Halt], dict[int, Fault]]] = {
     "crash": _crash,
     "blocked": _blocked,
+    "left": _left,
     "timeout": _timeout,
     "launcher": _launcher,
 }
