@@ -454,7 +454,7 @@ def test_a_search_finds_cells_verdicts_output_and_a_faults_everyday_name(night, 
     expect(page.locator(".test")).to_have_text([re.compile("exchange"), re.compile("stops")])
 
 
-@pytest.mark.parametrize("scope", ["gpu", "gpu/test_a.py", "gpu/test_a.py::TestA"])
+@pytest.mark.parametrize("scope", ["gpu", "gpu/test_a.py", "gpu/test_a.py::(import TestA)"])
 def test_a_test_is_skipped_with_what_encloses_it(tmp_path, show, scope):
     ran = (model.Test("gpu/test_a.py::TestA::test_b", "passed"),)
     skipped = (model.Test(scope, "skipped", message="no torch"), model.Test("other", "passed"))
@@ -463,6 +463,9 @@ def test_a_test_is_skipped_with_what_encloses_it(tmp_path, show, scope):
     expect(page.locator("#list .verdict")).to_contain_text(["passedc0", "skippedc1no torch"])
     page.locator("#list").get_by_role("link", name="c1").click()
     expect(page.locator("#test h2")).to_contain_text(f"skipped {scope}")
+    page.fill("#search", "gpu")
+    expect(page.locator("#list .badge")).to_contain_text(["passed", "skipped", "skipped"])
+    expect(page.locator("#list")).not_to_contain_text("no result")
 
 
 def test_back_returns_the_focus_to_where_the_reader_left(night, show):

@@ -188,8 +188,10 @@ export function rerunOf(job, test) {
   if (!job.rerun) return quiet("These results do not record a command that would rerun it.", "p");
   const selector = test?.selector ?? test?.id;
   let command = job.rerun.start;
-  for (const earlier of test?.after ?? []) command += ` --after ${shellWord(earlier)}`;
-  if (selector) command += ` --test ${shellWord(selector)}`;
+  if (selector) {
+    for (const earlier of test.after ?? []) command += ` --after ${shellWord(earlier)}`;
+    command += ` --test ${shellWord(selector)}`;
+  }
   if (job.rerun.for_pytest) command += ` ${job.rerun.for_pytest}`;
   let text = `To rerun ${selector ? "it" : "the job"}, run this in your copy of the project.`;
   if (test?.why_not_alone) text = `${test.why_not_alone} ${text}`;

@@ -86,18 +86,28 @@ function resultIn(job, { id, synthetic }) {
   const result = job.testsById.get(id);
   if (result || synthetic) return result;
   if (job.tests.length === 0) return job.absence;
+  // Another cell skipped this file, or failed to import it. This one has rows for its tests.
+  if (hasTestsIn(job, id)) return null;
   const enclosing = enclosingResult(job, id);
   if (enclosing?.verdict === "skipped") return enclosing;
   return enclosing ? absenceOf(job, enclosing) : job.absence;
 }
 
-// A class, file or folder that was skipped, or could not be imported, has a result of its own.
+// Return the folders, the file and the classes that a test is in.
+function scopesOf(id) {
+  return [...id.matchAll(/::|\//g)].map((separator) => id.slice(0, separator.index));
+}
+
+// One that was skipped, or could not be imported, has a result of its own.
 function enclosingResult(job, id) {
-  for (const separator of id.matchAll(/::|\//g)) {
-    const result = job.testsById.get(id.slice(0, separator.index));
-    if (result) return result;
-  }
-  return null;
+  const [script, module] = id.split("::");
+  const ids = [...scopesOf(id), `${script}::(import ${module})`];
+  return ids.map((scope) => job.testsById.get(scope)).find(Boolean);
+}
+
+function hasTestsIn(job, scope) {
+  job.scopes ??= new Set(job.tests.flatMap((test) => scopesOf(test.id)));
+  return job.scopes.has(scope);
 }
 
 // They are built for the first search, which keeps the overview quick to open.
