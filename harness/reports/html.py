@@ -36,7 +36,13 @@ from harness.results.model import JobResult, Results, Test, count_verdicts
 from harness.results.names import is_synthetic
 from harness.results.obligations import headline_of
 from harness.results.ranks import RankGroup, has_several_nodes, message_of, tries_of
-from harness.results.remarks import changes_before_failures, describe_rate, notices_in, remarks_on
+from harness.results.remarks import (
+    changes_before_failures,
+    describe_rate,
+    notices_in,
+    rate_of,
+    remarks_on,
+)
 from harness.sweep.compatibility import Compatibility, compatibility_of
 from harness.sweep.figures import comparisons_of
 from harness.util.text import printable
@@ -249,6 +255,7 @@ def _test(job: JobResult, test: Test, shows_nodes: bool) -> dict[str, object]:
     tries = []
     for groups in tries_of(test, shows_nodes):
         tries.append([_rank_group(group) for group in groups])
+    rate = rate_of(test)
     optional = {
         "verdict": test.verdict,
         "seconds": test.seconds,
@@ -259,7 +266,7 @@ def _test(job: JobResult, test: Test, shows_nodes: bool) -> dict[str, object]:
         "why_not_alone": why_not_alone(job, test),
         "after": test.after,
         "remarks": remarks_on(test),
-        "rate": describe_rate(*test.rate) if test.rate and test.rate[1] else None,
+        "rate": describe_rate(*rate) if rate else None,
         "relaunched": test.relaunched,
         "synthetic": is_synthetic(test.id),
         "tries": tries,

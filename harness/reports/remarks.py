@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from harness.results.model import JobResult, Results, Test
-from harness.results.remarks import RankedNotice, notices_in
+from harness.results.remarks import RankedNotice, notices_in, rate_of
 from harness.util.text import count_of, first_line
 
 DEATHS_TITLE = "Child processes and threads that died in tests that did not fail"
@@ -91,7 +91,9 @@ def rates_of(results: Results) -> tuple[list[Rate], str | None]:
     """After --repeat, return the tests that failed, the worst first, and a sentence on the rest."""
     rates = []
     for job in results.jobs:
-        rates += [Rate(job, test, *test.rate) for test in job.tests if test.rate and test.rate[1]]
+        for test in job.tests:
+            if counts := rate_of(test):
+                rates.append(Rate(job, test, *counts))
     failing = sorted((rate for rate in rates if rate.red), key=lambda rate: -rate.share)
     runs = [rate.runs for rate in rates if not rate.red]
     if not runs:

@@ -48,6 +48,11 @@ def notices_in(runs: Sequence[Run]) -> list[RankedNotice]:
     ]
 
 
+def rate_of(test: Test) -> tuple[int, int] | None:
+    """A skip or a known failure has none, since "never failed" would read as a pass."""
+    return None if test.verdict in ("skipped", "known") else test.rate
+
+
 def describe_rate(red: int, runs: int) -> str:
     return f"{red} of {count_of(runs, 'run')} ({100 * red / runs:.3g}%)"
 

@@ -185,6 +185,7 @@ def test_rates_are_listed_from_the_highest_and_notes_follow_each_failure(printed
         model.Test("rare", "failed", message="no", rate=(1, 300), notes=(note,)),
         model.Test("often", "failed", message="no", rate=(150, 300), notes=(note,)),
         model.Test("fine", "passed", rate=(0, 300)),
+        model.Test("never ran", "skipped", rate=(0, 300)),
     )
     for text in (printed(results), markdown(results)):
         assert text.count(note) == 2
