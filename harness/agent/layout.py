@@ -106,6 +106,16 @@ def question_pipe(process_index: int) -> str:
     return in_root(SCRATCH_FOLDER, f"questions-{process_index}")
 
 
+def asked_stack_file(process_index: int) -> str:
+    """Name the file in which a rank that holds the GIL answers with its main thread's stack."""
+    return in_root(SCRATCH_FOLDER, f"answer-{process_index}")
+
+
+def calls_pipe() -> str:
+    """Name the pipe into which all of a node's processes write their collectives."""
+    return in_root(SCRATCH_FOLDER, "calls")
+
+
 def artifacts_folder(process_index: int) -> str:
     return in_root(SCRATCH_FOLDER, f"artifacts-{process_index}")
 

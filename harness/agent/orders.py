@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from json import dumps, loads
-from typing import Any, NamedTuple, Union, get_args
+from typing import Any, NamedTuple, Sequence, Union, get_args
 
 from .protocol import HaltCause, Phase
 
@@ -36,6 +36,8 @@ class AskBlocked(NamedTuple):
 
     processes: list[int]
     round: int
+    # Those of them that have left the test.
+    left: Sequence[int] = ()
 
 
 class End(NamedTuple):

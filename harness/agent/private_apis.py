@@ -188,7 +188,20 @@ def flush_coverage(coverage: Any) -> None:
 
 # mpi4py 4.1
 #
-# - nothing private, but we wrap `MPI.Init` and `MPI.Init_thread` (probes)
+# - we wrap `MPI.Init` and `MPI.Init_thread` (probes, verify/collectives)
+# - that `allreduce` and its like hold the GIL in their first call (node/questions)
+# - `MPI._handleof`, since a communicator has no `handle` before 4.0 (verify/collectives)
+
+
+def replace_method(kind: type, name: str, method: Callable[..., Any]) -> None:
+    """Replace a method of an extension's type, which refuses `setattr`. It rests on CPython."""
+    import ctypes
+    import gc
+
+    (dictionary,) = gc.get_referents(vars(kind))
+    dictionary[name] = method
+    ctypes.pythonapi.PyType_Modified(ctypes.py_object(kind))
+
 
 # NumPy, where the attribute exists. Without it, a warm process always draws a new seed.
 #
@@ -203,6 +216,39 @@ def flush_coverage(coverage: Any) -> None:
 # - `HorovodBasics.init`, which we wrap, and the file `mpi_lib*` (probes)
 # - the function names and local variables in PyTorch's `distributed_c10d.py`, in Horovod's
 #   `mpi_ops.py` and in TensorFlow's `quick_execute` (rank/collectives)
+# - the fields of the flight recorder's entries (flight_recorder)
+# - the methods of `ProcessGroup`, with `_get_sequence_number_for_group`, and `_broadcast_coalesced`
+#   (verify/collectives)
+# - DDP's `Reducer.prepare_for_backward`, its callers' `self`, and `_register_comm_hook` and
+#   `_register_builtin_comm_hook` (verify/collectives)
+
+
+def flight_recorder_entries(with_stacks: bool) -> list[dict[str, Any]]:
+    """NCCL has a recorder of its own. Older releases have only that, or none."""
+    import pickle
+
+    native = sys.modules["torch._C._distributed_c10d"]
+    entries = []
+    for name in ("_dump_fr_trace", "_dump_nccl_trace"):
+        if dump := getattr(native, name, None):
+            entries += pickle.loads(dump(includeStackTraces=with_stacks)).get("entries", [])
+    return entries
+
+
+def process_groups(c10d: Any) -> dict[Any, tuple[str, list[int]]]:
+    """Map each group that this process belongs to, to its name and its members' global ranks."""
+    world = c10d._world
+    names = dict(world.pg_names)
+    ranks = dict(world.pg_group_ranks)
+    return {group: (names[group], list(ranks[group])) for group in names if group in ranks}
+
+
+def rendezvous_store(c10d: Any) -> object:
+    store = c10d._get_default_store()
+    while hasattr(store, "underlying_store"):
+        store = store.underlying_store
+    return store
+
 
 # petsc4py 3
 #

@@ -174,7 +174,7 @@ class Attempts:
             else:
                 report = self._record(launch, recorder, attempt)
             self._job_recorder.trainings += recorder.steps.trainings
-            self._job_recorder.evidence += recorder.steps.evidence
+            self._job_recorder.evidence += recorder.steps.evidence + recorder.mismatches.evidence
         for test in set(report.judged).intersection(recorder.neighbours) - report.unproved:
             self._job_recorder.neighbours[test] = recorder.neighbours[test]
         if loss:

@@ -169,5 +169,42 @@ def test_a_rank_that_does_not_answer_keeps_its_grace():
         assert (watchdog.ask_blocked(now), watchdog.check(now)) == (None, None)
 
 
+def is_ended_after_a_pass(remaining, left):
+    """Rank 1 has passed. It and the other two give these answers for a minute."""
+    watchdog = Watchdog(replace(load("blocked")[0], ranks=3, timeout=99), 0)
+    for process_index in range(3):
+        watchdog.observe(protocol.Ready(process_index, "test"), 0)
+    watchdog.release(0)
+    watchdog.observe(protocol.Ready(1, None), 1)
+    assert watchdog.ask_blocked(1) is None
+    for now in range(2, 60):
+        if question := watchdog.ask_blocked(now):
+            for index in question.processes:
+                answer = protocol.BlockedAnswer(index, question.round, True)
+                watchdog.observe(answer._replace(**(left if index == 1 else remaining)), now)
+    halt = watchdog.check(60)
+    return bool(halt) and halt.cause == "left"
+
+
+@pytest.mark.parametrize(
+    ("remaining", "left", "is_ended"),
+    [
+        ({"is_overdue": True}, {}, True),
+        ({"is_overdue": True, "members": [0, 1]}, {}, True),
+        ({"members": [], "calls": {"0": 5}}, {"calls": {"0": 4}}, True),
+        # They may still be at work on a call that it has made too.
+        ({}, {}, False),
+        ({"members": [], "calls": {"0": 5}}, {"calls": {"0": 5}}, False),
+        # It is no member.
+        ({"is_overdue": True, "members": [0, 2]}, {}, False),
+        ({"members": [], "calls": {"1": 5}}, {"calls": {"0": 4}}, False),
+        # It has a thread at work.
+        ({"is_overdue": True}, {"is_blocked": False}, False),
+    ],
+)
+def test_a_test_that_has_not_failed_is_ended_only_if_it_cannot_go_on(remaining, left, is_ended):
+    assert is_ended_after_a_pass(remaining, left) == is_ended
+
+
 def test_no_rank_is_asked_while_the_failed_one_is_in_its_teardown():
     assert after_a_failure(is_at_barrier=False).ask_blocked(2) is None

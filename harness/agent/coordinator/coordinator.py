@@ -8,11 +8,13 @@ from ..orders import Dismiss, End, Halt, Order, Release
 from ..protocol import (
     ORDER_BARRIER,
     BlockedAnswer,
+    Calls,
     Disconnected,
     Ended,
     Event,
     Exited,
     Finished,
+    FlightRecord,
     LauncherEnded,
     LauncherStarted,
     Prompt,
@@ -22,12 +24,13 @@ from ..protocol import (
     Started,
 )
 from ..spec import AttemptSpec
+from .calls import CallWatch
 from .watchdog import Watchdog
 
 # After the launcher has ended, the keepers that it stopped get this long to send their events.
 _LAST_EVENTS_SECONDS = 0.3
-# Only the watchdog needs these, and they are a third of all events.
-_NOT_PASSED_ON = (Ready, Disconnected, BlockedAnswer)
+# Only the coordinator needs these, and they are a third of all events, or more.
+_NOT_PASSED_ON = (Ready, Disconnected, BlockedAnswer, Calls, FlightRecord)
 # These take a fast path. They change the coordinator's own state only under the debugger.
 _PER_TEST_EVENTS = (Started, Finished, Ready)
 
@@ -44,6 +47,7 @@ class Coordinator:
         self.has_ended = False
         self._watchdog = Watchdog(spec, now)
         self._publish = publish
+        self._call_watch = CallWatch(spec, self._publish_own)
         self._dismissals: list[Order] = []
         self._launcher_end: tuple[LauncherEnded, float] | None = None
         self._has_launcher_started = False
@@ -58,8 +62,12 @@ class Coordinator:
         if self._debugging or type(event) not in _PER_TEST_EVENTS:
             event = self._update_state(event, now)
         self._watchdog.observe(event, now)
+        self._call_watch.observe(event, now)
         if type(event) not in _NOT_PASSED_ON:
             self._publish(Stamped(event, node, round(time, 4)))
+
+    def _publish_own(self, event: Event) -> None:
+        self._publish(Stamped(event, 0, round(self._last_time, 4)))
 
     def _update_state(self, event: Event, now: float) -> Event:
         if isinstance(event, Prompt):
@@ -102,6 +110,9 @@ class Coordinator:
     def _watch(self, now: float) -> list[Order]:
         watchdog = self._watchdog
         orders: list[Order] = []
+        self._call_watch.review(now)
+        if self._call_watch.is_out_of_step:
+            watchdog.note_mismatch(self._call_watch.is_stuck(now))
         if released := watchdog.release(now):
             tests = [(process.index, process.next_test) for process in released]
             is_order_barrier = released[0].next_test == ORDER_BARRIER

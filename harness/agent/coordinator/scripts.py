@@ -20,6 +20,9 @@ class ScriptWatch:
         self._spec = spec
         # When a rank last began or finished a test. One that does so waits for nobody.
         self.last_progress = 0.0
+        # The ranks whose Python has ended after it had started a library, and those that have one.
+        self.left: set[int] = set()
+        self._with_world: set[int] = set()
         # By process index: the test that it is in, and since when.
         self._running: dict[int, tuple[str, float]] = {}
         # By test: when it first failed, and on which processes it has.
@@ -32,6 +35,7 @@ class ScriptWatch:
     def observe(self, event: protocol.Event, now: float) -> bool:
         """Return whether the event is about one of the script's tests."""
         self._follow_start_up(event, now)
+        self._follow_worlds(event)
         if isinstance(event, protocol.Started) and event.test:
             if event.test != self._spec.script_name:
                 self._running[event.process_index] = event.test, now
@@ -99,6 +103,15 @@ class ScriptWatch:
         elif isinstance(event, _END_OF_START_UP) and event.process_index in self._starting:
             del self._starting[event.process_index]
             self.last_progress = now
+
+    def _follow_worlds(self, event: protocol.Event) -> None:
+        if isinstance(event, protocol.PythonStarted):
+            self._with_world.discard(event.process_index)
+            self.left.discard(event.process_index)
+        elif isinstance(event, protocol.World):
+            self._with_world.add(event.process_index)
+        elif isinstance(event, protocol.PythonEnded) and event.process_index in self._with_world:
+            self.left.add(event.process_index)
 
     def _note_failure(self, process_index: int, test: str, now: float) -> None:
         _, failed = self._failures.setdefault(test, (now, set()))

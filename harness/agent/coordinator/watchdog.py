@@ -8,14 +8,12 @@ from .. import protocol
 from ..orders import AskBlocked, Halt
 from ..protocol import Event, HaltCause, Phase
 from ..spec import AttemptSpec
+from .deadlocks import DeadlockDetector, Parting
 from .scripts import ScriptWatch
 
 _MAX_EXIT_SECONDS = 60
 # After one rank dies, the others get this long to show whether they die of the same cause.
 _SETTLE_SECONDS = 0.5
-_SECONDS_BETWEEN_ROUNDS = 0.2
-# One round is not enough: a rank that was descheduled may not have had its turn to go on.
-_BLOCKED_ROUNDS_FOR_DEADLOCK = 2
 # The events that show that a process is making progress.
 _PROGRESS = (
     protocol.Launched,
@@ -83,6 +81,8 @@ class Watchdog:
         self._have_tests_begun = False
         # After a halt no test starts. Under xdist, the other workers finish their current test.
         self._has_halted = False
+        self._is_out_of_step = False
+        self._is_stuck_in_mismatch = False
         self._deadlock_detector = DeadlockDetector()
         self._script = ScriptWatch(spec) if spec.script else None
 
@@ -123,6 +123,7 @@ class Watchdog:
         waiting = [process for process in waiting if process.is_importing] or waiting
         for process in waiting:
             self._leave_barrier(process, now)
+        self._deadlock_detector.reset()
         return waiting
 
     def common_test_order(self) -> list[str] | None:
@@ -138,12 +139,18 @@ class Watchdog:
             self._check_deaths(now)
             or self._check_in_step()
             or self._check_grace(now)
+            or self._check_deadlock()
             or self._check_timeouts(now)
         )
 
     def ask_blocked(self, now: float) -> AskBlocked | None:
-        """Return the order, if one is due, that asks the ranks in their grace if they can go on."""
-        return self._deadlock_detector.next_round(self._ranks_in_grace(), now)
+        """Return the order, if one is due, that asks the ranks left behind if they can go on."""
+        return self._deadlock_detector.next_round(self._parting(), now)
+
+    def note_mismatch(self, is_stuck: bool) -> None:
+        """Let ranks start no further test, since it would meet this one's collectives."""
+        self._is_out_of_step = True
+        self._is_stuck_in_mismatch = is_stuck and not self._spec.workers
 
     def note_halt(self, halt: Halt, now: float) -> None:
         self._has_halted = True
@@ -254,10 +261,23 @@ class Watchdog:
         is_past_grace = failed_at and now > max(min(failed_at), last_progress) + self._spec.grace
         if has_peers and (is_past_grace or (self._script and self._script.is_past_grace(now))):
             return _halt("blocked", self.processes, self._spec.grace)
-        if self._deadlock_detector.is_deadlocked(self._ranks_in_grace()):
-            detail = "in a collective that a failed rank will not join"
-            return _halt("blocked", self.processes, detail=detail)
         return None
+
+    def _check_deadlock(self) -> Halt | None:
+        if self._is_stuck_in_mismatch:
+            detail = f"{self._spec.grace:g} s after a call that differs"
+            return _halt("blocked", self.processes, detail=detail)
+        if not self._deadlock_detector.is_deadlocked(self._parting()):
+            return None
+        if all(process.failed_at is None for process in self.processes):
+            left = self._script.left if self._script else set()
+            # A script's rank that has left is still there, in MPI_Finalize.
+            phases = [
+                (one.index, "idle" if one.index in left else one.phase) for one in self.processes
+            ]
+            return Halt("left", phases)
+        detail = "in a collective that a failed rank will not join"
+        return _halt("blocked", self.processes, detail=detail)
 
     def _check_timeouts(self, now: float) -> Halt | None:
         exit_timeout = min(self._spec.startup_timeout, _MAX_EXIT_SECONDS)
@@ -295,12 +315,22 @@ class Watchdog:
         failed = [process for process in self._waiting() if "failed" in process.outcomes]
         return [process for process in failed if process.next_test is not None]
 
-    def _ranks_in_grace(self) -> list[int]:
-        """Once a failed rank is at the barrier, return the ranks that are not there yet."""
-        # Until its teardown is over, a failed rank may yet join a collective.
-        if not self._spec.ranks or all(process.failed_at is None for process in self._waiting()):
-            return []
-        return [process.index for process in self._test_processes if process.phase != "waiting"]
+    def _parting(self) -> Parting | None:
+        """Return the ranks that are through with a test and those that are not, if both exist."""
+        if not self._spec.ranks:
+            return None
+        if self._script:
+            left = [self.processes[index] for index in sorted(self._script.left)]
+        else:
+            # Until its teardown is over, a rank may yet join a collective.
+            left = self._waiting()
+        if not 0 < len(left) < self._spec.ranks:
+            return None
+        has_failed = any(process.failed_at is not None for process in left)
+        if not (has_failed or self._have_tests_begun or self._script):
+            return None
+        gone = frozenset(process.index for process in left)
+        return Parting(gone, self._spec.ranks, has_failed, can_ask_all=not self._script)
 
     def _collections_differ(self) -> bool:
         if self._have_tests_begun:
@@ -311,6 +341,8 @@ class Watchdog:
         return any(collection != collections[0] for collection in collections)
 
     def _have_diverged(self) -> bool:
+        if self._is_out_of_step:
+            return True
         first = self._test_processes[0]
         for process in self._test_processes:
             if process.next_test != first.next_test:
@@ -326,52 +358,3 @@ def _halt(
 ) -> Halt:
     phases = [(process.index, process.phase) for process in processes]
     return Halt(cause, phases, seconds, detail)
-
-
-class DeadlockDetector:
-    """Finds out whether some ranks are all blocked at the same time, by asking them in rounds.
-
-    The watchdog has one. It calls `next_round` often, and gives each answer to `observe`. The count
-    of rounds starts again whenever the ranks in question change.
-
-    Each answer covers the time since the previous round. A round starts only when all have answered
-    the previous one, so the times that the answers cover overlap.
-    """
-
-    def __init__(self) -> None:
-        self._round = 0
-        self._blocked_rounds = 0
-        self._next_round_at = 0.0
-        self._asked: list[int] = []
-        self._answers: dict[int, bool] = {}
-
-    def is_deadlocked(self, ranks: list[int]) -> bool:
-        if not ranks or ranks != self._asked:
-            return False
-        return self._blocked_rounds >= _BLOCKED_ROUNDS_FOR_DEADLOCK
-
-    def next_round(self, ranks: list[int], now: float) -> AskBlocked | None:
-        """Return the order for a new round, if one is due."""
-        if ranks != self._asked:
-            self._asked = ranks
-            # The first round does not count, since its answers cover an earlier time.
-            self._blocked_rounds = -1
-        elif len(self._answers) < len(ranks) or now < self._next_round_at:
-            return None
-        self._round += 1
-        self._answers = {}
-        if not ranks:
-            return None
-        return AskBlocked(ranks, self._round)
-
-    def observe(self, event: protocol.BlockedAnswer, now: float) -> None:
-        if event.round != self._round:
-            return
-        self._answers[event.process_index] = event.is_blocked
-        if len(self._answers) != len(self._asked):
-            return
-        if all(self._answers.values()):
-            self._blocked_rounds += 1
-        else:
-            self._blocked_rounds = 0
-        self._next_round_at = now + _SECONDS_BETWEEN_ROUNDS

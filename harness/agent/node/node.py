@@ -16,12 +16,14 @@ from ..child.record import ALL_STACKS_SIGNAL
 from ..clock import monotonic
 from ..debugger import Terminal
 from ..file_sender import FileSender
+from ..flight_recorder import take_records
 from ..launchers import Hosts, mpi_kinds
 from ..protocol import Event
 from ..spec import AttemptSpec
 from ..stacks import take_stacks
 from ..status_recorder import read_record
 from . import processes
+from .call_pipe import CallPipe
 from .children import ChildWatcher
 from .event_server import Client, EventServer, Readable
 from .imports import arrange_imports, stale_packages
@@ -30,6 +32,7 @@ from .launch import NodeLaunch
 from .leftovers import Leftovers
 from .network import find_own_address
 from .output import BoundedOutput, LineSearch, NumberSearch
+from .questions import Questions
 from .script_hooks import mark_keeper
 from .step_files import StepFiles
 from .worlds import LoneRankWatcher, child_worlds
@@ -101,6 +104,8 @@ class NodeAgent:
             index: ChildWatcher(index, bool(spec.ranks), emit) for index in spec.local_processes
         }
         self._junit_files = JunitFiles(spec, emit)
+        self._questions = Questions(spec.local_processes, emit)
+        self._call_pipe = CallPipe("collectives" in spec.verify, emit)
         self._leftovers = Leftovers(bool(spec.workers), emit)
         self._step_files = StepFiles(spec.local_processes if "steps" in spec.verify else (), emit)
 
@@ -152,6 +157,8 @@ class NodeAgent:
 
     def _check_processes(self) -> None:
         self._lone_rank_watcher.poll(skipped=self._with_known_world)
+        self._questions.poll()
+        self._call_pipe.send()
         for children in self._children.values():
             children.sweep()
         if self._is_abandoned():
@@ -174,7 +181,7 @@ class NodeAgent:
         elif isinstance(order, orders.Halt):
             self._halt(order)
         elif isinstance(order, orders.AskBlocked):
-            self._ask_blocked(order)
+            self._questions.ask(order)
         elif isinstance(order, orders.End):
             self._end()
         elif isinstance(order, orders.Answer):
@@ -218,6 +225,7 @@ class NodeAgent:
         # Until they are dead, processes could change a file or turn it into a link.
         processes.kill_descendants()
         self._step_files.send_all()
+        self._call_pipe.send()
         if self._spec.setup_of is None:
             self._file_sender.send_coverage_data()
         else:
@@ -251,14 +259,6 @@ class NodeAgent:
         for process_index, _ in tests:
             self._reply(self._waiting.pop(process_index))
 
-    def _ask_blocked(self, order: orders.AskBlocked) -> None:
-        for process_index in set(order.processes) & set(self._spec.local_processes):
-            # A rank that is not Python does not listen.
-            with contextlib.suppress(OSError):
-                pipe = os.open(layout.question_pipe(process_index), os.O_WRONLY | os.O_NONBLOCK)
-                with open(pipe, "wb") as questions:
-                    questions.write(b"%d\n" % order.round)
-
     def _halt(self, order: orders.Halt) -> None:
         running = [index for index, phase in order.phases if phase != "exited"]
         if order.cause in ("diverged", "mismatch"):
@@ -268,6 +268,10 @@ class NodeAgent:
         for process_index in running:
             self._children[process_index].take_stacks(ALL_STACKS_SIGNAL)
             self._children[process_index].report()
+        self._call_pipe.send()
+        if order.cause in ("timeout", "left", "blocked"):
+            for record in take_records(running):
+                self._emit(record)
         self._close_sections()
         states = []
         for process_index, phase in order.phases:
@@ -287,10 +291,12 @@ class NodeAgent:
     def _on_process_event(self, client: Client, process_index: int, event: Event) -> None:
         self._outputs[process_index].drain()
         self._step_files.send(process_index)
+        self._call_pipe.send()
         if isinstance(event, protocol.Prompt):
             self._terminal.request(process_index, client.reply)
             return
         self._leftovers.observe(event, client.pid)
+        event = self._questions.observe(event, client.pid)
         if isinstance(event, protocol.World):
             self._with_known_world.add(process_index)
         elif isinstance(event, protocol.CoverageStarted):

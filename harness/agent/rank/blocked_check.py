@@ -7,57 +7,114 @@ shows the same one each time. So the thread checks that the main thread has run 
 from __future__ import annotations
 
 import contextlib
+import faulthandler
 import os
+import signal
 import sys
-from _thread import get_ident, start_new_thread
+import threading
+from _thread import start_new_thread
 from os import read
+from traceback import walk_stack
 from typing import Any
 
-from ..layout import question_pipe
+from ..layout import asked_stack_file, question_pipe
 from ..protocol import BlockedAnswer
+from ..spec import AttemptSpec
 from .channel import Channel
+
+# The node agent sends this to a rank that does not answer, because its main thread holds the GIL.
+STACK_SIGNAL = signal.SIGRTMIN + 6
+# The innermost frames of threads that sleep until the main thread gives them work.
+_IDLE = (
+    "/concurrent/futures/thread.py _worker",
+    "/multiprocessing/queues.py _feed",
+    "/tqdm/_monitor.py run",
+)
+_OURS = ("/rank/blocked_check.py", "/rank/channel.py", "/harness_agent/flight_recorder.py")
 
 
 class BlockedCheck:
-    """The runner makes one in each rank's main thread, and starts it. It lasts until the exit.
+    """Each rank has one, which is started once. It lasts until the exit.
 
-    Its thread sleeps on a pipe. Each question is the number of a round, and gets one answer.
+    Its thread sleeps on a pipe. Each question is the number of a round, which is negative if this
+    rank has left the test, and gets one answer.
     """
 
-    def __init__(self, channel: Channel, ranks: int) -> None:
-        self._channel = channel
-        self._ranks = ranks
-        self._main_thread = get_ident()
-        self._pipe = os.open(question_pipe(channel.process_index), os.O_RDWR)
+    def __init__(self, process_index: int, spec: AttemptSpec) -> None:
+        self._process_index = process_index
+        self._spec = spec
+        self._has_started = False
         self._has_run_python = True
         self._callback: Any = None
 
     def start(self) -> None:
+        if self._has_started or (self._spec.ranks or 0) < 2:
+            return
+        self._has_started = True
+        flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
+        stack_file = os.open(asked_stack_file(self._process_index), flags)
+        faulthandler.register(STACK_SIGNAL, stack_file, all_threads=False)
+        pipe = os.open(question_pipe(self._process_index), os.O_RDWR)
         # `threading` does not list such a thread, so a test's check for leaked ones passes.
-        start_new_thread(self._answer_all, ())
+        start_new_thread(self._answer_all, (pipe,))
 
-    def _answer_all(self) -> None:
+    def _answer_all(self, pipe: int) -> None:
+        channel = None
         with contextlib.suppress(OSError, ValueError):
-            while questions := read(self._pipe, 4096).split():
-                is_blocked = False
+            while questions := read(pipe, 4096).split():
+                latest = int(questions[-1])
+                answer = BlockedAnswer(self._process_index, abs(latest), is_blocked=False)
                 with contextlib.suppress(Exception):
-                    is_blocked = self._is_blocked()
-                latest_round = int(questions[-1])
-                self._channel.send(
-                    BlockedAnswer(self._channel.process_index, latest_round, is_blocked)
-                )
+                    answer = self._having_left(answer) if latest < 0 else self._remaining(answer)
+                # At the barrier, the main thread holds the process's own channel.
+                channel = channel or Channel(self._process_index)
+                channel.send(answer)
 
-    def _is_blocked(self) -> bool:
+    def _having_left(self, answer: BlockedAnswer) -> BlockedAnswer:
+        # Imported late, like the others: most ranks are never asked.
+        from ..flight_recorder import read_groups
+
+        calls = {}
+        for name, group in read_groups(with_lines=False).items():
+            if group.last_number is not None:
+                calls[name] = group.last_number
+        return answer._replace(is_blocked=not has_thread_at_work(), calls=calls)
+
+    def _remaining(self, answer: BlockedAnswer) -> BlockedAnswer:
         """Say whether the main thread has been in one collective since the last question."""
-        # Imported late: most ranks are never asked.
+        from .collectives import members_awaited
+
+        ranks = self._spec.ranks or 0
+        was_still = not self._has_run_python
+        frame = sys._current_frames()[threading.main_thread().ident or 0]
+        members = members_awaited(frame, ranks)
+        if members is None:
+            return answer
+        if not was_still:
+            self._watch_for_python()
+            return answer
+        calls = self._calls_awaited()
+        return answer._replace(
+            # The main thread may go on while its frames are being read.
+            is_blocked=not self._has_run_python,
+            members=None if len(members) == ranks else list(members),
+            calls=calls,
+        )
+
+    def _calls_awaited(self) -> dict[str, int]:
+        from ..flight_recorder import read_groups
+
+        calls: dict[str, int] = {}
+        for name, group in read_groups(with_lines=False).items():
+            for entry in group.entries:
+                # A test may be waiting for PyTorch's own timeout, and expect that error.
+                if not entry.is_finished and entry.timeout >= self._spec.timeout:
+                    calls.setdefault(name, entry.number)
+        return calls
+
+    def _watch_for_python(self) -> None:
         import ctypes
 
-        from .collectives import is_in_world_collective
-
-        if not self._has_run_python:
-            frame = sys._current_frames()[self._main_thread]
-            # The main thread may go on while its frames are being read.
-            return is_in_world_collective(frame, self._ranks) and not self._has_run_python
         if self._callback is None:
             callback_type = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p)
             self._callback = callback_type(self._on_pending_call)
@@ -65,8 +122,24 @@ class BlockedCheck:
         # Python makes this call in the main thread, as soon as that runs any Python code.
         if ctypes.pythonapi.Py_AddPendingCall(self._callback, None):
             self._has_run_python = True
-        return False
 
     def _on_pending_call(self, _argument: object) -> int:
         self._has_run_python = True
         return 0
+
+
+def has_thread_at_work() -> bool:
+    """Say whether a thread beside the main one could make a call, as far as its stack tells."""
+    for thread, innermost in sys._current_frames().items():
+        outside = (
+            frame
+            for frame, _ in walk_stack(innermost)
+            if frame.f_code.co_filename != threading.__file__
+        )
+        code = next(outside, innermost).f_code
+        is_idle = f"{code.co_filename} {code.co_name}".endswith(_IDLE)
+        if not (
+            thread == threading.main_thread().ident or is_idle or code.co_filename.endswith(_OURS)
+        ):
+            return True
+    return False

@@ -1,4 +1,4 @@
-"""Tell from a thread's frames whether it is in a collective that needs every rank.
+"""Tell from a thread's frames whether it is in a collective, and which ranks that needs.
 
 A wrong yes would stop a rank that is still working, so in doubt the answer is no.
 """
@@ -9,18 +9,42 @@ import ast
 import linecache
 import re
 import sys
+from functools import lru_cache
 from types import FrameType, ModuleType
-from typing import Any
+from typing import Any, Sequence
 
 _NAME = r"(all_?(reduce|gather|to_?all)|barrier|bcast|broadcast|reduce|gather|scatter)\w*"
 _COLLECTIVE = re.compile(_NAME, re.IGNORECASE)
+_MPI_COLLECTIVE = re.compile(rf"{_NAME}|(ex)?scan|dup|clone|split(_type)?", re.IGNORECASE)
 _HOROVOD_OPERATION = re.compile(rf"horovod_?(grouped_?)?{_NAME}", re.IGNORECASE)
 _GLOBAL_PROCESS_SET = 0
+_PYTORCH_WAITS = re.compile(
+    r"/torch/(distributed/(distributed_c10d|utils)|nn/parallel/distributed|autograd/\w+)\.py$"
+)
+_AGENT = "/harness_agent/"
 
 
-def is_in_world_collective(frame: FrameType, ranks: int) -> bool:
-    """`frame` is the innermost one of a thread that is in native code."""
-    return _in_horovod(frame, ranks) or _in_pytorch(frame) or _in_mpi4py(frame, ranks)
+def members_awaited(frame: FrameType, ranks: int) -> Sequence[int] | None:
+    """Return the ranks of the collective that a thread is in, or None if it is in none.
+
+    `frame` is the innermost one of a thread that is in native code. The ranks are empty where only
+    PyTorch's flight recorder can tell whether it waits, and for whom.
+    """
+    # With `verify`, one of our wrappers has made the call.
+    while _AGENT in frame.f_code.co_filename and frame.f_back:
+        frame = frame.f_back
+    if _in_horovod(frame, ranks) or _in_pytorch(frame):
+        return range(ranks)
+    if _PYTORCH_WAITS.search(frame.f_code.co_filename):
+        return ()
+    callee = _callee(frame)
+    if not isinstance(callee, ast.Attribute):
+        return None
+    if callee.attr == "wait":
+        return () if type(_value(callee.value, frame)).__name__ == "Work" else None
+    if _MPI_COLLECTIVE.fullmatch(callee.attr):
+        return _members_of(_value(callee.value, frame))
+    return None
 
 
 def _in_horovod(frame: FrameType, ranks: int) -> bool:
@@ -51,24 +75,36 @@ def _in_pytorch(frame: FrameType) -> bool:
     )
 
 
-def _in_mpi4py(frame: FrameType, ranks: int) -> bool:
-    """mpi4py has no frames of its own, so look at what its caller is calling."""
+def _members_of(communicator: Any) -> Sequence[int] | None:
+    """mpi4py has no frames of its own, so this is what its caller is calling a method of."""
     mpi = sys.modules.get("mpi4py.MPI")
-    if not mpi:
-        return False
-    callee = _callee(frame)
-    if not (isinstance(callee, ast.Attribute) and _COLLECTIVE.fullmatch(callee.attr)):
-        return False
-    owner = _value(callee.value, frame)
-    return isinstance(owner, mpi.Intracomm) and owner.Get_size() == ranks
+    if not (mpi and isinstance(communicator, mpi.Intracomm)):
+        return None
+    if communicator == mpi.COMM_WORLD:
+        return range(communicator.Get_size())
+    return world_ranks(mpi, communicator.Get_group())
+
+
+def world_ranks(mpi: Any, group: Any) -> list[int] | None:
+    """Return a group's ranks in COMM_WORLD, unless one is from elsewhere. This frees the group."""
+    world = mpi.COMM_WORLD.Get_group()
+    ranks: list[int] = mpi.Group.Translate_ranks(group, range(group.Get_size()), world)
+    world.Free()
+    group.Free()
+    return None if mpi.UNDEFINED in ranks else ranks
+
+
+@lru_cache(maxsize=4)
+def _nodes_in(file: str) -> list[ast.AST]:
+    return list(ast.walk(ast.parse("".join(linecache.getlines(file)))))
 
 
 def _callee(frame: FrameType) -> ast.expr | None:
     """Return the source of the function that a frame is calling, if only one call can be meant."""
     code = frame.f_code
     line = frame.f_lineno
-    tree = ast.parse("".join(linecache.getlines(code.co_filename)))
-    calls = [node for node in ast.walk(tree) if isinstance(node, ast.Call)]
+    nodes = _nodes_in(code.co_filename)
+    calls = [node for node in nodes if isinstance(node, ast.Call)]
     # Python 3.11 and later know the columns of each instruction, which takes two bytes.
     if positions := getattr(code, "co_positions", None):
         _, end_line, _, end_column = list(positions())[frame.f_lasti // 2]
@@ -77,7 +113,7 @@ def _callee(frame: FrameType) -> ast.expr | None:
     else:
         calls = [call for call in calls if _spans(call, line)]
         # An operator, such as a product of matrices, may be running native code too.
-        for node in ast.walk(tree):
+        for node in nodes:
             if isinstance(node, (ast.BinOp, ast.AugAssign)) and _spans(node, line):
                 return None
     return calls[0].func if len(calls) == 1 else None

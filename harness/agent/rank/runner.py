@@ -39,8 +39,7 @@ def run_pytest() -> int:
     watch_test(channel.process_index)
     if spec.ranks:
         watch_worlds(channel.process_index, channel.send)
-    if spec.ranks and spec.ranks > 1:
-        BlockedCheck(channel, spec.ranks).start()
+    BlockedCheck(channel.process_index, spec).start()
     if spec.pdb:
         from ..debugger import UserInput
 

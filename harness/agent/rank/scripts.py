@@ -32,6 +32,7 @@ from ..unittest_commands import calls_unittest, starts_unittest
 from ..verify import install_checks
 from ..verify.endings import end_test
 from ..wrappers import belongs_to_wrapper, has_stub
+from .blocked_check import BlockedCheck
 from .channel import Channel
 from .failures import describe
 
@@ -52,9 +53,13 @@ def install_hooks(process_index: int) -> None:
     install_checks(spec, process_index, channel)
     pid = os.getpid()
 
+    blocked_check = BlockedCheck(process_index, spec)
+
     def report_world(world: World) -> None:
         if os.getpid() == pid:
             channel.send(world)
+            # Not sooner, since a script may fork, or count its threads.
+            blocked_check.start()
         else:
             list_world(world)
 

@@ -11,6 +11,7 @@ from harness.results.model import Outcome
 from harness.util.text import Excerpt, first_line, printable
 from harness.verdicts.attempt.families import Families
 from harness.verdicts.attempt.halts import Halt, faults_of
+from harness.verdicts.attempt.mismatches import Mismatches
 from harness.verdicts.attempt.process import Death, Fault, Process
 from harness.verdicts.attempt.runs import AttemptRuns
 from harness.verdicts.attempt.steps import StepRecorder
@@ -35,6 +36,7 @@ class AttemptRecorder:
 
     def __init__(self, number: int, spec: AttemptSpec) -> None:
         self.runs = AttemptRuns(number)
+        self.mismatches = Mismatches()
         self.steps = StepRecorder(number, judges_replicas="replicas" in spec.checks)
         self.collected: dict[int, list[str]] = {}
         self.deselected = 0
@@ -79,6 +81,10 @@ class AttemptRecorder:
     def _start_up(self) -> str:
         return self._spec.script_name or self.file or names.START_UP
 
+    @property
+    def _outside_tests(self) -> str:
+        return self._exit if self._last_tests and not self._spec.script else self._start_up
+
     def feed(self, stamped: protocol.Stamped) -> None:  # noqa: C901 (one case for each event)
         self._now = stamped.time
         event = stamped.event
@@ -89,6 +95,8 @@ class AttemptRecorder:
                 self._on_match(event)
             case protocol.Measured():
                 self._on_measurement(event)
+            case protocol.Mismatched() | protocol.CallsCompared():
+                self.mismatches.observe(event, self._outside_tests)
             case protocol.TrainingStarted() | protocol.Stepped() | protocol.StepsLost():
                 self.steps.observe(event, self._processes[event.process_index].subject)
             case protocol.Summarising():
@@ -133,8 +141,6 @@ class AttemptRecorder:
                 | protocol.BlockedAnswer()
                 | protocol.Calls()
                 | protocol.FlightRecord()
-                | protocol.Mismatched()
-                | protocol.CallsCompared()
                 | protocol.Cold()
                 | protocol.Disconnected()
                 | protocol.LauncherStarted()
@@ -168,7 +174,7 @@ class AttemptRecorder:
         self.halted_by = LOST_NODE
         spoilt = {*self._last_tests.values(), self._exit, self._start_up}
         self.steps.forget(spoilt)
-        self._judge_steps()
+        self._judge_checks()
         self.runs.keep_only(lambda test: bool(self._last_tests) and test not in spoilt)
 
     def lose_agent(self, how: str, out_of_memory: bool, node: int = 0) -> None:
@@ -188,7 +194,7 @@ class AttemptRecorder:
         for process in unfinished or on_node[:1]:
             self._charge(process, Fault(message, cause, next(self._order), output, "error"))
         self._record_session_failures()
-        self._judge_steps()
+        self._judge_checks()
 
     def _new_process(self, index: int, node: str | None) -> Process:
         if self._spec.ranks:
@@ -350,13 +356,14 @@ class AttemptRecorder:
     def _on_end(self) -> None:
         self.ended = True
         self._record_session_failures()
-        self._judge_steps()
+        self._judge_checks()
         self._add_measurements()
         for subject in {process.subject for process in self._processes}:
             self.runs.settle(subject)
 
-    def _judge_steps(self) -> None:
+    def _judge_checks(self) -> None:
         self.steps.conclude(self.runs, self._processes, self._order)
+        self.mismatches.conclude(self.runs, self._processes)
 
     def _add_measurements(self) -> None:
         for (test, process_index), numbers in self._measured.items():

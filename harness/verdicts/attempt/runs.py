@@ -105,6 +105,34 @@ class AttemptRuns:
         self._text_kept += sum(len(fault.message) for fault in run.later_faults)
         self._runs.setdefault(test, {})[process.index] = lead.order, run
 
+    def add_explanation(self, test: str, process: Process, fault: Fault) -> None:
+        """Put a fault first, even after the test. All else that went wrong follows from it."""
+        assert fault.cause
+        runs = self._runs.setdefault(test, {})
+        for index, (order, run) in runs.items():
+            if order != fault.order and run.cause:
+                runs[index] = order, replace(run, cause=replace(run.cause, follow_on=True))
+        _, run = runs.get(process.index, (0, Run(self.attempt, process.rank, "failed")))
+        details = f"Then: {run.message}\n{run.details}" if run.cause else run.details
+        explained = Run(
+            self.attempt,
+            process.rank,
+            "failed",
+            run.seconds,
+            abridged(fault.message, self._limit),
+            details.strip("\n"),
+            run.output,
+            _of_rank(fault.cause, process.rank),
+            excerpt=run.excerpt,
+            is_stack=run.is_stack,
+            file=fault.file and printable(fault.file),
+            line=fault.line,
+            node=process.node,
+            properties=run.properties,
+            notices=run.notices,
+        )
+        runs[process.index] = fault.order, explained
+
     def add_properties(self, test: str, index: int, properties: Sequence[Sequence[str]]) -> None:
         order, run = self._runs[test][index]
         added = tuple((printable(name), printable(value)) for name, value in properties)

@@ -148,7 +148,7 @@ class ScriptRecorder(AttemptRecorder):
         is_cut_short = self._judge_endings(explained) or not self.ended
         if not is_cut_short:
             self._require_lines()
-        self._judge_steps()
+        self._judge_checks()
         self._add_measurements()
         for test in self.runs.by_test():
             self.runs.settle(test)

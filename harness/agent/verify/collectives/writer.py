@@ -1,0 +1,132 @@
+"""Write a process's calls into the node's pipe."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+import sys
+from os import getpid, write
+from os import open as open_file
+from types import FrameType
+from typing import Any, Callable, Optional, Tuple
+
+from ...call_records import Broken, Call, Joined, Record, Rested, to_line
+from ...child.record import at_end
+from ...layout import calls_pipe
+from ...rank.blocked_check import has_thread_at_work
+from ...user_lines import user_file
+
+# The name, operator, type, length and root of a call.
+Signature = Tuple[Optional[str], Optional[str], Optional[str], Optional[int], Optional[int]]
+
+_MAX_CACHED_LINES = 4096
+# A pipe keeps a write of up to 4,096 bytes in one piece, and JSON may take six for a character.
+_MAX_TEXT = 300
+
+
+class Writer:
+    """Each Python has one, from its start to its exit. A forked child goes on with its parent's.
+
+    A call is written before it is made, so that a crash or a hang in it loses nothing.
+    """
+
+    def __init__(self, process_index: int, is_child: bool) -> None:
+        self.process_index = process_index
+        # Each is called before the process rests, to write what native code has done.
+        self.flushes: list[Callable[[], None]] = []
+        self._rank_pid = None if is_child else getpid()
+        # The process that has opened the pipe.
+        self._pid = 0
+        self._pipe = -1
+        self._lines: dict[object, bytes] = {}
+        self._is_broken = False
+
+    def join(self, library: str, world: str, rank: int, size: int) -> None:
+        is_child = getpid() != self._rank_pid
+        if self._pid != getpid():
+            self._open()
+            if is_child:
+                at_end(self._end)
+            else:
+                # The coordinator knows from its events whether it ends well.
+                atexit.register(self._end, True)
+        self.write(Joined(library, world, rank, size, is_child))
+
+    def write(self, record: Record) -> None:
+        # A child that was forked after a library started is none of its ranks.
+        if self._pid == getpid():
+            write(self._pipe, to_line(self.process_index, self._pid, record))
+
+    def write_call(
+        self,
+        library: str,
+        group: str,
+        signature: Signature,
+        caller: FrameType | None,
+        is_expected: bool = False,
+    ) -> None:
+        if self._pid != getpid():
+            return
+        place = _user_line(caller)
+        handled = sys.exc_info()[0]
+        key = library, group, signature, place, handled, is_expected
+        line = self._lines.get(key)
+        if line is None:
+            if len(self._lines) > _MAX_CACHED_LINES:
+                self._lines.clear()
+            file, number = place
+            handling = handled.__name__[:_MAX_TEXT] if handled else ""
+            shown = file and file[-_MAX_TEXT:]
+            call = Call(library, group, *signature, shown, number, handling, is_expected)
+            line = self._lines[key] = to_line(self.process_index, self._pid, call)
+        write(self._pipe, line)
+
+    def guarded(self, function: Callable[..., object], *arguments: Any) -> None:
+        """Run a part of a hook. Its failure is the check's, and must not become the test's."""
+        try:
+            function(*arguments)
+        except Exception as error:
+            self.note_failure(error)
+
+    def note_failure(self, error: Exception) -> None:
+        if self._is_broken:
+            return
+        self._is_broken = True
+        with contextlib.suppress(OSError):
+            pipe = open_file(calls_pipe(), os.O_WRONLY)
+            broken = Broken(f"{type(error).__name__}: {error}"[:_MAX_TEXT])
+            write(pipe, to_line(self.process_index, getpid(), broken))
+            os.close(pipe)
+
+    def end_test(self) -> None:
+        if self._pid == getpid():
+            self.guarded(self._rest, not has_thread_at_work(), False)
+
+    def _end(self, is_well: bool) -> None:
+        self.guarded(self._rest, is_well, True)
+
+    def _rest(self, is_done: bool, is_exiting: bool) -> None:
+        for flush in self.flushes:
+            flush()
+        self.write(Rested(is_done, is_exiting))
+
+    def _open(self) -> None:
+        self._pid = getpid()
+        self._lines = {}
+        self._pipe = open_file(calls_pipe(), os.O_WRONLY)
+
+
+def place_of(caller: FrameType | None) -> str:
+    file, line = _user_line(caller)
+    return f"{file}:{line}"[-_MAX_TEXT:]
+
+
+def _user_line(caller: FrameType | None) -> tuple[str | None, int | None]:
+    """As `first_user_line` does, but quickly."""
+    frame = caller
+    while frame:
+        if file := user_file(frame.f_code.co_filename):
+            return file, frame.f_lineno
+        frame = frame.f_back
+    return (caller.f_code.co_filename, caller.f_lineno) if caller else (None, None)

@@ -1,0 +1,198 @@
+"""How the coordinator compares the ranks' collectives."""
+
+import random
+
+import pytest
+
+from harness.agent import call_records as records
+from harness.agent import protocol
+from harness.agent.coordinator import call_groups
+from harness.agent.coordinator.calls import CallWatch
+from harness.agent.flight_recorder import Entry, Group
+from harness.agent.spec import AttemptSpec
+
+
+class Ranks:
+    """Plays the records of some ranks, each of which has begun the test "t"."""
+
+    def __init__(self, size=2, joined=None, **keys):
+        self.published = []
+        self.size = size
+        self.now = 0
+        spec = AttemptSpec(timeout=99, startup_timeout=99, grace=10, ranks=size, **keys)
+        self.watch = CallWatch(spec, self.published.append)
+        for rank in range(size if joined is None else joined):
+            self.write(rank, records.Joined("mpi", "world", rank, size, False))
+            self.write(rank, records.Entered("mpi", "g", "G", size))
+        self.start("t")
+
+    def play(self, event):
+        self.watch.observe(event, self.now)
+        self.watch.review(self.now)
+
+    def write(self, rank, record):
+        self.play(protocol.Calls([records.to_line(rank, 7, record).decode()], [0]))
+
+    def call(self, rank, name="Bcast", **fields):
+        self.write(rank, records.Call("mpi", "g", name, **fields))
+
+    def start(self, test, *ranks):
+        for rank in ranks or range(self.size):
+            self.play(protocol.Started(rank, test))
+
+    def finish(self, *ranks, test="t", outcome="passed", is_done=True):
+        for rank in ranks or range(self.size):
+            self.write(rank, records.Rested(is_done, False))
+            self.play(protocol.Finished(rank, test, outcome, "", 0, [], False, []))
+
+    def end(self):
+        self.play(protocol.Ended())
+        return [event for event in self.published if isinstance(event, protocol.CallsCompared)]
+
+    @property
+    def found(self):
+        return [event for event in self.published if isinstance(event, protocol.Mismatched)]
+
+
+def blamed(found):
+    return [rank for _, rank, _, _ in found.blamed]
+
+
+@pytest.mark.parametrize("field", ["op", "dtype", "length", "root"])
+def test_the_odd_rank_is_named_however_the_records_are_interleaved(field):
+    chance = random.Random(field)
+    ranks = Ranks(3)
+    turns = [0, 1, 2] * 50
+    chance.shuffle(turns)
+    made = [0, 0, 0]
+    for rank in turns:
+        made[rank] += 1
+        ranks.call(rank, **{field: 2 if rank == 1 and made[rank] in (31, 40) else 1})
+    ranks.finish()
+    (found,) = ranks.found
+    assert (found.test, found.call, blamed(found)) == ("t", "Call 31 on G", [1])
+    assert found.sides == [([0, 2], f"called Bcast({field}=1)"), ([1], f"called Bcast({field}=2)")]
+    assert ranks.watch.is_out_of_step
+
+
+def test_what_is_unknown_matches_anything():
+    ranks = Ranks()
+    ranks.call(0, "Bcast", dtype="int32")
+    ranks.call(1, None)
+    ranks.finish()
+    assert ranks.end() == [protocol.CallsCompared("t", 1, [0, 1], [], "", "")]
+    assert not ranks.found
+
+
+def test_one_more_batch_is_traced_back_to_where_the_lines_part():
+    ranks = Ranks()
+    for rank, lines in enumerate([(5, 5, 5, 6), (5, 5, 6)]):
+        for line in lines:
+            ranks.call(rank, file="a.py", line=line)
+    ranks.finish()
+    (found,) = ranks.found
+    assert (found.call, blamed(found)) == ("Call 4 on G", [1])
+    assert "since call 3: rank 0 at a.py:5, rank 1 at a.py:6" in found.hint
+
+
+def test_calls_after_a_failure_are_not_compared_but_the_next_test_s_are():
+    ranks = Ranks()
+    ranks.call(0, "Allreduce")
+    ranks.play(protocol.Failed(1, "t", "call", "own", "", ""))
+    ranks.call(1, "Barrier")
+    ranks.finish(outcome="failed")
+    assert not ranks.found
+    ranks.start("u")
+    ranks.call(0, root=0)
+    ranks.call(1, root=1)
+    ranks.finish(test="u")
+    assert [(found.test, found.call) for found in ranks.found] == [("u", "Call 1 on G")]
+
+
+def test_a_thread_at_work_may_make_its_call_in_the_next_test():
+    ranks = Ranks()
+    ranks.call(0)
+    ranks.finish(is_done=False)
+    ranks.start("u")
+    ranks.call(1)
+    ranks.finish(test="u")
+    ranks.end()
+    assert not ranks.found
+
+
+def test_a_script_s_left_over_call_is_not_paired_with_one_of_a_later_test():
+    ranks = Ranks(script=["python"], script_name="script")
+    ranks.finish(1)
+    ranks.start("u", 1)
+    ranks.call(1)
+    ranks.call(1)
+    ranks.call(0)
+    ranks.finish(0)
+    assert [(found.test, blamed(found)) for found in ranks.found] == [("t", [1])]
+
+
+@pytest.mark.parametrize(("is_from_library", "counts"), [(False, []), (True, ["if failed"])])
+def test_a_call_that_raised_may_have_been_meant_to(is_from_library, counts):
+    ranks = Ranks()
+    ranks.call(0, "Scan")
+    ranks.write(0, records.Raised("mpi", "g", is_from_library))
+    ranks.call(0)
+    ranks.call(1)
+    ranks.finish()
+    assert [found.counts for found in ranks.found] == counts
+    assert not ranks.watch.is_out_of_step
+
+
+def test_an_expected_call_counts_only_if_it_is_not_withdrawn():
+    ranks = Ranks()
+    ranks.call(0, "all_reduce", is_expected=True)
+    ranks.now = 50
+    ranks.call(1, "barrier")
+    ranks.write(0, records.Withdrawn("mpi", "g"))
+    ranks.call(0, "barrier")
+    ranks.finish()
+    assert not ranks.found
+
+
+def test_ranks_that_stay_in_different_calls_get_only_the_grace():
+    ranks = Ranks()
+    ranks.call(0, "Barrier")
+    ranks.call(1)
+    ranks.watch.review(2)
+    assert (ranks.watch.is_stuck(9), ranks.watch.is_stuck(11)) == (False, True)
+    ranks.finish()
+    assert not ranks.watch.is_stuck(12)
+
+
+def test_a_rank_with_no_record_is_absent_and_the_others_calls_have_a_bound(monkeypatch):
+    monkeypatch.setattr(call_groups, "MAX_CALLS_AHEAD", 5)
+    ranks = Ranks(joined=1)
+    for _ in range(9):
+        ranks.call(0)
+    (compared,) = ranks.end()
+    assert (compared.calls, compared.ranks, compared.absent) == (9, [0], [1])
+    assert compared.gap == "rank 0 got over 5 calls ahead on G"
+
+
+@pytest.mark.parametrize(
+    ("other", "phase", "sides"),
+    [
+        ("barrier", "testing", ["called all_reduce", "called barrier"]),
+        (None, "waiting", ["called all_reduce", "finished the test without it"]),
+        # It is only late.
+        (None, "testing", []),
+        ("all_reduce", "testing", []),
+    ],
+)
+def test_the_flight_recorder_names_the_call_of_a_hang(other, phase, sides):
+    ranks = Ranks(joined=0)
+    for rank, name in enumerate(["all_reduce", other]):
+        # The first differs too, but holds nobody up.
+        entries = [Entry(1, "broadcast", "IF"[rank], [[1]], True, 60, None, None, False)]
+        if name:
+            entries.append(Entry(2, name, "", [], False, 60, None, None, False))
+        groups = {"0": Group([0, 1], entries, len(entries))}
+        ranks.play(protocol.FlightRecord(rank, "world", rank, False, groups))
+    states = [protocol.ProcessState(0, "testing", []), protocol.ProcessState(1, phase, [])]
+    ranks.play(protocol.Halted("timeout", states, 9, ""))
+    assert [text for found in ranks.found for _, text in found.sides] == sides
