@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import sys
 import threading
 from typing import Any, Callable
 
@@ -65,14 +66,28 @@ def _hook_loss_scale(owner: Any, name: str, passes: Any) -> None:
     replace(owner, name, scale)
 
 
-def _base_with(kind: type, method: str) -> type:
-    """Find the most basic class that has a method. A subclass's allreduce comes before that."""
-    return next(base for base in reversed(kind.__mro__) if method in vars(base))
+def _classes(keras: Any, *names: str) -> list[Any]:
+    """Find classes that move between the versions of Keras. Its import has loaded them all."""
+    found = []
+    for path, module in sys.modules.copy().items():
+        if path.startswith(f"{keras.__name__}."):
+            kinds = (vars(module).get(name) for name in names)
+            found += [kind for kind in kinds if getattr(kind, "__module__", None) == path]
+    return found
 
 
 def _hook_keras_2(record: Record, keras: Any) -> None:
     hooks = _tensorflow_hooks(record, keras)
-    base: Any = _base_with(keras.optimizers.experimental.Optimizer, "apply_gradients")
+    for base in _classes(keras, "_BaseOptimizer"):
+        _hook_optimizers(record, base, hooks)
+    for base in _classes(keras, "OptimizerV2"):
+        _hook_legacy_optimizers(record, base, hooks)
+    for scaler in _classes(keras, "LossScaleOptimizer", "LossScaleOptimizerV3"):
+        _hook_loss_scale(scaler, "get_scaled_loss", hooks.passes)
+
+
+def _hook_optimizers(record: Record, base: Any, hooks: Any) -> None:
+    """Subclasses aggregate the gradients before they call their base class."""
     plain = base.apply_gradients
 
     def apply_gradients(optimizer: Any, grads_and_vars: Any, *rest: Any, **keywords: Any) -> object:
@@ -88,15 +103,12 @@ def _hook_keras_2(record: Record, keras: Any) -> None:
         return result
 
     replace(base, "apply_gradients", apply_gradients)
-    _hook_legacy_optimizers(record, keras.optimizers.legacy.Optimizer, hooks)
-    for scaler in keras.mixed_precision.LossScaleOptimizer.__subclasses__():
-        _hook_loss_scale(scaler, "get_scaled_loss", hooks.passes)
 
 
 def _hook_legacy_optimizers(record: Record, base: Any, hooks: Any) -> None:
     """Their `apply_gradients` aggregates the gradients, transforms them, and then updates.
 
-    TFRA replaces it on each optimizer, so wrap that one too when it builds its slots.
+    TFRA replaces it on each optimizer, so that one is wrapped too.
     """
     thread = threading.local()
 
@@ -161,7 +173,7 @@ def _hook_keras_3_on_torch(record: Record, keras: Any) -> None:
 def _hook_apply(
     record: Record, keras: Any, before_step: Callable[..., Any], after_step: Callable[[Any], None]
 ) -> None:
-    base: Any = _base_with(keras.optimizers.Optimizer, "apply")
+    (base,) = _classes(keras, "BaseOptimizer")
     plain = base.apply
 
     def apply(optimizer: Any, grads: Any, trainable_variables: Any = None) -> object:

@@ -120,7 +120,7 @@ class TensorFlowHooks:
         count = trained.weights.count()
         if not (series and series.is_open) or count <= series.count:
             return
-        series.traits.update(filter(None, trained.traits))
+        series.traits.update(trained.traits)
         if series.count + 1 < count and is_due(series.count + 1):
             for number, figures in sorted(trained.weights.figures().items()):
                 if series.count < number < count:

@@ -7,7 +7,7 @@ import weakref
 from dataclasses import dataclass, field
 from typing import Any, Iterable, Iterator, Sequence
 
-from .tensorflow_weights import tf
+from .tensorflow_weights import np, tf
 
 _runtime: Any = importlib.import_module("tensorflow.python.pywrap_tfe")
 
@@ -113,6 +113,8 @@ def horovod_groups(
 
 
 def _is_data(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return bool(value.ndim and value.dtype.kind in "biuf")
     if not isinstance(value, tf.Tensor) or not value.shape.rank:
         return False
     return bool(value.dtype.is_floating or value.dtype.is_integer or value.dtype.is_bool)
@@ -123,7 +125,7 @@ def _is_at_hand(tensor: Any) -> bool:
     if tensor is None:
         return False
     if tf.executing_eagerly():
-        return hasattr(tensor, "numpy")
+        return hasattr(tensor, "numpy") or isinstance(tensor, np.ndarray)
     graph = tf.compat.v1.get_default_graph()
     while graph is not None and graph is not getattr(tensor, "graph", None):
         graph = getattr(graph, "outer_graph", None)
@@ -138,7 +140,8 @@ def _draws_at_random(graph: Any) -> bool:
 def _traits_of(model: Any) -> Iterator[str]:
     for layer in model._flatten_layers():
         kind = type(layer).__name__
-        yield str(layer.compute_dtype) if layer.compute_dtype.endswith("16") else ""
+        if str(layer.compute_dtype).endswith("float16"):
+            yield str(layer.compute_dtype)
         is_synchronized = "Sync" in kind or getattr(layer, "synchronized", False)
         if "BatchNorm" in kind and layer.trainable and not is_synchronized:
             yield "batch-norm"

@@ -53,11 +53,13 @@ class TensorFlowWeights:
             if variables[number] is not None and variables[number].shape.num_elements()
         }
         device = next((variables[number].device for number in self._sampled), None)
+        is_wide = any(variables[number].dtype == tf.float64 for number in self._sampled)
+        sample_type = tf.float64 if is_wide else tf.float32
         with _eagerly(), tf.device(device):
             self.counter = _new_variable(0, tf.int64)
             # A row for each of the first steps and one for the latest: its number and figures.
             self._figures = _new_variable(np.zeros((FIRST_STEPS + 1, len(FIGURES) + 1)), tf.float64)
-            self._sample = _new_variable(np.zeros((len(self._sampled), SAMPLE_SIZE)), tf.float64)
+            self._sample = _new_variable(np.zeros((len(self._sampled), SAMPLE_SIZE)), sample_type)
 
     def add_step(self, figures: Any) -> None:
         """`figures` is what `measure` returned before the step."""
@@ -84,8 +86,8 @@ class TensorFlowWeights:
         return tf.concat([figures, [total]], 0)
 
     def count(self) -> int:
-        with _eagerly():
-            return int(self.counter.numpy())
+        # This follows every step, and is several times quicker than `numpy()`.
+        return int(_value_of(self.counter)._numpy())
 
     def restart(self) -> None:
         with _eagerly():
@@ -142,24 +144,27 @@ class TensorFlowWeights:
                 values = variable.sparse_read(np.arange(_SAMPLED_ROWS) * shape[0] // _SAMPLED_ROWS)
                 shape[0] = _SAMPLED_ROWS
             else:
-                values = variable.value()
+                values = _value_of(variable)
             size = math.prod(shape)
             indexes = np.arange(SAMPLE_SIZE) * sample_stride(size) % size
             sample = tf.raw_ops.GatherV2(params=tf.reshape(values, [-1]), indices=indexes, axis=0)
-            samples.append(tf.cast(tf.math.real(sample), tf.float64))
+            samples.append(tf.cast(_real(sample), self._sample.dtype))
         return tf.stack(samples)
 
 
-@contextlib.contextmanager
-def _eagerly() -> Iterator[None]:
-    """Leave any graph that is being traced, and any tape."""
-    with tf.init_scope():
-        yield
+def _eagerly() -> Any:
+    """Leave any graph that is being traced."""
+    return contextlib.nullcontext() if tf.executing_eagerly() else tf.init_scope()
 
 
 def _new_variable(value: object, dtype: object) -> Any:
     # `tf.Variable` would go through a strategy's or a function's own way of making variables.
     return _variables.ResourceVariable(value, dtype=dtype, trainable=False, name="harness_steps")
+
+
+def _value_of(variable: Any) -> Any:
+    """Read a variable in such a way that no tape comes to watch it."""
+    return _variables.read_variable_op(variable.handle, variable.dtype)
 
 
 def _nan() -> Any:
@@ -169,14 +174,13 @@ def _nan() -> Any:
 def _figures_of(shared: list[Any], local: list[Any], inputs: list[Any]) -> Any:
     shared = list(map(_numbers_of, shared))
     local = list(map(_numbers_of, local))
-    sums = [tf.reduce_sum(tf.cast(numbers[::SKETCH_SIZE], tf.float64)) for numbers in shared]
     tensors = [tensor for batch in inputs for tensor in batch]
     rows = [tf.cast(tf.shape(batch[0])[0], tf.float64) for batch in inputs]
     return tf.stack(
         [
-            tf.sqrt(_total(list(map(_squares, shared)))),
-            tf.sqrt(_total(list(map(_squares, local)))),
-            _total(sums),
+            _norm(shared),
+            _norm(local),
+            _total(list(map(tf.reduce_sum, shared))),
             _total(list(map(_fingerprint, tensors))),
             _total(rows),
         ]
@@ -187,16 +191,22 @@ def _total(terms: list[Any]) -> Any:
     return tf.add_n(terms) if terms else _nan()
 
 
+def _norm(tensors: list[Any]) -> Any:
+    # This is half the sum of the squares, in one operation.
+    return tf.sqrt(2 * _total(list(map(tf.nn.l2_loss, tensors))))
+
+
 def _numbers_of(gradient: Any) -> Any:
     if isinstance(gradient, tf.IndexedSlices):
-        # Slices of one row add up, and each rank's come apart after an allgather.
+        # Slices of one row add up, and an allgather leaves each rank's apart.
         rows, places = tf.unique(gradient.indices)
         gradient = tf.math.unsorted_segment_sum(gradient.values, places, tf.size(rows))
-    return tf.math.real(tf.reshape(gradient, [-1]))
+    return tf.cast(_real(gradient), tf.float64)
 
 
-def _squares(numbers: Any) -> Any:
-    return tf.reduce_sum(tf.square(tf.cast(numbers, tf.float64)))
+def _real(tensor: Any) -> Any:
+    tensor = tf.convert_to_tensor(tensor)
+    return tf.math.real(tensor) if tensor.dtype.is_complex else tensor
 
 
 def _fingerprint(tensor: Any) -> Any:
@@ -212,7 +222,7 @@ def _pieces(variable: Any) -> Iterator[Any]:
         return
     with _eagerly():
         # On a CPU, this shares the variable's memory.
-        numbers = variable.value()._numpy()
+        numbers = _value_of(variable)._numpy()
     numbers = np.ravel(numbers)
     for start in range(0, len(numbers), PIECE_SIZE):
         yield numbers[start : start + PIECE_SIZE]
