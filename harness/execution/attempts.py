@@ -12,6 +12,7 @@ from harness.execution.context import Context
 from harness.execution.coverage import combine_coverage, judge_coverage
 from harness.execution.launching import Launches
 from harness.execution.metrics import Meter
+from harness.execution.one_rank import compare_with_one_rank
 from harness.execution.order import shown_by
 from harness.execution.schedule import (
     Launch,
@@ -87,6 +88,10 @@ class Attempts:
             self._repeat_on_node_loss(self._launches.probe)
         if self._job_recorder.has_run_a_test:
             self._judge_coverage()
+        if "one-rank" in self._job.checks and self._job.suite.ranks != 1:
+            self._repeat_on_node_loss(
+                lambda: compare_with_one_rank(self._specs, self._launches, self._job_recorder)
+            )
 
     def _launch_all(self) -> None:
         targets = self._specs.workload.targets

@@ -83,9 +83,11 @@ class StepRecorder:
         self._store(models, found)
         # A test that is marked to fail, or that was skipped, vouches for nothing.
         is_skipped = bool(runs) and all(run.outcome == "skipped" for run in runs)
-        if not self._judges_replicas or is_skipped or any(run.xfailed for run in runs):
+        if is_skipped or any(run.xfailed for run in runs):
             return []
         self.evidence.append(self._evidence(test, models))
+        if not self._judges_replicas:
+            return []
         if any(found) or any(run.is_failure for run in runs):
             return list(filter(None, found))
         return _without_gradients(models)

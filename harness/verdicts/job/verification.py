@@ -30,6 +30,9 @@ _ABSENT_ADVICE = "Look at what that rank does instead. The check needs a record 
 _ALONE_ADVICE = "Give the suite `ranks`, or turn the check off for it."
 _GAP_ADVICE = "The check cannot vouch for this test. Read the job's log."
 
+# A check, and the result that says why it is broken, unless a test does.
+_Settled = tuple[Check, Test | None]
+
 
 class Verification:
     """A job's checks, and the results that say why any is broken.
@@ -85,27 +88,32 @@ class _Judge:
         self._tests = tests
         self._ran_every_test = ran_every_test
 
-    def settle(self, name: str, last: Part) -> tuple[Check, Test | None]:
+    def settle(self, name: str, last: Part) -> _Settled:
         if name != REFERENCE_CELL and last.setup.get("options", {}).get("ranks") == "1":
             return _check(name, "waived", f"{name} has nothing to compare on one rank."), None
+        # The evidence of `replicas` tells every check of steps whether their record is whole.
+        kind = "collectives" if name == "collectives" else "replicas"
+        evidence = [one for one in standing_evidence(self._parts) if one.check == kind]
+        if lacking := self._lack_of_records(name, evidence):
+            return lacking
         if name in (ONE_RANK, REFERENCE_CELL):
-            return self._between_runs(name, last)
-        return self._among_ranks(name)
+            return self._between_runs(name, last), None
+        return self._among_ranks(name, [one for one in evidence if one.count])
 
-    def _among_ranks(self, name: str) -> tuple[Check, Test | None]:
-        evidence = [one for one in standing_evidence(self._parts) if one.check == name]
+    def _lack_of_records(self, name: str, evidence: Sequence[Evidence]) -> _Settled | None:
         failed = {test.id for test in self._tests if test.is_red or test.verdict == "known"}
         for one in evidence:
             # A rank that died has taken its record with it.
             if one.gap and one.test not in failed:
-                message = f"{name} lacks a record of {one.test}: {one.gap}"
-                return _broken(name, message, _GAP_ADVICE)
-        evidence = [one for one in evidence if one.count]
-        if not evidence:
+                return _broken(name, f"{name} lacks a record of {one.test}: {one.gap}", _GAP_ADVICE)
+        if not any(one.count for one in evidence):
             what, advice = _NO_CALL if name == "collectives" else _NO_STEP
             return self._unproven(name, f"saw {what}", advice)
         if absent := _absent_from_all(evidence):
             return self._unproven(name, f"has no record from {name_ranks(absent)}", _ABSENT_ADVICE)
+        return None
+
+    def _among_ranks(self, name: str, evidence: Sequence[Evidence]) -> _Settled:
         shared = [one for one in evidence if len(one.ranks) > 1]
         if not shared:
             return self._unproven(name, "saw no two ranks to compare", _ALONE_ADVICE)
@@ -118,29 +126,27 @@ class _Judge:
         state: State = "broken" if has_fault else "met"
         return Check("verify", name, state, remark, _notices(evidence)), None
 
-    def _between_runs(self, name: str, last: Part) -> tuple[Check, Test | None]:
+    def _between_runs(self, name: str, last: Part) -> Check:
         comparisons = [one for one in standing_comparisons(self._parts) if one.check == name]
         for one in comparisons:
             if one.outcome != "agrees":
-                return _check(name, "broken", one.remark), None
-        trained = {training.test for training in standing_trainings(self._parts)}
-        if not trained:
-            what, advice = _NO_STEP
-            return self._unproven(name, f"saw {what}", advice)
+                return _check(name, "broken", one.remark)
         if name not in last.compared_by:
-            return _check(name, "met", "Other cells are compared with this one."), None
+            return _check(name, "met", "Other cells are compared with this one.")
         awaited: set[str] = set()
         for part in self._parts:
-            awaited |= awaited_in(part, name) & trained
+            awaited |= awaited_in(part, name)
+        awaited &= {training.test for training in standing_trainings(self._parts)}
         if awaited := awaited - {one.test for one in comparisons}:
-            return _awaiting(name, sorted(awaited), last), None
+            return _awaiting(name, sorted(awaited), last)
         if not comparisons:
-            return self._unproven(name, "saw no test that trained and passed", _NO_STEP[1])
+            return _check(
+                name, "waived", f"{name} compared nothing, as no test that trained passed."
+            )
         tests = count_of(len(comparisons), "test")
-        remark = f"The first steps of {tests} agree with {comparisons[0].other}."
-        return _check(name, "met", remark), None
+        return _check(name, "met", f"The first steps of {tests} agree with {comparisons[0].other}.")
 
-    def _unproven(self, name: str, lack: str, advice: str) -> tuple[Check, Test | None]:
+    def _unproven(self, name: str, lack: str, advice: str) -> _Settled:
         """A check that has shown nothing is red, unless the selection or a failure explains it."""
         has_passed = any(test.verdict in ("passed", "flaky") for test in self._tests)
         if not has_passed or any(test.is_red for test in self._tests):
@@ -154,7 +160,7 @@ def _check(name: str, state: State, remark: str) -> Check:
     return Check("verify", name, state, remark)
 
 
-def _broken(name: str, message: str, advice: str) -> tuple[Check, Test]:
+def _broken(name: str, message: str, advice: str) -> _Settled:
     return _check(name, "broken", message), error_test(names.check_of(name), message, advice)
 
 
