@@ -23,6 +23,7 @@ ROWS: dict[str, Measurement] = {
     "mpi4py": pace.mpi4py_suite,
     "small-files": pace.small_files,
     "trivial": pace.trivial,
+    "children": pace.children,
     "keras": stack.keras_suite,
     "files": warm.files,
     "memory": warm.memory,

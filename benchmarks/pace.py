@@ -1,4 +1,4 @@
-"""A run with no configuration, against `mpirun pytest` in the same Python on 2 ranks."""
+"""A run with no configuration, against pytest or `mpirun pytest` in the same Python."""
 
 import os
 import re
@@ -26,6 +26,12 @@ import torch
 from mpi4py import MPI
 def test_sum_{number}(): assert MPI.COMM_WORLD.allreduce(torch.ones(3).sum().item()) == 6
 def test_shape_{number}(): assert torch.eye(3).shape == (3, 3)
+"""
+_CHILDREN = """
+import subprocess, sys
+def test_children():
+    for _ in range(1000):
+        subprocess.run([sys.executable, "-c", "pass"], check=True)
 """
 _FILES = 60
 _MANY = 20_000
@@ -63,6 +69,18 @@ def trivial(folder: Path) -> Iterator[Row]:
     ours, bare = _compare(project, variables, ["tests"], rounds=3)
     added = f"{1000 * (ours - bare) / _MANY:.2f} ms more for each"
     yield f"{_MANY:,} trivial tests", f"{ours:.1f} s", _baseline(bare), added
+
+
+def children(folder: Path) -> Iterator[Row]:
+    variables = _python_with(folder, _REQUIREMENTS)
+    project = _project_of(folder, {"test_it.py": _CHILDREN})
+    run = partial(timed, folder=project, variables=variables)
+    ours, bare = medians(
+        partial(run, [HARNESS, "run", "tests"]), partial(run, ["python", "-m", "pytest", "tests"])
+    )
+    assert [test["verdict"] for test in tests_of(project)] == ["passed"]
+    work = "A test that starts 1,000 short Python children"
+    yield work, f"{ours:.1f} s", f"pytest: {bare:.1f} s", f"{ours / bare - 1:.1%} longer"
 
 
 def _python_with(folder: Path, requirements: str) -> dict[str, str]:
