@@ -1,11 +1,11 @@
-"""Act when a module is imported. Every child loads this, so it imports nothing that is slow."""
+"""Act when a module is imported. Children load this, so it imports nothing that is slow."""
 
 import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
-    from typing import Any, Callable, Container
+    from typing import Any, Callable
 
 
 def after_import(name: str, on_import: "Callable[[Any], None]") -> None:
@@ -17,13 +17,7 @@ def after_import(name: str, on_import: "Callable[[Any], None]") -> None:
         sys.meta_path.insert(0, finder)
 
 
-def before_import(names: "Container[str]", prepare: "Callable[[], None]") -> None:
-    """Call a function once, just before Python looks for the first of these modules."""
-    finder: Any = _BeforeImport(names, prepare)
-    sys.meta_path.insert(0, finder)
-
-
-def _find_spec(name: str, *arguments: "Any") -> "ModuleSpec | None":
+def find_spec(name: str, *arguments: "Any") -> "ModuleSpec | None":
     for finder in sys.meta_path:
         if hasattr(finder, "find_spec") and (spec := finder.find_spec(name, *arguments)):
             return spec
@@ -46,7 +40,7 @@ class _AfterImport:
             return None
         self._is_finding = True
         try:
-            spec = _find_spec(name, *arguments)
+            spec = find_spec(name, *arguments)
         finally:
             self._is_finding = False
         if spec and spec.loader:
@@ -69,19 +63,3 @@ class _AfterImport:
                 return
 
         loader.exec_module = exec_module
-
-
-class _BeforeImport:
-    """An import hook that calls a function once. It stays on `sys.meta_path`, and does no more."""
-
-    def __init__(self, names: "Container[str]", prepare: "Callable[[], None]") -> None:
-        self._names = names
-        self._prepare = prepare
-
-    def find_spec(self, name: str, *arguments: object) -> "ModuleSpec | None":
-        if name not in self._names:
-            return None
-        self._names = ()
-        self._prepare()
-        # The function may have added hooks for this very module, ahead of this one.
-        return _find_spec(name, *arguments)

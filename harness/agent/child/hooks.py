@@ -4,18 +4,15 @@ import atexit
 import os
 import sys
 
-from ..importing import after_import, before_import
+from ..importing import after_import, find_spec
 from . import record
+from .start import FRAMEWORKS, PARENT_INDEX_VARIABLE, hook, hook_child, hook_parent
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import FrameType
     from typing import Any, Callable
 
-# A test's process sets this for its children. A keeper removes it.
-PARENT_INDEX_VARIABLE = "HARNESS_AGENT_PARENT_INDEX"
-
-_FRAMEWORKS = {"torch", "tensorflow", "keras", "tf_keras", "horovod", "mpi4py", "petsc4py"}
 _SIGKILL = 9
 # With SIGINT and SIGTERM.
 _STOPS = (2, _SIGKILL, 15)
@@ -27,30 +24,41 @@ _MAX_EXCEPTIONS = 1_000
 
 _exceptions_left = _MAX_EXCEPTIONS
 _has_failed = False
-
-
-def watch_children() -> None:
-    """Hook what a parent does. Do so early, as `subprocess` keeps the `waitpid` that it finds."""
-    if _hook(os, "waitpid", _waitpid):
-        _hook(os, "kill", _kill)
-        _hook(os, "killpg", _kill)
-        after_import("threading", _watch_threads)
-        os.register_at_fork(after_in_child=_after_fork)
+_has_watched_frameworks = False
 
 
 def watch_test(process_index: int) -> None:
     """Watch the threads and the children of a process that has a channel."""
     os.environ[PARENT_INDEX_VARIABLE] = str(process_index)
-    watch_children()
+    hook_parent()
     record.begin_as_test(process_index)
 
 
-def watch_child(process_index: int) -> None:
-    """Watch a Python that has just started below a test's process."""
-    if not record.is_child():
-        watch_children()
-        _begin(process_index, _own_name())
-        before_import(_FRAMEWORKS, _watch_frameworks)
+def after_fork() -> None:
+    global _exceptions_left, _has_failed
+    _exceptions_left = _MAX_EXCEPTIONS
+    _has_failed = False
+    if (process_index := record.process_index()) is not None:
+        hook_child(process_index, "fork")
+
+
+def on_import(name: str, *arguments: object) -> object:
+    """Prepare for a module that is about to be imported, and return its spec."""
+    if name in FRAMEWORKS:
+        _watch_frameworks()
+    else:
+        watch_module(name)
+    # That may have added import hooks for this very module, ahead of the one that has called us.
+    return find_spec(name, *arguments)
+
+
+def watch_module(name: str) -> None:
+    watchers = {
+        "threading": _watch_threads,
+        "traceback": _watch_tracebacks,
+        "multiprocessing.process": _watch_workers,
+    }
+    after_import(name, watchers[name])
 
 
 def describe(error: BaseException) -> str:
@@ -75,40 +83,10 @@ def headline(error: BaseException) -> str:
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
 
 
-class _Hooked:
-    """Stands in for a module's function. Like a built-in one, it pickles and becomes no method."""
-
-    def __init__(self, module: "Any", name: str, hook: "Callable[..., Any]") -> None:
-        self.__wrapped__ = getattr(module, name)
-        self.__module__ = module.__name__
-        self.__name__ = name
-        self.__qualname__ = name
-        self._hook = hook
-
-    def __call__(self, *arguments: object, **keywords: object) -> "Any":
-        __tracebackhide__ = True
-        return self._hook(self.__wrapped__, *arguments, **keywords)
-
-    def __reduce__(self) -> str:
-        return self.__name__
-
-
-_hooked: "set[tuple[object, str]]" = set()
-
-
-def _hook(module: "Any", name: str, hook: "Callable[..., Any]") -> bool:
-    """Have `hook` called in a function's place, with that function first. Only once counts."""
-    if (module, name) in _hooked:
-        return False
-    _hooked.add((module, name))
-    setattr(module, name, _Hooked(module, name, hook))
-    return True
-
-
 # ---- In every parent
 
 
-def _waitpid(plain: "Any", *arguments: int) -> "tuple[int, int]":
+def on_waitpid(plain: "Any", *arguments: int) -> "tuple[int, int]":
     __tracebackhide__ = True
     pid, status = plain(*arguments)
     if pid and (os.WIFSIGNALED(status) or os.WIFEXITED(status)):
@@ -116,7 +94,7 @@ def _waitpid(plain: "Any", *arguments: int) -> "tuple[int, int]":
     return pid, status
 
 
-def _kill(plain: "Any", pid: int, signal: int) -> None:
+def on_kill(plain: "Any", pid: int, signal: int) -> None:
     __tracebackhide__ = True
     if signal in _STOPS and pid == os.getpid():
         if record.is_child():
@@ -131,59 +109,29 @@ def _kill(plain: "Any", pid: int, signal: int) -> None:
 
 def _watch_threads(threading: "Any") -> None:
     """Hook below `threading.excepthook`, which pytest replaces for each test."""
-
-    def make_invoker(plain: "Any") -> "Callable[[Any], None]":
-        invoke = plain()
-
-        def note_and_invoke(thread: "Any") -> None:
-            error = sys.exc_info()[1]
-            if error is not None and not isinstance(error, SystemExit):
-                _note_exception("thread", error, str(thread.name))
-            invoke(thread)
-
-        return note_and_invoke
-
-    _hook(threading, "_make_invoke_excepthook", make_invoker)
+    hook(threading, "_make_invoke_excepthook", "on_new_thread")
 
 
-def _after_fork() -> None:
-    if (process_index := record.process_index()) is not None:
-        _begin(process_index, "fork")
+def on_new_thread(make_invoker: "Any") -> "Callable[[Any], None]":
+    invoke = make_invoker()
+
+    def note_and_invoke(thread: "Any") -> None:
+        error = sys.exc_info()[1]
+        if error is not None and not isinstance(error, SystemExit):
+            _note_exception("thread", error, str(thread.name))
+        invoke(thread)
+
+    return note_and_invoke
 
 
 # ---- In a child
 
 
-def _begin(process_index: int, name: str) -> None:
-    global _exceptions_left, _has_failed
-    _exceptions_left = _MAX_EXCEPTIONS
-    _has_failed = False
-    try:
-        record.begin_as_child(process_index, name)
-    except (OSError, RuntimeError):
-        # It runs as another user, has no descriptor to spare, or has outlived the attempt.
-        return
-    if not _hook(sys, "exit", _exit):
-        return
-    _hook(os, "_exit", _hard_exit)
-    # Some libraries warn, or hold back their own hook, unless these two are the same.
-    was_default = sys.excepthook is sys.__excepthook__
-    _hook(sys, "excepthook", _excepthook)
-    if was_default:
-        sys.__excepthook__ = sys.excepthook
-    atexit.register(_at_exit)
-    after_import("traceback", _watch_tracebacks)
-    after_import("multiprocessing.process", _watch_workers)
-
-
-def _own_name() -> str:
-    program = sys.argv[0] if getattr(sys, "argv", None) else ""
-    if program in ("", "-", "-c", "-m"):
-        return f"python {program}".strip()
-    return os.path.basename(program)
-
-
 def _watch_frameworks() -> None:
+    global _has_watched_frameworks
+    if _has_watched_frameworks:
+        return
+    _has_watched_frameworks = True
     try:
         from . import libraries
 
@@ -193,25 +141,28 @@ def _watch_frameworks() -> None:
         return
 
 
-def _excepthook(plain: "Any", kind: type, error: BaseException, frames: object) -> None:
+def on_uncaught(plain: "Any", kind: type, error: BaseException, frames: object) -> None:
     _note_exception("fatal", error)
     plain(kind, error, frames)
 
 
-def _exit(plain: "Any", *arguments: object) -> None:
+def on_exit(plain: "Any", *arguments: object) -> None:
     __tracebackhide__ = True
     if arguments and arguments[0] is not None:
         _note_exit(arguments[0])
     plain(*arguments)
 
 
-def _hard_exit(plain: "Any", status: int) -> None:
+def on_hard_exit(plain: "Any", status: int) -> None:
     _note_exit(status)
     record.end(is_well=not (status or _has_failed))
     plain(status)
 
 
+@atexit.register
 def _at_exit() -> None:
+    if not record.is_child():
+        return
     # The program may have replaced our excepthook.
     error = getattr(sys, "last_value", None)
     if isinstance(error, BaseException) and not (_has_failed or "pytest" in sys.modules):
@@ -237,11 +188,11 @@ def _note_exit(code: object) -> None:
 
 def _watch_tracebacks(traceback: "Any") -> None:
     """A worker's exception reaches no excepthook. But whoever catches it puts it into words."""
-    _hook(traceback, "format_exception", _format_exception)
-    _hook(traceback, "print_exception", _format_exception)
+    hook(traceback, "format_exception", "on_format")
+    hook(traceback, "print_exception", "on_format")
 
 
-def _format_exception(plain: "Any", *arguments: object, **keywords: object) -> object:
+def on_format(plain: "Any", *arguments: object, **keywords: object) -> object:
     for error in (*arguments, *keywords.values()):
         if isinstance(error, Exception):
             catcher = error.__traceback__.tb_frame.f_code if error.__traceback__ else None

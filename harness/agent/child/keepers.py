@@ -41,4 +41,4 @@ if __name__ == "harness.pth" and (keeper := find_keeper()):
     sys.path.append(keeper[0])
     __import__("harness_agent")
     sys.path.remove(keeper[0])
-    __import__("harness_agent.child").child.start(keeper[1])
+    __import__("harness_agent.child.start", fromlist=["start"]).start(keeper[1])

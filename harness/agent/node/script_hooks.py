@@ -11,7 +11,7 @@ import sysconfig
 from pathlib import Path
 
 from .. import layout
-from ..child import SCRIPT_MARKER
+from ..child.start import SCRIPT_MARKER
 from ..spec import AttemptSpec
 
 # Python reads these files in the order of their names, and the others may extend its path.

@@ -1,0 +1,172 @@
+"""Hook a Python as it starts. A hook loads hooks.py only when it is first needed."""
+
+import os
+import sys
+
+from .record import SCRATCH, begin_as_child
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+# These are in layout.py too, which is slow to import.
+PROCESS_INDEX_VARIABLE = "HARNESS_AGENT_PROCESS_INDEX"
+PARENT_INDEX_VARIABLE = "HARNESS_AGENT_PARENT_INDEX"
+# The node agent leaves a file of this name in the scratch folder, if the attempt runs a script.
+SCRIPT_MARKER = "script"
+FRAMEWORKS = ("torch", "tensorflow", "keras", "tf_keras", "horovod", "mpi4py", "petsc4py")
+
+_AGENT = __name__.rsplit(".", 2)[0]
+_GOOD_EXITS = ("()", "(0,)", "(None,)")
+
+_has_started = False
+_loaded_hooks: "Any" = None
+_hooked: "set[tuple[object, str]]" = set()
+# The modules whose import hooks.py has yet to hear of.
+_awaited: "set[str]" = set()
+
+
+def start(keepers_index: "int | None" = None) -> None:
+    """Our sitecustomize.py and our .pth file may both call this. Only the first call counts.
+
+    The .pth file gives the process index of the keeper above it, in case the variables are gone.
+    """
+    global _has_started
+    if _has_started:
+        return
+    _has_started = True
+    hook_parent()
+    parents_index = os.environ.get(PARENT_INDEX_VARIABLE)
+    own_index = os.environ.get(PROCESS_INDEX_VARIABLE)
+    if parents_index:
+        _start_as_child(int(parents_index))
+    elif own_index:
+        if _is_in_scratch(SCRIPT_MARKER):
+            _load("rank.scripts").install_hooks(int(own_index))
+    elif keepers_index is not None:
+        _start_as_child(keepers_index)
+    # A launcher has no keeper. A test may itself run the harness, whose keepers are not ours.
+    elif (keeper := _load("child.keepers").find_keeper()) and __file__.startswith(keeper[0]):
+        _start_as_child(keeper[1])
+
+
+def hook_parent() -> None:
+    """Do so early, since `subprocess` keeps the `waitpid` that it finds."""
+    if hook(os, "waitpid", "on_waitpid"):
+        hook(os, "kill", "on_kill")
+        hook(os, "killpg", "on_kill")
+        os.register_at_fork(before=_hooks, after_in_child=_after_fork)
+        finder: Any = _Finder()
+        sys.meta_path.insert(0, finder)
+        _await("threading")
+
+
+def hook_child(process_index: int, name: str) -> bool:
+    """Begin a child's record, after a fork or at its start. Return whether that could be done."""
+    try:
+        begin_as_child(process_index, name)
+    except (OSError, RuntimeError):
+        # It runs as another user, has no descriptor to spare, or has outlived the attempt.
+        return False
+    if hook(sys, "exit", "on_exit"):
+        hook(os, "_exit", "on_hard_exit")
+        # Some libraries warn, or hold back their own hook, unless these two are the same.
+        was_default = sys.excepthook is sys.__excepthook__
+        hook(sys, "excepthook", "on_uncaught")
+        if was_default:
+            sys.__excepthook__ = sys.excepthook
+        _await("traceback", "multiprocessing.process")
+    return True
+
+
+def hook(module: "Any", name: str, handler: str) -> bool:
+    """Have a function of hooks.py called in place of a module's. Return False if one is already."""
+    if (module, name) in _hooked:
+        return False
+    _hooked.add((module, name))
+    setattr(module, name, _Hooked(module, name, handler))
+    return True
+
+
+class _Hooked:
+    """Stands in for a module's function. Like a built-in one, it pickles and becomes no method."""
+
+    def __init__(self, module: "Any", name: str, handler: str) -> None:
+        self.__wrapped__ = getattr(module, name)
+        self.__module__ = module.__name__
+        self.__name__ = name
+        self.__qualname__ = name
+        self._handler = handler
+
+    def __call__(self, *arguments: object, **keywords: object) -> "Any":
+        __tracebackhide__ = True
+        # Many short programs end with `sys.exit(0)`, which is not worth the load.
+        is_exit = self._handler == "on_exit"
+        is_needless = is_exit and not _loaded_hooks and repr(arguments) in _GOOD_EXITS
+        if not is_needless and (hooks := _hooks()):
+            return getattr(hooks, self._handler)(self.__wrapped__, *arguments, **keywords)
+        return self.__wrapped__(*arguments, **keywords)
+
+    def __reduce__(self) -> str:
+        return self.__name__
+
+
+class _Finder:
+    """An import hook that tells hooks.py of each awaited module, before Python looks for it."""
+
+    def find_spec(self, name: str, *arguments: object) -> "Any":
+        if name not in _awaited:
+            return None
+        _awaited.discard(name)
+        hooks = _hooks()
+        return hooks and hooks.on_import(name, *arguments)
+
+
+def _start_as_child(process_index: int) -> None:
+    # A suite's wrapper may start the script as its child.
+    if _is_in_scratch(f"statuses-{process_index}") and _is_in_scratch(SCRIPT_MARKER):
+        _load("rank.scripts").record_script(process_index)
+    program = sys.argv[0] if getattr(sys, "argv", None) else ""
+    is_file = program not in ("", "-", "-c", "-m")
+    name = os.path.basename(program) if is_file else f"python {program}".strip()
+    if hook_child(process_index, name):
+        _awaited.update(FRAMEWORKS)
+
+
+def _await(*names: str) -> None:
+    for name in names:
+        if name not in sys.modules:
+            _awaited.add(name)
+        elif hooks := _hooks():
+            hooks.watch_module(name)
+
+
+def _after_fork() -> None:
+    if hooks := _hooks():
+        hooks.after_fork()
+
+
+def _hooks() -> "Any":
+    """Return None if the module cannot be loaded, as when memory or descriptors have run out."""
+    global _loaded_hooks
+    try:
+        _loaded_hooks = _loaded_hooks or _load("child.hooks")
+    except Exception:
+        return None
+    return _loaded_hooks
+
+
+def _load(name: str) -> "Any":
+    if _AGENT not in sys.modules:
+        home = __file__.rsplit(os.sep, 3)[0]
+        sys.path.insert(0, home)
+        try:
+            __import__(_AGENT)
+        finally:
+            sys.path.remove(home)
+    __import__(f"{_AGENT}.{name}")
+    return sys.modules[f"{_AGENT}.{name}"]
+
+
+def _is_in_scratch(name: str) -> bool:
+    return os.access(f"{SCRATCH}/{name}", os.F_OK)

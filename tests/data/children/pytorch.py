@@ -1,0 +1,72 @@
+"""Rank 1 goes wrong in each of the ways in which PyTorch's users start ranks."""
+
+import ctypes
+import time
+
+import pytest
+import torch
+import torch.distributed as dist
+import torch.multiprocessing as mp
+from torch.testing._internal.common_distributed import MultiProcessTestCase
+
+FAULTS = ["raises", "crashes", "hangs"]
+
+
+def train(fault):
+    dist.barrier()
+    if dist.get_rank() == 1:
+        if fault == "raises":
+            raise ValueError("the batch is empty")  # raises
+        if fault == "crashes":
+            ctypes.string_at(0)  # crashes
+        if fault == "hangs":
+            time.sleep(9999)  # hangs
+    dist.all_reduce(torch.ones(1))
+
+
+def join_world(number, file):
+    dist.init_process_group("gloo", f"file://{file}", rank=number, world_size=2)
+
+
+def spawned(index, file, fault):
+    # The rank is what torch.distributed says, and not the order of the processes.
+    join_world(1 - index, file)
+    train(fault)
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_spawn(fault, tmp_path):
+    mp.spawn(spawned, (tmp_path / "store", fault), nprocs=2)
+
+
+@pytest.fixture
+def pool(tmp_path):
+    with mp.get_context("spawn").Pool(2) as pool:
+        pool.starmap(join_world, [(number, tmp_path / "store") for number in (0, 1)], 1)
+        yield pool
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_pool(fault, pool):
+    pool.map(train, [fault] * 2, 1)
+
+
+class TestCase(MultiProcessTestCase):
+    world_size = 2
+
+    def setUp(self):
+        super().setUp()
+        self._spawn_processes()
+
+    def run_with(self, fault):
+        join_world(self.rank, self.file_name)
+        train(fault)
+
+    def test_raises(self):
+        self.run_with("raises")
+
+    def test_crashes(self):
+        self.run_with("crashes")
+
+    def test_hangs(self):
+        self.run_with("hangs")
