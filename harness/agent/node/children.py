@@ -33,6 +33,8 @@ _CRASHES = {
     "Floating": signal.SIGFPE,
     "Illegal instruction": signal.SIGILL,
 }
+# A process has this flag before it closes its pipes, which is how its parent may notice.
+_PF_EXITING = 4
 _CRASH_HEADING = "Fatal Python error: "
 
 
@@ -181,11 +183,11 @@ class ChildWatcher:
             one.ended,
             one.status,
             one.reaped,
-            one.is_stopped and _CRASH_HEADING not in one.dump,
+            one.is_stopped,
             one.rank,
             rejoined=one.joined[-1] if len(one.joined) > 1 else None,
             errors=list(one.errors),
-            threads=[_without_parent(frames) for frames in threads],
+            threads=[without_parent(frames) for frames in threads],
         )
 
     # ---- Reading the files
@@ -349,12 +351,12 @@ def _parsed(text: str) -> tuple[list[tuple[Any, ...]], str]:
 
 
 def _state_of(pid: int) -> tuple[bool, int | None]:
-    """Say whether a process is alive, and give its status if it is waiting to be reaped."""
+    """Say whether a process is alive, and give its status if that has yet to be reaped."""
     try:
         with open(f"/proc/{pid}/stat", "rb") as file:
-            # After the program's name come its state, its threads as the 18th, and last its status.
+            # After the program's name, the 7th field has its flags, and the last its status.
             fields = file.read().rpartition(b")")[2].split()
-        if fields[0] != b"Z" or int(fields[17]) > 1:
+        if not int(fields[6]) & _PF_EXITING:
             return True, None
     except (OSError, IndexError):
         return False, None
@@ -362,14 +364,14 @@ def _state_of(pid: int) -> tuple[bool, int | None]:
 
 
 def _raised(at: float, kind: Any, message: str, frames: list[Any], thread: str) -> Raised:
-    return Raised(kind, at, message, _without_parent(_frames(frames)), thread)
+    return Raised(kind, at, message, without_parent(_frames(frames)), thread)
 
 
 def _frames(places: Iterable[Any]) -> list[Frame]:
     return [frame_at(*place) for place in places if not TEST_RUNNER.search(place[0])]
 
 
-def _without_parent(frames: Sequence[Frame]) -> list[Frame]:
+def without_parent(frames: Sequence[Frame]) -> list[Frame]:
     """A forked worker's stack goes on into the code that started it."""
     for number, frame in enumerate(frames):
         if frame.function == "_bootstrap" and frame.file.endswith("/multiprocessing/process.py"):

@@ -18,7 +18,6 @@ from harness.verdicts.attempt.children import Family, Mishap
 from harness.verdicts.attempt.process import Fault
 from harness.verdicts.attempt.stacks import (
     Threads,
-    dying_stack,
     format_stack,
     position,
     project_line,
@@ -26,7 +25,7 @@ from harness.verdicts.attempt.stacks import (
 
 # An error which says that some process has failed.
 _REPORTS_A_FAILURE = re.compile(
-    r"^(CalledProcessError|Process(Raised|Exited)Exception|ChildFailedError|BrokenProcessPool)"
+    r"^[\w.]*(CalledProcessError|Process(Raised|Exited)Exception|ChildFailedError|BrokenProcessPool)"
     r"|exited (with|unexpectedly|prematurely)|non-?zero|killed by signal|terminated with"
     r"|\b(exit|return) ?(code|status)|mpirun failed",
     re.IGNORECASE,
@@ -36,6 +35,8 @@ _ASSERTION = re.compile(r"AssertionError|assert |Failed: DID NOT RAISE")
 _CHECKS_A_STATUS = re.compile(
     r"(return|exit|ret)_?(code|status)|\.(wait|poll)\(|\b(call|system)\(", re.IGNORECASE
 )
+# What pytest and PyTorch's MultiProcessTestCase say of such a check.
+_COMPARES_A_STATUS = re.compile(r"where .*\.(return|exit)_?code$|Expected exit code", re.MULTILINE)
 # These names are a status only where it is compared with 0.
 _MAY_BE_A_STATUS = re.compile(r"\b(rcs?|ret|res|result|status(es)?|codes?)\b(?![.\[(])")
 _WANTS_ZERO = re.compile(r"== \[?0\b(?!\.)|\b0 ==|Equal\((0,|.*, \[?0\b(?!\.))|assert not ")
@@ -116,7 +117,7 @@ def _checks_status(message: str, source: str) -> bool:
         return bool(_REPORTS_A_FAILURE.search(first_line(message)))
     # What follows a comma may quote a status in a message, and check something else.
     condition = re.split(r""",\s*(?:msg=)?f?["']""", source)[0]
-    if _CHECKS_A_STATUS.search(condition) or "Expected exit code" in message:
+    if _CHECKS_A_STATUS.search(condition) or _COMPARES_A_STATUS.search(message):
         return True
     return bool(_MAY_BE_A_STATUS.search(condition) and _WANTS_ZERO.search(condition))
 
@@ -250,10 +251,6 @@ def _is_bystander(message: str) -> bool:
 def _with_mishap(
     fault: Fault, family: Family, root: Mishap, output: str, prefix: str = ""
 ) -> Fault:
-    if root.child and root.signal and not root.threads:
-        # It has a faulthandler of its own, or of the pytest that it was forked from.
-        threads = dying_stack(f"{output}\n{fault.message}")
-        root = Mishap(root.child._replace(threads=threads), None)
     sentence = family.sentence(root)
     message = f"{prefix}: {sentence[0].lower()}{sentence[1:]}" if prefix else sentence
     cause = root.cause(first_line(message), output)

@@ -4,16 +4,26 @@ import signal
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from harness.agent.node.children import without_parent
 from harness.agent.protocol import Child, Children, Frame, Raised, Warned
 from harness.diagnosis import cause_of, diagnose_exception, diagnose_signal
 from harness.results.model import Cause
 from harness.results.notices import Notice
 from harness.util.text import abridged, count_of, first_line, printable
 from harness.verdicts.attempt.process import signal_of
-from harness.verdicts.attempt.stacks import Threads, format_stack, position, project_line
+from harness.verdicts.attempt.stacks import (
+    Threads,
+    dying_stack,
+    format_stack,
+    position,
+    project_line,
+)
 
 _EXIT_ADVICE = "A process that the test started ended itself without an error. Read its output."
 _STOP_SIGNALS = ("SIGTERM", "SIGINT", "SIGHUP", "SIGPIPE")
+_ANSWERS_TO_STOP = ("KeyboardInterrupt", "SignalException")
+_CRASH_SIGNALS = ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGFPE", "SIGILL")
+_CRASH_HEADING = "Fatal Python error"
 _MAX_NOTICES = 10
 _NOTICE_LIMIT = 4000
 
@@ -77,15 +87,15 @@ class Mishap:
 class Family:
     """The children of one process at one moment, and what has happened to them."""
 
-    def __init__(self, event: Children, is_rank: bool) -> None:
-        self.children = event.children
+    def __init__(self, event: Children, is_rank: bool, output: str) -> None:
+        self.children = _with_printed_stacks(event.children, output)
         self.last_started = event.last_started
         self._unlisted = event.unlisted
         # The process that they belong to is a rank itself, so their ranks are of another world.
         self._is_rank = is_rank
-        self._by_pid = {child.pid: child for child in event.children}
+        self._by_pid = {child.pid: child for child in self.children}
         self.mishaps = [Mishap(None, error) for error in event.errors]
-        for child in event.children:
+        for child in self.children:
             self.mishaps += self._mishaps_of(child)
         self.mishaps.sort(key=lambda mishap: mishap.time)
 
@@ -94,7 +104,7 @@ class Family:
 
     def was_stopped(self, child: Child) -> bool:
         """Say whether it ended because its parent or its launcher asked it to."""
-        if child.ended is None:
+        if child.ended is None or signal_of(child.status or 0) in _CRASH_SIGNALS:
             return False
         if child.is_stopped or signal_of(child.status or 0) in _STOP_SIGNALS:
             return True
@@ -160,7 +170,19 @@ class Family:
         return mishaps
 
 
-_ANSWERS_TO_STOP = ("KeyboardInterrupt", "SignalException")
+def _with_printed_stacks(children: Sequence[Child], output: str) -> list[Child]:
+    """A child that had faulthandler already, as one forked from pytest has, prints its crash."""
+    crashed = [child for child in children if signal_of(child.status or 0) in _CRASH_SIGNALS]
+    lacking = [child for child in crashed if child.name and not child.threads]
+    dumps = output.split(_CRASH_HEADING)[1:]
+    if len(dumps) != len(lacking):
+        return list(children)
+    lacking.sort(key=lambda child: child.ended or 0)
+    completed = {}
+    for child, dump in zip(lacking, dumps, strict=True):
+        threads = [without_parent(frames) for frames in dying_stack(_CRASH_HEADING + dump)]
+        completed[child.pid] = child._replace(threads=threads)
+    return [completed.get(child.pid, child) for child in children]
 
 
 def notice_of(warning: Warned) -> Notice:

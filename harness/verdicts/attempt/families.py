@@ -1,5 +1,7 @@
 """Apply what is known of each process's children to its faults and its notices."""
 
+from dataclasses import replace
+
 from harness.agent import protocol
 from harness.verdicts.attempt import child_blame
 from harness.verdicts.attempt.children import Family, notice_of
@@ -22,7 +24,7 @@ class Families:
         if isinstance(event, protocol.Warned):
             process.notices.append(notice_of(event))
             return
-        family = Family(event, is_rank=process.rank is not None)
+        family = Family(event, process.rank is not None, str(process.output))
         self._families[process.index] = family
         warnings = [notice for notice in process.notices if notice.kind == "warning"]
         process.notices = family.notices() + warnings
@@ -32,10 +34,15 @@ class Families:
 
     def explain(self, fault: Fault, event: protocol.Failed, process: Process) -> Fault:
         family = self._families.get(process.index)
-        # A script's recorder goes by the words of an exit.
-        if not family or (fault.ends_the_script and fault.message.startswith("SystemExit")):
+        if not family:
             return fault
-        return child_blame.explain_failure(fault, family, event.origin, str(process.output))
+        output = str(process.output)
+        if fault.ends_the_script and fault.message.startswith("SystemExit"):
+            explained = child_blame.explain_exit(fault, family, output)
+            # A script's recorder goes by these words.
+            return replace(explained, message=fault.message)
+        source = event.origin or _failed_line(event.details)
+        return child_blame.explain_failure(fault, family, source, output)
 
     def explain_halt(self, fault: Fault, halt: Halt, process: Process) -> Fault:
         family = self._families.get(process.index)
@@ -49,3 +56,9 @@ class Families:
             own = halt.stacks[process.index]
             return child_blame.explain_timeout(fault, family, own, halt.timed_out, output)
         return child_blame.with_stacks(fault, family)
+
+
+def _failed_line(details: str) -> str:
+    """Find the line of code in pytest's account of a failure, as under --forked."""
+    lines = details.partition("\nE  ")[0].splitlines()
+    return next((line for line in reversed(lines) if line.strip(" ^~")), "")

@@ -98,7 +98,7 @@ class AttemptRuns:
             line=lead.line,
             node=process.node,
             errors=self._errors(lead, message),
-            notices=self._notices(process),
+            notices=self._notices(process, said=message),
         )
         self._text_kept += len(run.message) + len(run.details) + len(run.output)
         self._text_kept += sum(map(len, run.errors))
@@ -167,11 +167,13 @@ class AttemptRuns:
             ordered[test] = [run for _, run in sorted(runs.values(), key=_lead_first)]
         return ordered
 
-    def _notices(self, process: Process) -> tuple[Notice, ...]:
+    def _notices(self, process: Process, said: str = "") -> tuple[Notice, ...]:
+        """Leave out a death that is the run's cause, and so in its message."""
+        notices = [one for one in process.notices if one.message.lower() not in said.lower()]
         if self._notice_text_kept > _TEXT_BUDGET:
-            return tuple(replace(notice, details="") for notice in process.notices)
-        self._notice_text_kept += sum(len(notice.details) for notice in process.notices)
-        return tuple(process.notices)
+            return tuple(replace(notice, details="") for notice in notices)
+        self._notice_text_kept += sum(len(notice.details) for notice in notices)
+        return tuple(notices)
 
     def _details(self, lead: Fault, later: Sequence[Fault]) -> str:
         sections = [lead.details]

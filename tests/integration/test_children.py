@@ -1,0 +1,132 @@
+"""The processes and threads that a test starts itself."""
+
+import textwrap
+
+import pytest
+from support.project import DATA
+
+PLAIN = (DATA / "children/plain.py").read_text()
+PYTORCH = (DATA / "children/pytorch.py").read_text()
+CATEGORIES = {"raises": "user-code", "crashes": "crash", "hangs": "stall"}
+
+
+def line_of(fault, code):
+    (number,) = [n for n, line in enumerate(code.splitlines(), 1) if line.endswith(f"# {fault}")]
+    return number
+
+
+def blame_of(test):
+    return test["cause"]["category"], test["cause"].get("rank"), test["runs"][0].get("line")
+
+
+def notices_of(test):
+    return [(one["message"], one.get("count", 1)) for one in test["runs"][0].get("notices", [])]
+
+
+def add_suite(project, code, **keys):
+    project.write("test_suite.py", code)
+    project.add("suites", "suite", paths=["test_suite.py"], **keys)
+
+
+@pytest.mark.quick
+def test_a_childs_error_is_the_cause_only_of_a_failure_that_points_at_it(anywhere):
+    add_suite(anywhere, PLAIN)
+    run = anywhere.run("-k", "not hang")
+    tests = run.tests
+
+    errors = {name: test["cause"]["error"] for name, test in tests.items() if test.get("cause")}
+    assert errors["test_called_process_error"] == "ValueError: 512 rows"
+    assert errors["test_task_error"] == "ValueError: shard 4 is empty"
+    assert errors["test_grandchild"] == "ZeroDivisionError: division by zero"
+    assert errors["test_own_error_after_a_tolerated_grandchild"].startswith("IndexError")
+    assert errors["test_unrelated_assertion"].startswith("AssertionError: assert 'other words'")
+    assert errors["test_unrelated_program"].startswith("CalledProcessError")
+    for method in ("fork", "spawn", "forkserver"):
+        test = tests[f"test_exit_code[{method}]"]
+        assert blame_of(test) == ("user-code", None, line_of("raises", PLAIN))
+    for name in ("test_crash_behind_a_shell", "test_broken_pool"):
+        assert blame_of(tests[name]) == ("crash", None, line_of("crashes", PLAIN))
+
+    passed = {name: notices_of(test) for name, test in tests.items() if not test.get("cause")}
+    assert passed == {
+        "test_passes_with_dead_children": [
+            ("A child process (raises) died of ValueError: shard 5 is empty", 3)
+        ],
+        "test_passes_with_a_dead_thread": [
+            ("A thread (prefetch) died of ValueError: shard 6 is empty", 1)
+        ],
+        "test_passes_with_a_warning": [("FutureWarning: this is old", 1)],
+        "test_passes_with_a_terminated_child": [],
+    }
+    assert all(text in run.stdout for text in ("shard 5 is", "shard 6 is", "this is old"))
+
+
+def test_a_hang_is_blamed_on_the_child_that_holds_up_the_rest(project):
+    add_suite(project, PLAIN, timeout=3)
+    tests = project.run("-k", "hang").tests
+
+    hangs = line_of("hangs", PLAIN)
+    assert {name: blame_of(test) for name, test in tests.items()} == {
+        "test_hang_of_a_worker": ("stall", 1, hangs),
+        "test_hang_after_a_crash": ("crash", 1, line_of("crashes", PLAIN)),
+        "test_hang_of_its_own": ("stall", None, hangs),
+        "test_hang_until_its_own_timeout": ("stall", None, hangs),
+    }
+    assert "child" not in tests["test_hang_of_its_own"]["message"]
+    assert "barrier.wait()" in tests["test_hang_of_a_worker"]["runs"][0]["details"]
+
+
+@pytest.mark.parametrize("keys", [{}, {"workers": 1}], ids=["alone", "xdist"])
+def test_a_child_does_what_it_would_do_under_plain_pytest(project, keys):
+    add_suite(project, (DATA / "children/unchanged.py").read_text(), **keys)
+    run = project.run()
+
+    assert set(run.verdicts.values()) == {"passed"}
+    # Only the cell's .pth file reaches these.
+    for how in ("no variables", "isolated"):
+        test = run.tests[f"test_the_output_is_that_of_a_python_without_hooks[{how}-look]"]
+        assert "died of KeyError: 'last'" in str(notices_of(test))
+
+
+def test_the_ranks_of_an_mpirun_that_a_test_or_a_script_starts(project):
+    train = """
+        import ctypes, sys
+        from mpi4py import MPI
+        if MPI.COMM_WORLD.rank == 1:
+            ctypes.string_at(0) if sys.argv[1] == "crashes" else 1 / 0
+        MPI.COMM_WORLD.barrier()
+    """
+    project.write("train.py", train)
+    start = """
+        MPIRUN = "mpirun --allow-run-as-root --oversubscribe -n 2 python -m mpi4py train.py".split()
+    """
+    test = "def test_it(): subprocess.run([*MPIRUN, 'crashes'], check=True)"
+    project.suite(textwrap.dedent(start) + test)
+    project.script(textwrap.dedent(start) + "sys.exit(subprocess.call([*MPIRUN, 'raises']))")
+    jobs = project.run().jobs
+
+    assert blame_of(jobs["cell/suite"]["tests"][0]) == ("crash", 1, 5)
+    assert blame_of(jobs["cell/script"]["tests"][0]) == ("user-code", 1, 5)
+
+
+def test_the_child_of_a_forked_test(project):
+    project.cell("cell", {"REQUIREMENTS": "pytest==7.4.4 pytest-forked==1.6.0"})
+    code = "def test_it(): subprocess.run([sys.executable, '-c', '1 / 0'], check=True)"
+    project.suite(code, pytest_args="--forked")
+    (test,) = project.run().tests.values()
+    assert test["cause"]["error"] == "ZeroDivisionError: division by zero"
+
+
+def test_each_fault_of_pytorchs_rank_1_is_blamed_on_it(project):
+    project.with_pytorch()
+    # PyTorch's test classes import these two, and use them only in tests of its own.
+    project.write("expecttest.py", "from unittest import TestCase")
+    environment = {"GLOO_SOCKET_IFNAME": "lo"}
+    add_suite(project, PYTORCH, timeout=30, env=environment)
+    tests = project.run().tests
+
+    expected = {}
+    for fault, category in CATEGORIES.items():
+        for name in (f"test_spawn[{fault}]", f"test_pool[{fault}]", f"test_{fault}"):
+            expected[name] = (category, 1, line_of(fault, PYTORCH))
+    assert {name: blame_of(test) for name, test in tests.items()} == expected
