@@ -29,6 +29,7 @@ from .exit_status import own_exit_status
 from .keeper import worker_command
 from .preloaded import require_likeness_to_cold
 from .reporter import Reporter
+from .stall_warning import StallWarning
 from .survey import Survey
 from .warnings import Warnings
 
@@ -59,6 +60,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     # Under plain pytest, the options and markers that one path's conftest.py adds serve all paths.
     paths = early_config.known_args_namespace.file_or_dir
     paths.extend(_SPEC.path_to(path) for path in _OTHER_PATHS)
+    early_config.pluginmanager.register(StallWarning(early_config, _SPEC.timeout), "harness-stall")
 
 
 @pytest.hookimpl(hookwrapper=True)

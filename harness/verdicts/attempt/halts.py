@@ -47,6 +47,10 @@ class Halt:
     detail: str
     launcher_output: str
     native: Mapping[int, Sequence[Frame]] = field(default_factory=dict)
+    # The ranks that Horovod was waiting for, and what else is known of a timeout.
+    missing: frozenset[int] = frozenset()
+    remark: str = ""
+    hang_advice: str = _HANG_ADVICE
 
     @cached_property
     def busy(self) -> list[Process]:
@@ -60,7 +64,8 @@ class Halt:
 
     @property
     def timed_out(self) -> str:
-        return f"Timed out after {self.seconds:g} s"
+        remark = f" ({self.remark})" if self.remark else ""
+        return f"Timed out after {self.seconds:g} s{remark}"
 
     def doing(self, process: Process) -> str:
         return _DOING.get(self.phases[process.index], "")
@@ -208,8 +213,12 @@ def _timeout(halt: Halt) -> dict[int, Fault]:
     stacks = {process.index: halt.stacks[process.index] for process in halt.busy}
     exiting = [index for index in stacks if halt.phases[index] == "exiting"]
     finished = [process.index for process in halt.processes if process.index not in stacks]
-    if elsewhere := ranks_elsewhere(stacks, finished, exiting):
-        return _held_up(halt, set(elsewhere))
+    elsewhere = set(ranks_elsewhere(stacks, finished, exiting))
+    # Horovod knows whom it waits for. The stacks can only tell which of those is at fault.
+    if halt.missing and halt.missing < halt.stacks.keys():
+        elsewhere = elsewhere & halt.missing or set(halt.missing)
+    if elsewhere:
+        return _held_up(halt, elsewhere)
     by_place: dict[str, list[int]] = {}
     for process in stuck:
         by_place.setdefault(halt.place(process), []).append(process.index)
@@ -230,7 +239,7 @@ def _hung(halt: Halt, stuck: Iterable[Process]) -> dict[int, Fault]:
     faults = {}
     for process in stuck:
         message = f"{halt.timed_out}{halt.doing(process)}{halt.place(process)}"
-        cause = cause_of("stall", message, _HANG_ADVICE)
+        cause = cause_of("stall", message, halt.hang_advice)
         faults[process.index] = halt.with_stack(process, message, cause)
     return faults
 

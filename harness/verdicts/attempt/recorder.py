@@ -10,10 +10,11 @@ from harness.results import names
 from harness.results.model import Outcome
 from harness.util.text import Excerpt, first_line, printable
 from harness.verdicts.attempt.families import Families
-from harness.verdicts.attempt.halts import Halt, faults_of
+from harness.verdicts.attempt.halts import Halt
 from harness.verdicts.attempt.mismatches import Mismatches
 from harness.verdicts.attempt.process import Death, Fault, Process
 from harness.verdicts.attempt.runs import AttemptRuns
+from harness.verdicts.attempt.stalls import Stalls, faults_with_own_limits
 from harness.verdicts.attempt.steps import StepRecorder
 from harness.verdicts.job.judging import first_and_count
 from harness.verdicts.job.rules import forbidden_line
@@ -69,6 +70,7 @@ class AttemptRecorder:
         self._settled: str | None = None
         self._launcher_output = Excerpt()
         self._order = itertools.count()
+        self._stalls = Stalls()
         self._families = Families(is_script=bool(spec.script))
         # The numbers that `measure` found in each test's output, on each process.
         self._measured: dict[tuple[str, int], list[tuple[str, str]]] = {}
@@ -213,6 +215,7 @@ class AttemptRecorder:
             return
         process = self._processes[event.process_index]
         process.output.add(event.text)
+        self._stalls.read(process, event.text, self._now)
         process.closing_output.add(event.text)
         if process.summary:
             process.summary.add(event.text)
@@ -273,6 +276,7 @@ class AttemptRecorder:
         process = self._processes[event.process_index]
         phase = event.phase
         fault = self._families.explain(self._fault_of(event, process), event, process)
+        fault = self._stalls.explain(fault, process, self._now)
         if phase == "collect":
             subject = event.test if event.test and event.test != "." else names.START_UP
             self.runs.add_failed(subject, process, [fault], 0)
@@ -349,7 +353,8 @@ class AttemptRecorder:
             str(self._launcher_output),
             {state.process_index: state.native for state in states},
         )
-        for index, fault in faults_of(halt).items():
+        halt = self._stalls.with_warning(halt, self._now)
+        for index, fault in faults_with_own_limits(halt, self._now).items():
             process = self._processes[index]
             self._charge(process, self._families.explain_halt(fault, halt, process))
 

@@ -1,7 +1,7 @@
 """Show the stacks of stuck and dying processes, and tell from them which ranks block the rest."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from enum import IntEnum
 from statistics import multimode
 
@@ -15,6 +15,9 @@ from harness.results.ranks import NATIVE_HEADING, group_ranks
 Threads = Sequence[Sequence[Frame]]
 
 _JOB_FOLDER = re.compile(rf"^.*?/harness-[^/]*/{TESTS_FOLDER}/")
+_TRACEBACK_FRAME = re.compile(
+    r'(?m)^(?:  File "(.*)", line (\d+), |(\S+):(\d+): )in (.*)(?:\n(    .*))?'
+)
 _LIBRARY = re.compile(r"/(site|dist)-packages/|/lib/python3")
 
 
@@ -72,18 +75,31 @@ def project_line(threads: Threads) -> tuple[str, int] | tuple[None, None]:
 def dying_stack(output: str) -> Threads:
     """Find the stack that Python printed on a fatal signal, less the test runner's frames."""
     _, is_fatal, dump = output.rpartition("Fatal Python error")
+    return faulthandler_stack(dump) if is_fatal else []
+
+
+def faulthandler_stack(dump: str) -> Threads:
     blocks = [block for block in dump.split("\n\n") if FRAME.search(block)]
-    if not (is_fatal and blocks):
+    if not blocks:
         return []
     # A thread of native code has no stack, and then the main thread's is the best clue.
     current = [block for block in blocks if "Current thread" in block]
     thread = current[0] if current else blocks[-1]
+    return _own_frames(Frame(file, int(line), name) for file, line, name in FRAME.findall(thread))
+
+
+def traceback_stack(text: str) -> Threads:
+    """Read a traceback in Python's form, or in pytest's short one."""
     frames = [
-        Frame(_JOB_FOLDER.sub("", file), int(line), function)
-        for file, line, function in FRAME.findall(thread)
-        if not TEST_RUNNER.search(file)
+        Frame(file or short_file, int(line or short_line), function, source.strip())
+        for file, line, short_file, short_line, function, source in _TRACEBACK_FRAME.findall(text)
     ]
-    return [frames]
+    return _own_frames(reversed(frames))
+
+
+def _own_frames(frames: Iterable[Frame]) -> Threads:
+    own = (frame for frame in frames if not TEST_RUNNER.search(frame.file))
+    return [[frame._replace(file=_JOB_FOLDER.sub("", frame.file)) for frame in own]]
 
 
 # ---- Which ranks block the rest
@@ -152,6 +168,10 @@ def ranks_elsewhere(
 
 def is_waiting(threads: Threads) -> bool:
     return _waiting(threads) != _Waiting.NO
+
+
+def is_in_collective(threads: Threads) -> bool:
+    return _waiting(threads) >= _Waiting.IN_BACKWARD
 
 
 def _waiting(threads: Threads) -> _Waiting:
