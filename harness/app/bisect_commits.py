@@ -46,7 +46,7 @@ def bisect_commits(
         open_trials(request.out.absolute(), console) as run_trial,
         open_worktree(origin) as worktree,
     ):
-        runner = CommitRunner(request, project, worktree, bad, metric, run_trial, cancel)
+        runner = CommitRunner(request, project, worktree, bad, metric, run_trial, cancel, console)
         unanswered = []
         for edits in _edits_to_try(request, project, worktree, runner, bad):
             runner.edits = edits

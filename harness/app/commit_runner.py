@@ -38,6 +38,7 @@ class CommitRunner:
         metric: str | None,
         run_trial: RunTrial,
         cancel: Cancel,
+        console: Console,
     ) -> None:
         self.edits: Collection[str] = ()
         self._request = _moved(request, project, worktree)
@@ -47,6 +48,8 @@ class CommitRunner:
         self._metric = metric
         self._run_trial = run_trial
         self._cancel = cancel
+        self._console = console
+        self._last_commit = ""
         self._tops = [project.root, *checkouts_of(request, project).values()]
         self._config = worktree.name_of(request.config) if request.config.exists() else None
         # The host's Python may have the user's checkout installed, and has to get the commit's.
@@ -80,6 +83,9 @@ class CommitRunner:
     def _run(
         self, commit: str, job: str, tests: Sequence[str], borrowed: tuple[str, ...]
     ) -> JobResult:
+        if commit != self._last_commit:
+            self._last_commit = commit
+            self._console.line((f"at {self._worktree.git.commit(commit)}", "dim"))
         cell, _, suite = job.partition("/")
         selected = tuple(tests) or self._request.selection.tests
         request = self._request.selecting(cells=(cell,), suites=(suite,), tests=selected)

@@ -152,8 +152,8 @@ def rank_at_fault(
         # A traceback without its exception may be a bystander's.
         # Any rank may notice that two calls differ, and none can tell which is wrong.
         return None
-    if root.is_interruption or root.signature.name.startswith("nccl-tests"):
-        # Ctrl-C reaches every rank, and rank 0 prints the totals of all.
+    if root.signature.name.startswith(("interrupted", "stopped", "nccl-tests")):
+        # A stop from outside reaches every rank, and rank 0 prints the totals of all.
         return None
     bystanders = _bystanders([finding for finding in findings if not finding.excused])
     is_a_bystanders_clue = root.is_clue and root.rank is not None and root.rank in bystanders

@@ -19,7 +19,7 @@ def bisect(project, good, *arguments):
     return found.json
 
 
-def test_a_subfolder_with_no_harness_toml_a_submodule_and_an_ignored_file(on_host):
+def test_a_subfolder_with_a_submodule_and_files_that_git_lacks(on_host):
     top = on_host.root
     on_host.runtime = "auto"
     on_host.write(".gitignore", ".env\nharness-results")
@@ -36,10 +36,13 @@ def test_a_subfolder_with_no_harness_toml_a_submodule_and_an_ignored_file(on_hos
         "app/tests/test_a.py",
         "import lib\ndef test_a(): assert lib.ONE == int(open('.env').read())",
     )
+    on_host.write("app/harness.toml", '[suites.unit]\npaths = ["tests"]')
     # As with an editable install, the Python finds the user's checkout.
     on_host.environment["PYTHONPATH"] = str(top / "app/src")
     on_host.root = top / "app"
     assert bisect(on_host, commits[0])["culprits"] == [commits[2]]
+    (top / "app/harness.toml").unlink()
+    assert bisect(on_host, commits[1], "tests")["culprits"] == [commits[2]]
 
 
 def test_a_metric_of_a_package(project):

@@ -55,6 +55,7 @@ HANDLING = "\nDuring handling of the above exception, another exception occurred
             "Ctrl-C",
         ),
         ("srun: error: wk01: task 2: Interrupt\n", "Interrupt"),
+        ("Process 1 exit with status code 143.\nProcess name: 1\nExit code: 143\n", "143"),
         ("forrtl: error (69): process interrupted (SIGINT)\n", "SIGINT"),
         ("Detected KeyboardInterrupt, attempting graceful shutdown ...\n", "KeyboardInterrupt"),
         (
@@ -136,7 +137,7 @@ WRAPPERS = {
     "Please see the stack trace below.\n{0}",
     "py4j": "Py4JJavaError: An error occurred while calling z:PythonRDD.collectAndServe.\n"
     ": org.apache.spark.SparkException: Job aborted: PythonException: {0}",
-    "submitit": "FailedJobError: Job (task=0) failed during processing with trace:\n----------\n{0}",
+    "submitit": "FailedJobError: Job (task=0) failed with trace:\n----------\n{0}",
     "test case": "RuntimeError: Process 1 exited with error code 10 and exception:\n{0}",
     "data loader": "ImportError: Caught ImportError in DataLoader worker process 0.\nOriginal {0}",
     "compiler": "BackendCompilerFailed: backend='inductor' raised:\n{1}",

@@ -98,9 +98,14 @@ class Worktree:
         """Copy one of the user's files or folders, or link to it if it is large."""
         path = self.origin.folder / name
         target = self.git.folder / name
-        is_wanted = not (is_bookkeeping(path) or is_build_output(path) or path == self._home)
+        if not os.path.lexists(path) or path == self._home:
+            return
         # A link on the way could lead back into the user's checkout.
-        if not is_wanted or target.parent.resolve() != target.parent:
+        if (
+            is_bookkeeping(path)
+            or is_build_output(path)
+            or target.parent.resolve() != target.parent
+        ):
             return
         # The commit may have a file where the user has a folder.
         with contextlib.suppress(FileExistsError, NotADirectoryError, FileNotFoundError):
