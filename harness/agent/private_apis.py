@@ -221,6 +221,7 @@ def replace_method(kind: type, name: str, method: Callable[..., Any]) -> None:
 #   (verify/collectives)
 # - DDP's `Reducer.prepare_for_backward`, its callers' `self`, and `_register_comm_hook` and
 #   `_register_builtin_comm_hook` (verify/collectives)
+# - `torch._dynamo.trace_rules`, which was `skipfiles` (verify/collectives)
 
 
 def flight_recorder_entries(with_stacks: bool) -> list[dict[str, Any]]:
@@ -233,6 +234,12 @@ def flight_recorder_entries(with_stacks: bool) -> list[dict[str, Any]]:
         if dump := getattr(native, name, None):
             entries += pickle.loads(dump(includeStackTraces=with_stacks)).get("entries", [])
     return entries
+
+
+def hide_from_dynamo(paths: list[str], rules: Any) -> None:
+    """Have `torch.compile` run the code under these paths as it is, and never trace it."""
+    rules.SKIP_DIRS += paths
+    rules._recompile_re()
 
 
 def process_groups(c10d: Any) -> dict[Any, tuple[str, list[int]]]:

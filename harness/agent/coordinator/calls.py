@@ -93,7 +93,10 @@ class CallWatch:
     def review(self, now: float) -> None:
         for process in list(self._holding):
             assert process.held
-            if now > process.heard_at + _HOLD_SECONDS and not process.held[2].call.is_expected:
+            call = process.held[2].call
+            # A monitored barrier is there to raise an error when a rank does not come.
+            may_change = call.is_expected or call.name == "monitored_barrier"
+            if now > process.heard_at + _HOLD_SECONDS and not may_change:
                 self._release(process)
         if self._is_review_due:
             self._review(is_final=False)

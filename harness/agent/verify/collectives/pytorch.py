@@ -18,7 +18,8 @@ from weakref import WeakKeyDictionary, WeakSet
 from ...call_records import OF_DDP, Entered, Freed, Raised, Withdrawn
 from ...flight_recorder import replace_function, world_name
 from ...importing import after_import
-from ...private_apis import process_groups
+from ...layout import AGENT_FOLDER, in_root
+from ...private_apis import hide_from_dynamo, process_groups
 from ...probes.frameworks import followed_by
 from .writer import Signature, Writer, place_of
 
@@ -55,6 +56,20 @@ _BUCKET: Signature = "all_reduce", None, None, OF_DDP, None
 _NATIVE: Signature = None, None, None, None, None
 # Under `join`, a rank that has run out of batches makes DDP's calls from these files.
 _SHADOWING = ("/torch/nn/parallel/distributed.py", "/ddp_comm_hooks/default_hooks.py")
+# All that runs during a call.
+_OUR_CODE = ("verify/collectives/", "call_records.py", "user_lines.py", "probes/frameworks.py")
+
+
+class _Method:
+    """A hook that a subclass does not see. PyTorch would take it for that class's own method."""
+
+    def __init__(self, owner: type, name: str, hook: Callable[..., Any]) -> None:
+        self._owner = owner
+        self._plain = vars(owner)[name]
+        self._hook: Any = hook
+
+    def __get__(self, instance: object, kind: type | None = None) -> Any:
+        return (self._hook if kind is self._owner else self._plain).__get__(instance, kind)
 
 
 @dataclass(eq=False)
@@ -85,9 +100,13 @@ class PytorchHooks:
 
     def install(self, c10d: Any) -> None:
         self._c10d = c10d
-        for method in (*_COLLECTIVES, *_COUNTED):
-            if plain := getattr(c10d.ProcessGroup, method, None):
-                setattr(c10d.ProcessGroup, method, self._recording(method, plain))
+        kind = c10d.ProcessGroup
+        for method in vars(kind).keys() & {*_COLLECTIVES, *_COUNTED}:
+            hook = self._recording(method, getattr(kind, method))
+            setattr(kind, method, _Method(kind, method, hook))
+        paths = [in_root(AGENT_FOLDER, path) for path in _OUR_CODE]
+        for rules in ("torch._dynamo.trace_rules", "torch._dynamo.skipfiles"):
+            after_import(rules, functools.partial(hide_from_dynamo, paths))
         self._follow(c10d, "init_process_group", self._join)
         for name in ("new_group", "split_group", "shrink_group"):
             if hasattr(c10d, name):
@@ -184,7 +203,7 @@ class PytorchHooks:
             known.counted = group._get_sequence_number_for_group()
         known.callers.pop()
         if known.expected:
-            self._writer.write_call(_LIBRARY, known.name, *known.expected, is_expected=True)
+            self._writer.write_call(_LIBRARY, known.name, *known.expected, "expected")
 
     def _catch_up(self, group: Any, known: _Group) -> None:
         """Record the calls that native code has made."""
@@ -195,8 +214,9 @@ class PytorchHooks:
         known.counted = count
         if known.expected:
             self._writer.write(Withdrawn(_LIBRARY, known.name))
+        signature, caller = known.expected or (_NATIVE, None)
         for _ in range(made):
-            self._writer.write_call(_LIBRARY, known.name, *(known.expected or (_NATIVE, None)))
+            self._writer.write_call(_LIBRARY, known.name, signature, caller, "made")
 
     def _flush(self) -> None:
         for group, known in list(self._groups.items()):
@@ -263,7 +283,7 @@ class PytorchHooks:
         self._catch_up(group, known)
         known.expected = expected
         if expected:
-            self._writer.write_call(_LIBRARY, known.name, *expected, is_expected=True)
+            self._writer.write_call(_LIBRARY, known.name, *expected, "expected")
 
 
 def _count_of(group: Any) -> int | None:

@@ -9,7 +9,7 @@ import sys
 from os import getpid, write
 from os import open as open_file
 from types import FrameType
-from typing import Any, Callable, Optional, Tuple
+from typing import Any, Callable, Literal, Optional, Tuple
 
 from ...call_records import Broken, Call, Joined, Record, Rested, to_line
 from ...child.record import at_end
@@ -64,12 +64,14 @@ class Writer:
         group: str,
         signature: Signature,
         caller: FrameType | None,
-        is_expected: bool = False,
+        native: Literal["", "expected", "made"] = "",
     ) -> None:
+        """Give `native` for a call that native code is expected to make, or has made."""
         if self._pid != getpid():
             return
         place = _user_line(caller)
-        handled = sys.exc_info()[0]
+        handled = None if native else sys.exc_info()[0]
+        is_expected = native == "expected"
         key = library, group, signature, place, handled, is_expected
         line = self._lines.get(key)
         if line is None:
