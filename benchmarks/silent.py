@@ -7,7 +7,7 @@ from pathlib import Path
 from benchmarks.tools import HARNESS, REPOSITORY, Row, tests_of, timed
 
 _SUITES = """
-[suites.silent-pytorch]
+[suites.torch-silent]
 paths = ["test_pytorch.py"]
 files = []
 needs = ["torch"]
@@ -15,14 +15,14 @@ launcher = "torchrun"
 ranks = 2
 verify = ["replicas", "one-rank", "collectives"]
 
-[suites.silent-keras]
+[suites.keras-silent]
 paths = ["test_keras.py"]
 files = []
 needs = ["horovod"]
 ranks = 2
 verify = ["replicas", "one-rank"]
 """
-_SELECTION = ["--cell=cpu-tf2.15", "--cell=cpu-torch2.13", "--suite=silent-*"]
+_SELECTION = ["--cell=cpu-tf2.15", "--cell=cpu-torch2.13", "--suite=*-silent"]
 
 
 def faults(folder: Path) -> Iterator[Row]:
