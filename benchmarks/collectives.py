@@ -51,5 +51,7 @@ def _microseconds(folder: Path, *options: str) -> list[float]:
     timed([HARNESS, "run", "--runtime=venv", *options], folder)
     medians = []
     for test in tests_of(folder):
-        medians.append(statistics.median(float(value) for _, value in test["runs"][0]["properties"]))
+        medians.append(
+            statistics.median(float(value) for _, value in test["runs"][0]["properties"])
+        )
     return medians

@@ -95,6 +95,5 @@ def compared(check, other, parted_at=None):
     outcome = "differs" if parted_at else "agrees"
     steps = steps_of(2 if parted_at else 1, parted_at or 1, first)
     remark = f"It {outcome}."
-    return Comparison(
-        check, "train.py", other, outcome, remark, "", parted_at, steps, steps_of(numbers=first)
-    )
+    comparison = Comparison(check, "train.py", other, outcome, remark, parted_at=parted_at)
+    return replace(comparison, steps=steps, other_steps=steps_of(numbers=first))
