@@ -9,7 +9,7 @@ from support.fake_backend import FakeMachine
 
 from harness.agent import layout
 from harness.agent import protocol as events
-from harness.agent.spec import is_selected, lies_in
+from harness.agent.spec import in_order, is_selected, lies_in
 from harness.backends.protocol import NodeLost, Resources
 from harness.builders.protocol import BuildError
 from harness.util.errors import MissingHardware, Unavailable
@@ -25,6 +25,8 @@ from model.world import (
     circumstances,
     showing,
 )
+
+_FAILURES = ("fail", "fail-otherwise", "crash", "rare")
 
 
 @dataclass
@@ -43,6 +45,8 @@ class Sighting:
     # Each test's tries, and the tests and files that got to their end or to their fault.
     tries: Counter = field(default_factory=Counter)
     reached: set = field(default_factory=set)
+    # The faults that showed only since one test ran before another.
+    by_order: dict = field(default_factory=dict)
 
 
 class ModelMachine(FakeMachine):
@@ -103,6 +107,7 @@ class _Program:
         faults = [Fault(**one) for name in names for one in json.loads(call.copied(name))]
         self._faults = showing(faults, sighting.circumstances)
         self._covered = []
+        self._passed = set()
 
     @property
     def _processes(self):
@@ -260,7 +265,7 @@ class _Program:
         fault = self._faults.get(file)
         # As in the real plugin, a retry does not report another file's error again.
         is_wanted = self._spec.pytest.only is None or any(
-            o.startswith(file) for o in self._spec.pytest.only
+            o.startswith(file) for o in self._spec.pytest.only + self._spec.pytest.order
         )
         if is_wanted or fault == "import-crash":
             self._sighting.reached.add(file)
@@ -283,20 +288,25 @@ class _Program:
         own = spec.pytest.shard.take(wanted, spec.pytest.dealt) if spec.pytest.shard else wanted
         tests = [test for test in wanted if test in own and is_selected(test, spec.pytest.only)]
         left_out += [test for test in found if test not in tests]
-        return tests
+        return in_order(wanted, spec.pytest.order, tests) if spec.pytest.order else tests
 
     def _test(self, test):
         yield from (events.Started(process_index, test) for process_index in self._processes)
         self._meet_mishap()
-        self._sighting.reached.add(test)
         self._sighting.tries[test] += 1
         is_first_try = self._sighting.tries[test] == 1
-        fault = self._faults.get(test)
-        if test == PRINTER and fault != "mute" and self._spec.output.must_print:
+        fault = self._fault_now(test)
+        is_selected_test = is_selected(test, self._spec.pytest.only)
+        if (
+            is_selected_test
+            and test == PRINTER
+            and fault != "mute"
+            and self._spec.output.must_print
+        ):
             yield events.Printed(0, "done", "done")
         if fault == "crash":
             yield from self._die(-11)
-        if fault != "uncovered":
+        if is_selected_test and fault != "uncovered":
             self._covered.append(TESTS.index(test))
         message = _message(test, fault, is_first_try, self._machine.world.rule)
         is_low = fault == "low" or (fault == "low-once" and is_first_try)
@@ -308,7 +318,26 @@ class _Program:
                 outcome = "failed"
                 yield events.Failed(process_index, test, "call", message, "", "")
             yield events.Finished(process_index, test, outcome, "no way", 1, [], False, properties)
+        if not (message or fault == "skip"):
+            self._passed.add(test)
         return bool(message)
+
+    def _fault_now(self, test):
+        """Return the fault that a test shows in this try, and note what has been seen."""
+        sighting = self._sighting
+        fault = self._faults.get(test)
+        if fault == "rare" and sighting.tries[test] != 2:
+            return None
+        if is_selected(test, self._spec.pytest.only):
+            sighting.reached.add(test)
+        elif fault in _FAILURES or (fault == "flake" and sighting.tries[test] == 1):
+            sighting.by_order[test] = fault
+        if fault == "behind" and PRINTER in self._passed:
+            sighting.by_order[test] = fault
+            sighting.reached.add(test)
+        elif fault == "behind":
+            return None
+        return fault
 
     def _die(self, status):
         yield events.Exited(self._processes[-1], status, False)
@@ -337,7 +366,7 @@ def is_wanted(test, keyword, markers):
 
 
 def _message(test, fault, is_first_try, rule):
-    if fault == "fail" or (fault == "flake" and is_first_try):
+    if fault in ("fail", "behind", "rare") or (fault == "flake" and is_first_try):
         return "AssertionError: planted"
     if fault == "fail-otherwise":
         return "KeyError: another"

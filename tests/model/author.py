@@ -42,6 +42,8 @@ class Author:
         dice, world = self._random, self.world
         choices = [(dice.choice(project.TESTS), project.OF_A_TEST)] * 4
         choices += [(dice.choice([*project.FILES]), project.OF_A_FILE)] * 2
+        is_asked_for = "repeat" in self._options or "after" in self._options
+        choices += [(project.SLOW, project.OF_THE_SECOND_TEST)] * (8 if is_asked_for else 2)
         choices += [("cell", project.OF_A_CELL)]
         choices += [project.OF_A_RULE[world.rule]] * 4 if world.rule else []
         if world.runner:

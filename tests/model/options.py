@@ -55,6 +55,6 @@ VALUES = {
     "reuse_store": [Path("passes")],
 }
 # These decide the most, so more sequences have them.
-OFTEN = ("keyword", "tests", "exit_first", "reuse", "fail_on", "pytest_args")
+OFTEN = ("keyword", "tests", "exit_first", "reuse", "fail_on", "pytest_args", "repeat")
 # An option that is of no use without another.
-NEEDS = {"after": "tests", "fail_on": "history", "split": "shard", "reuse_store": "reuse"}
+NEEDS = {"fail_on": "history", "split": "shard", "reuse_store": "reuse"}

@@ -18,6 +18,11 @@ class Episode:
     reached: set = field(default_factory=set)
     # It was meant to run only some of the selected tests, as a shard or with --failed.
     is_share: bool = False
+    is_rerun: bool = False
+    # A selection has left out the first test.
+    lacks_the_first: bool = False
+    # All that an edit can change.
+    state: tuple = ()
 
     @property
     def seen_wrong(self):
@@ -53,13 +58,20 @@ def outstanding(episodes):
         job, call = episode.truth.job, episode.truth.call
         others = [other for other in episodes if other.truth.job == job]
         later = [one for one in others if one.time > episode.time and one.truth.call == call]
-        for name in episode.seen_wrong:
-            if not any(one.shows_right(name) for one in later):
+        for name, how in episode.seen_wrong.items():
+            proofs = [one for one in later if how != "behind" or not _hides_leak(one, episode)]
+            if not any(one.shows_right(name) for one in proofs):
                 found.append((job, name))
         for test in episode.unrun:
             if not any(test in other.reached for other in others):
                 found.append((job, test))
     return found
+
+
+def _hides_leak(later, episode):
+    """`--failed` owes the same order. A narrower run may clear a failure only after an edit."""
+    is_unedited = later.state == episode.state
+    return later.truth.has_a_leak and (later.is_rerun or (later.lacks_the_first and is_unedited))
 
 
 def not_shown_by(episodes, truth):
@@ -108,4 +120,5 @@ class History:
         return any(call == truth.call - {"shell"} and then in alike for call, then in earlier)
 
 
-_ALIKE = {"fail": ["flake"], "flake": ["fail"], "low": ["low-once"], "low-once": ["low"]}
+_PLANTED = ("fail", "flake", "behind", "rare")
+_ALIKE = {**dict.fromkeys(_PLANTED, _PLANTED), "low": ["low-once"], "low-once": ["low"]}

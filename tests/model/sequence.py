@@ -16,7 +16,7 @@ from model.truth import BUILD, truth_of, truths, unknown_tests
 
 # The combinations of options that the harness refuses, whatever state the project is in.
 _REFUSALS = re.compile(
-    "Leave out --|needs --|is for pytest|--nodes spreads|matches no cell|names no profile"
+    "Leave out --|needs --|--after needs|is for pytest|--nodes spreads|matches no cell|names no profile"
     "|None of the failed jobs|no job failed, but|set containers|are for a --sweep|holds no sweep"
 )
 # Each command, and how likely a sequence is to have it. Those of many steps take longest.
@@ -78,7 +78,10 @@ class Sequence:
         names = [n for n in self._options if dice.random() < (0.9 if n in sticky else chance)]
         names += [NEEDS[name] for name in names if name in NEEDS]
         values = {name: dice.choice(VALUES[name]) for name in names if name in allowed - {"verify"}}
-        return _request_with({**values, **fixed})
+        values.update(fixed)
+        if values.get("after"):
+            values.update(tests=(project.SLOW,), keyword=None, markers=None)
+        return _request_with(values)
 
     def _new_folder(self):
         return Path(f"out/{self._time}")
@@ -154,7 +157,8 @@ class Sequence:
 
     def _failed_after_one_run(self):
         out = self._last
-        typed = self._request("run", chance=0.15, out=out, reuse=False, shard=None, split=None)
+        fixed = {"out": out, "reuse": False, "shard": None, "split": None, "after": ()}
+        typed = self._request("run", chance=0.15, **fixed)
         typed = replace(typed, fail_on="any")
         original = self._requests[out]
         # What the manual says that --failed repeats.
@@ -175,7 +179,7 @@ class Sequence:
         if original.shard or original.measurements:
             owed = outstanding(episodes) if not typed.measurements else owed
         self._require(status or not owed, owed)
-        is_healthy = not any(t.wrong for t in truths(self._world, _whole(request)))
+        is_healthy = not any(t.wrong or t.has_a_leak for t in truths(self._world, _whole(request)))
         # A flake on one rank needs a relaunch.
         is_flaky = any(fault.kind == "flake" for fault in self._world.faults)
         is_healthy &= not (is_flaky and self._world.ranks and not self._world.max_relaunches)
@@ -331,7 +335,14 @@ class Sequence:
         for truth in truths(self._world, _whole(request) if is_rerun else request):
             sighting = self._machine.sightings.get(truth.job)
             episode = Episode(self._time, truth, is_share=bool(request.shard) or is_rerun)
+            episode.is_rerun = is_rerun
+            episode.lacks_the_first = project.PRINTER not in [
+                *truth.tests,
+                *request.selection.after,
+            ]
+            episode.state = truth.version, self._world.recipe, self._world.is_volume_bad
             if sighting:
+                self._add_faults_by_order(truth, sighting, request)
                 self._require(sighting.circumstances >= truth.call, "an option was dropped")
                 episode.reached = sighting.reached
             elif not is_rerun and self._bench.was_kept(truth.job):
@@ -340,6 +351,12 @@ class Sequence:
                 episodes.append(episode)
         self._check_holds(request, episodes)
         return status, episodes
+
+    def _add_faults_by_order(self, truth, sighting, request):
+        """Each is wrong, though the test may not have been selected, unless a retry excuses it."""
+        for test, fault in sighting.by_order.items():
+            if fault != "flake" or request.repeat or not self._world.retries:
+                truth.wrong.setdefault(test, fault)
 
     def _check_holds(self, request, episodes):
         """No job is launched once one that it waits for has shown a fault."""
@@ -357,6 +374,9 @@ class Sequence:
         joined = []
         for truth in truths(self._world, request):
             own = (one.reached for one in episodes if one.truth.job == truth.job)
+            for one in episodes:
+                if one.truth.job == truth.job and one.truth.wrong.get(project.SLOW) == "behind":
+                    truth.wrong[project.SLOW] = "behind"
             joined.append(Episode(self._time, truth, set().union(*own)))
         return joined
 
@@ -410,14 +430,14 @@ class _Unknown(History):
 
 _NO_SELECTION = vars(RunRequest().selection)
 _NOT_REPEATED = (
-    *("cells", "suites", "keyword", "tests", "fail_on", "measurements"),
+    *("cells", "suites", "keyword", "tests", "after", "fail_on", "measurements"),
     *("exit_first", "show_output", "pdb", "shard", "split", "reuse"),
 )
 
 
 def _kind_of(argv):
     kinds = ("--failed", "--resume", "--against-plan", "--allow-deselected", "--shard", "--fail-on")
-    return next((word for word in (*kinds, "--reuse") if word in argv), argv[0])
+    return next((word for word in (*kinds, "--reuse", "--repeat") if word in argv), argv[0])
 
 
 def _request_with(values):
@@ -426,4 +446,4 @@ def _request_with(values):
 
 
 def _whole(request):
-    return request.selecting(keyword=None, tests=(), markers=None, cells=(), suites=())
+    return request.selecting(keyword=None, tests=(), after=(), markers=None, cells=(), suites=())

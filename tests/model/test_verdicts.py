@@ -16,7 +16,7 @@ from model.sequence import Sequence
 SEEDS = range(*map(int, os.environ.get("HARNESS_TESTS_SEQUENCES", "0:2000").split(":")))
 BATCH = 500
 KINDS = (
-    *("run", "report", "--failed", "--resume", "--reuse", "--fail-on"),
+    *("run", "report", "--failed", "--resume", "--reuse", "--fail-on", "--repeat"),
     *("--shard", "--allow-deselected", "--against-plan"),
 )
 

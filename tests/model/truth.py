@@ -37,6 +37,8 @@ class Truth:
     unimportable: set = field(default_factory=set)
     # The tests that show nothing, since they skip or give no figure.
     silent: dict = field(default_factory=dict)
+    # The second test would fail behind the first. Only the run shows whether it was put there.
+    has_a_leak: bool = False
 
     def skips(self, test):
         return self.silent.get(test) == "skip"
@@ -82,6 +84,8 @@ def truth_of(world, request, cell, name):
     truth.is_ruled_out = world.is_ruled_out(cell, suite)
     faults = showing(world.faults, now)
     truth.silent = {t: faults[t] for t in tests if faults.get(t) in ("skip", "unmeasured")}
+    is_leaking = suite == "unit" and PRINTER not in faults and world.isolation != "test"
+    truth.has_a_leak = is_leaking and faults.get(SLOW) == "behind"
     if cell == "g" and not world.has_gpus:
         truth.lacks_hardware = True
     elif cell == world.broken_cell or (selection.nodes and world.ranks and suite == "unit"):
@@ -131,7 +135,7 @@ def _add_faults_of_pytest(truth, world, faults, named):
             truth.unimportable.add(file)
     running = [test for test in truth.tests if test.partition("::")[0] not in truth.unimportable]
     for test in running:
-        if _is_wrong(test, faults.get(test), world):
+        if _is_wrong(test, faults.get(test), world, "repeat" in truth.call):
             wrong[test] = faults[test]
         if faults.get(file := test.partition("::")[0]) == "exit-crash":
             wrong[f"{file} at exit"] = "crash"
@@ -151,10 +155,10 @@ def _add_broken_rules(wrong, world, faults, running):
         wrong["accuracy"] = "missing"
 
 
-def _is_wrong(test, fault, world):
+def _is_wrong(test, fault, world, is_repeated):
     if fault in ("flake", "low-once"):
         # A test that is declared to fail then fails in two ways.
-        return not world.retries or (world.rule == "expect" and test == LAST)
+        return is_repeated or not world.retries or (world.rule == "expect" and test == LAST)
     if fault == "skip":
         return world.rule == "skips"
-    return fault in ("fail", "fail-otherwise", "crash", "fixed", "low")
+    return fault in ("fail", "fail-otherwise", "crash", "fixed", "low", "rare")

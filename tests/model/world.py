@@ -18,6 +18,9 @@ SCRIPT = "train.py"
 
 # What can be wrong, by the kind of thing that it is wrong with.
 OF_A_TEST = ("fail", "fail-otherwise", "crash", "skip", "flake")
+# With "behind" it fails if the first test has passed in its process. With "rare" it fails on its
+# second try under --repeat.
+OF_THE_SECOND_TEST = ("behind", "behind", "rare")
 OF_A_FILE = ("import-error", "import-crash", "exit-crash")
 OF_A_VARIANT = ("fail", "crash", "slow", "unmeasured")
 OF_A_CASE = ("fail", "fail-with-status-0")
@@ -196,6 +199,7 @@ def circumstances(world, request, cell, suite):
         "sources": request.sources and not is_pytest,
         "packages": request.packages,
         "cold": request.cold,
+        "repeat": request.repeat,
         "shell": world.is_shell_odd,
         "pin": world.pin != "1",
         "recipe": world.recipe == "odd",
@@ -208,10 +212,11 @@ def circumstances(world, request, cell, suite):
 # Those that come from how the harness was called. A pass with others clears no failure.
 OF_THE_CALL = frozenset(
     ["ranks", "pytest_args", "env", "runtime", "backend", "sources", "packages", "cold", "shell"]
-)
+) | {"repeat"}
 CIRCUMSTANCES = (*sorted(OF_THE_CALL), "pin", "recipe", "volume", "cell")
 
 
 def showing(faults, circumstances):
     """Map each subject to the kind of its fault."""
+    faults = [fault for fault in faults if fault.kind != "rare" or "repeat" in circumstances]
     return {f.subject: f.kind for f in faults if f.when is None or f.when in circumstances}
