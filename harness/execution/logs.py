@@ -14,6 +14,8 @@ from harness.results.folder import claim_file
 from harness.results.model import Cause, Test
 from harness.util.masked_files import write_log
 from harness.util.masking import mask, masked
+from harness.verdicts.attempt.child_hangs import stacks_of
+from harness.verdicts.attempt.children import Family
 from harness.verdicts.attempt.stacks import distinct_stacks, format_stack
 
 JOB_LOG = "job.log"
@@ -179,6 +181,8 @@ def _log_line_of(event: protocol.Event) -> str | None:
         # A script prints its own traceback.
         case protocol.Failed() if event.phase != "script":
             return event.details
+        case protocol.Children() if any(not one.ended and one.threads for one in event.children):
+            return f"harness: stacks of its children\n{stacks_of(Family(event, False, ''))}"
         case protocol.Exited() if not event.clean:
             return f"harness: ended with status {event.status}"
     return None

@@ -90,10 +90,10 @@ def test_a_child_does_what_it_would_do_under_plain_pytest(project, keys):
 
 def test_the_ranks_of_an_mpirun_that_a_test_or_a_script_starts(project):
     train = """
-        import ctypes, sys
+        import ctypes; from sys import argv; from time import sleep
         from mpi4py import MPI
         if MPI.COMM_WORLD.rank == 1:
-            ctypes.string_at(0) if sys.argv[1] == "crashes" else 1 / 0
+            ctypes.string_at(0) if "crashes" in argv else 1 / 0 if "raises" in argv else sleep(99)
         MPI.COMM_WORLD.barrier()
     """
     project.write("train.py", train)
@@ -103,10 +103,13 @@ def test_the_ranks_of_an_mpirun_that_a_test_or_a_script_starts(project):
     test = "def test_it(): subprocess.run([*MPIRUN, 'crashes'], check=True)"
     project.suite(textwrap.dedent(start) + test)
     project.script(textwrap.dedent(start) + "sys.exit(subprocess.call([*MPIRUN, 'raises']))")
+    command = "mpirun --allow-run-as-root --oversubscribe -n 2 python train.py hangs"
+    project.add("suites", "command", command=command, timeout=6)
     jobs = project.run().jobs
 
     assert blame_of(jobs["cell/suite"]["tests"][0]) == ("crash", 1, 5)
     assert blame_of(jobs["cell/script"]["tests"][0]) == ("user-code", 1, 5)
+    assert blame_of(jobs["cell/command"]["tests"][0]) == ("stall", 1, 5)
 
 
 def test_the_child_of_a_forked_test(project):
@@ -118,8 +121,8 @@ def test_the_child_of_a_forked_test(project):
 
 
 def test_each_fault_of_pytorchs_rank_1_is_blamed_on_it(project):
-    project.with_pytorch()
-    # PyTorch's test classes import these two, and use them only in tests of its own.
+    project.with_pytorch({"REQUIREMENTS": "pytest==7.4.4 torch==2.13.0 numpy==2.2.6"})
+    # PyTorch's test classes import this package, and use it only in PyTorch's own tests.
     project.write("expecttest.py", "from unittest import TestCase")
     environment = {"GLOO_SOCKET_IFNAME": "lo"}
     add_suite(project, PYTORCH, timeout=30, env=environment)

@@ -1,7 +1,7 @@
 """The file in which a process notes what happens to it and to its children.
 
 A note is a line with `MARK` and then a Python tuple: its kind, its time, and its fields. Between
-the notes are the stacks that faulthandler writes. node/children.py reads the files.
+the notes are the stacks that faulthandler writes. node/child_records.py reads the files.
 """
 
 import faulthandler

@@ -9,7 +9,6 @@ import sys
 from dataclasses import dataclass, field
 from typing import Any, Callable, Dict
 
-from ..importing import after_import as after_import
 from .native import nccl_version
 
 Facts = Dict[str, str]

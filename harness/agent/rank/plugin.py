@@ -151,6 +151,19 @@ def pytest_xdist_node_collection_finished() -> None:
     require_likeness_to_cold()
 
 
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtestloop(session: pytest.Session) -> Generator[None, object, None]:
+    """Hide our --quiet from the tests. pytest-isolate-mpi would pass it on as a path, "-"."""
+    options = session.config.option
+    verbosity = options.verbose
+    if terminal := session.config.pluginmanager.get_plugin("terminalreporter"):
+        # Otherwise it would follow the verbosity, and print each file's name among the output.
+        terminal.showfspath = verbosity >= 0
+    options.verbose = max(verbosity, 0)
+    yield
+    options.verbose = verbosity
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup() -> None:
     # Under --forked the test runs in a child, so that is the stack to show.

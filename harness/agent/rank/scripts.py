@@ -18,6 +18,7 @@ from typing import Any, NoReturn
 from ..child.hooks import watch_test
 from ..child.keepers import arguments_of
 from ..child.libraries import list_world
+from ..child.start import hook_child
 from ..importing import after_import
 from ..layout import (
     PROCESS_INDEX_VARIABLE,
@@ -36,6 +37,8 @@ from .blocked_check import BlockedCheck
 from .channel import Channel
 from .failures import describe
 
+_MPI_SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
+
 
 def install_hooks(process_index: int) -> None:
     """Hook a Python that no other Python has started. It may survive its children's failures."""
@@ -47,6 +50,9 @@ def install_hooks(process_index: int) -> None:
     watch_test(process_index)
     channel = Channel(process_index)
     _report_failures(spec, channel)
+    if not spec.ranks and any(os.environ.get(name, "1") != "1" for name in _MPI_SIZES):
+        # The command has an mpirun of its own, so this is one of several ranks below it.
+        hook_child(process_index, os.path.basename(sys.argv[0]))
     if spec.script_name and spec.setup_of is None:
         _report_start(spec, channel)
         after_import("unittest", partial(_watch_unittest, spec, channel))

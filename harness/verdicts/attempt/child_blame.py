@@ -98,7 +98,8 @@ def _blame(
 ) -> Fault:
     # Of several errors, the one that the test has passed on is the one that it failed for.
     root = _first([one for one in suspects if one in quoted], family) or _first(suspects, family)
-    if root:
+    # A bare status from no line of the tests' says less than the test's own failure does.
+    if root and (root.error or root.signal or project_line(root.threads)[0] or gave_up):
         return _with_mishap(fault, family, root, output)
     if gave_up or any(map(_has_given_up, suspects)):
         hang = Hang(family, waits_for_children=True)

@@ -4,7 +4,7 @@ import signal
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from harness.agent.node.children import without_parent
+from harness.agent.node.child_records import CRASH_HEADING, without_parent
 from harness.agent.protocol import Child, Children, Frame, Raised, Warned
 from harness.diagnosis import cause_of, diagnose_exception, diagnose_signal
 from harness.results.model import Cause
@@ -23,7 +23,6 @@ _EXIT_ADVICE = "A process that the test started ended itself without an error. R
 _STOP_SIGNALS = ("SIGTERM", "SIGINT", "SIGHUP", "SIGPIPE")
 _ANSWERS_TO_STOP = ("KeyboardInterrupt", "SignalException")
 _CRASH_SIGNALS = ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGFPE", "SIGILL")
-_CRASH_HEADING = "Fatal Python error"
 _MAX_NOTICES = 10
 _NOTICE_LIMIT = 4000
 
@@ -174,13 +173,13 @@ def _with_printed_stacks(children: Sequence[Child], output: str) -> list[Child]:
     """A child that had faulthandler already, as one forked from pytest has, prints its crash."""
     crashed = [child for child in children if signal_of(child.status or 0) in _CRASH_SIGNALS]
     lacking = [child for child in crashed if child.name and not child.threads]
-    dumps = output.split(_CRASH_HEADING)[1:]
+    dumps = output.split(CRASH_HEADING)[1:]
     if len(dumps) != len(lacking):
         return list(children)
     lacking.sort(key=lambda child: child.ended or 0)
     completed = {}
     for child, dump in zip(lacking, dumps, strict=True):
-        threads = [without_parent(frames) for frames in dying_stack(_CRASH_HEADING + dump)]
+        threads = [without_parent(frames) for frames in dying_stack(CRASH_HEADING + dump)]
         completed[child.pid] = child._replace(threads=threads)
     return [completed.get(child.pid, child) for child in children]
 

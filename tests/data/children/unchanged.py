@@ -77,6 +77,7 @@ def test_a_hooked_function_can_be_a_workers_target():
 def test_a_nested_pytest_gets_the_sessions_plugins(request, tmp_path):
     (tmp_path / "test_inner.py").write_text("def test_inner(): pass")
     plugins = [f"-p{name}" for name in request.config.option.plugins]
+    assert request.config.option.verbose == 0
     status, output, _ = outcome(sys.executable, "-m", "pytest", *plugins, cwd=tmp_path)
     assert (status, "1 passed" in output) == (0, True)
 
