@@ -266,7 +266,7 @@ def rendezvous_store(c10d: Any) -> object:
 #
 # - PyTorch: `_disable_dynamo`, `_utils.is_compiling`, `_dynamo.eval_frame.OptimizedModule` with its
 #   `_orig_mod`, `_C._functorch`, a tensor's `_version` and `_local_tensor`, DDP's `_comm_hooks`,
-#   and FSDP's `_fsdp_flattened`, `_ignored_params` and `_inter_node_pg`
+#   FSDP's `_fsdp_flattened`, `_ignored_params` and `_inter_node_pg`, and `_PipelineStageBase`
 # - TensorFlow: a concrete function's `_call_flat` and `_captured_inputs`, a tensor's `_numpy`, a
 #   distributed variable's `_primary`, and the modules of `tensorflow.python` that are imported
 # - Keras: a legacy optimizer's `_transform_gradients`, a variable's `_value` and `_variable`, and

@@ -124,6 +124,12 @@ class Checks:
         self.run("nccl", "nccl", 0, "--ranks", str(ranks), gpus=ranks)
         return "all_reduce on two GPUs" if ranks > 1 else "all_reduce on one GPU, with one rank"
 
+    def replicas(self):
+        (check,) = [one for one in self.run("replicas", "replicas", 0)["checks"] if one["remark"]]
+        require(check["state"] == "met", check["remark"])
+        self.fault("drift", "divergence", "rank 1 differ from those of rank 0 from one of steps 17")
+        return "two ranks agreed on CUDA tensors, and one changed weight was found"
+
     def out_of_memory(self):
         return self.fault("out-of-memory", "out-of-memory", "CUDA out of memory")
 
@@ -147,6 +153,7 @@ CHECKS = [
     Checks.lease,
     Checks.wrong_pin,
     Checks.nccl_collective,
+    Checks.replicas,
     Checks.out_of_memory,
     Checks.device_side_assert,
     Checks.hang_in_cuda,

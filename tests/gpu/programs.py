@@ -2,6 +2,7 @@
 
 import os
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -54,4 +55,29 @@ def hang():
     torch.cuda.synchronize(held.device)
 
 
-globals()[sys.argv[1]]()
+def replicas():
+    """Train on two ranks that share the GPU, as Gloo allows. A second argument adds a fault."""
+    with tempfile.TemporaryDirectory() as folder:
+        torch.multiprocessing.spawn(_train, (f"file://{folder}/store", "drift" in sys.argv), 2)
+
+
+def _train(rank, store, drifts):
+    device = os.environ.get("CHECK_GPU_DEVICE", "cuda")
+    dist.init_process_group("gloo", store, rank=rank, world_size=2)
+    layer = torch.nn.Linear(512, 512, device=device)
+    model = torch.nn.parallel.DistributedDataParallel(layer)
+    optimizer = torch.optim.Adam(model.parameters())
+    torch.manual_seed(rank)
+    for step in range(1, 21):
+        optimizer.zero_grad()
+        with torch.autocast(device, torch.bfloat16):
+            loss = model(torch.randn(8, 512, device=device)).square().mean()
+        loss.backward()
+        optimizer.step()
+        if drifts and (rank, step) == (1, 18):
+            layer.weight.data[3, 5] += 1e-4
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]]()

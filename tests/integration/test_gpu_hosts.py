@@ -188,6 +188,8 @@ def test_check_gpu_with_a_stand_in_pytorch_that_leaks_memory(host):
     host.environment["PATH"] = f"{stand_in}{os.pathsep}{host.environment['PATH']}"
     status, (*lines, leak, _) = check_gpu(host)
 
+    # The stand-in cannot train. test_steps.py runs that check's programs on a CPU.
+    assert lines.pop(5).startswith("FAILED replicas")
     assert (status, [line[:2] for line in lines]) == (1, ["ok"] * 8)
     assert lines[1].endswith("cuda 12.8, cudnn 9.10.2, nccl 2.27.5")
     assert " ".join(leak.split()) == "FAILED memory is free 6144 MiB are free, of 8192 MiB before"

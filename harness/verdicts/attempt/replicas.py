@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from harness.agent.protocol import Stepped
 from harness.results.training import Parting
 from harness.util.text import count_of, name_ranks, printable, truncated
-from harness.verdicts.attempt.trainings import Recorded
+from harness.verdicts.attempt.trainings import FIRST_STEPS, Recorded
 
 # Ranks add up the same gradients in float64, though perhaps in another order.
 _GRADIENT_TOLERANCE = 1e-9
@@ -79,18 +79,32 @@ class _Replicas:
             self._norm = "local_gradient_norm" if is_only_group else None
 
     def divergence(self) -> Divergence | None:
+        differences = {}
+        for step in sorted(set.intersection(*(set(one.steps) for one in self._members)) - {0}):
+            if views := list(self._views_at(step)):
+                # A broadcast or an average that follows a step is a part of it.
+                differences[step] = set.intersection(*map(_differing, views)), views[-1]
+        agreeing = [step for step, (differing, _) in differences.items() if not differing]
         agreed = 0
-        common = set.intersection(*(set(one.steps) for one in self._members))
-        for step in sorted(common - {0}):
-            views = list(self._views_at(step))
-            if not views:
-                continue
-            # A broadcast or an average that follows a step is a part of it.
-            differing = set.intersection(*map(_differing, views))
-            if differing:
-                return self._explain(agreed, step, views[-1], differing)
-            agreed = step
+        if agreeing and self._is_first_broadcast(agreeing[0]):
+            agreed = agreeing[0]
+        for step, (differing, view) in differences.items():
+            if differing and step > agreed:
+                return self._explain(agreed, step, view, differing)
+            agreed = max(agreed, step)
         return self._of_uneven_ends(agreed)
+
+    def _is_first_broadcast(self, step: int) -> bool:
+        """Horovod has programs broadcast after their first batch, which may hold a few steps."""
+        if step > FIRST_STEPS or not self._differing_at_start():
+            return False
+        return False not in map(self._gradients_agree, range(1, step))
+
+    def _differing_at_start(self) -> set[int]:
+        starts = [one.settled.get(0) or one.after.get(0) for one in self._members]
+        if not all(starts):
+            return set()
+        return _differing(self._own([start.checksums for start in filter(None, starts)]))
 
     def _views_at(self, step: int) -> Iterator[list[list[int]]]:
         """Yield every rank's checksums, for each moment at which all of them have some."""
@@ -176,10 +190,7 @@ class _Replicas:
         return f"Rank {odd[0].rank} made {steps}, and rank {usual[0].rank} made {usual[0].count}."
 
     def _reason(self, agreed: int, step: int, differing: set[int]) -> tuple[str, str]:
-        starts = [one.after[0].checksums for one in self._members if 0 in one.after]
-        began_apart = False
-        if not agreed and len(starts) == len(self._members):
-            began_apart = bool(differing & _differing(self._own(starts)))
+        began_apart = not agreed and differing & self._differing_at_start()
         verdicts = [
             self._gradients_agree(number) for number in self._members[0].steps if number > agreed
         ]

@@ -9,7 +9,7 @@ from itertools import product
 from harness.agent.protocol import Stepped, TrainingStarted, Weight
 from harness.results.training import Parting, Series, Step, Training
 
-_FIRST_STEPS = 10
+FIRST_STEPS = 10
 # Besides these, a stored series has its last step and the two between which the ranks parted.
 _LATER_STEPS = 5
 _LEAST_PRECISE_FIRST = ("bfloat16", "float16", "tf32", "float32", "float64")
@@ -166,9 +166,9 @@ def as_training(model: Sequence[Recorded], attempt: int, parting: Parting | None
 
 def _as_series(one: Recorded, kept: Iterable[int], has_sketch: bool) -> Series:
     recorded = one.steps
-    later = sorted(number for number in recorded if _FIRST_STEPS < number < one.count)
+    later = sorted(number for number in recorded if FIRST_STEPS < number < one.count)
     stride = max(1, math.ceil(len(later) / _LATER_STEPS))
-    numbers = {*range(_FIRST_STEPS + 1), *later[::stride], *kept, one.count}
+    numbers = {*range(FIRST_STEPS + 1), *later[::stride], *kept, one.count}
     steps = []
     for number in sorted(numbers & recorded.keys()):
         figures = recorded[number].figures

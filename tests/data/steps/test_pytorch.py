@@ -13,6 +13,7 @@ from torch.distributed.algorithms.join import Join
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 from torch.distributed.optim import ZeroRedundancyOptimizer
+from torch.distributed.pipelining import PipelineStage
 from torch.nn.parallel import DistributedDataParallel
 
 dist.init_process_group("gloo")
@@ -133,6 +134,13 @@ def test_fsdp_2():
     train(fully_shard(network(), mesh=init_device_mesh("cpu", (SIZE,))))
 
 
+def test_pipeline():
+    torch.manual_seed(RANK)
+    layer = nn.Linear(8, 8)
+    stage = PipelineStage(layer, RANK, SIZE, torch.device("cpu"))
+    train(stage.submod)
+
+
 def test_zero():
     model = DistributedDataParallel(network())
     train(model, optimizer=ZeroRedundancyOptimizer(model.parameters(), torch.optim.Adam, lr=0.1))
@@ -227,7 +235,6 @@ def test_late_drift():
 
 def test_skipped_step():
     model = DistributedDataParallel(network())
-    train(model, 12)
     optimizer = train(model, 12)
     model(batch(1)).sum().backward()
     if RANK != 1:

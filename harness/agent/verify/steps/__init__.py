@@ -18,6 +18,7 @@ from .record import Record
 _HOOKS = {
     "torch": ("pytorch", "hook_torch"),
     "torch._dynamo.eval_frame": ("pytorch", "hook_compiled_modules"),
+    "torch.distributed.pipelining.stage": ("pytorch", "hook_pipeline_stages"),
     "keras": ("keras", "hook_keras"),
     "tf_keras": ("keras", "hook_keras"),
 }

@@ -36,6 +36,11 @@ def hook_compiled_modules(record: Record, eval_frame: Any) -> None:
     eval_frame.OptimizedModule.__call__ = call
 
 
+def hook_pipeline_stages(record: Record, stage: Any) -> None:
+    stages = hooks_of(record).stages
+    _follow(stage._PipelineStageBase, "__init__", lambda made: stages.add(made.submod))
+
+
 @dataclass
 class _Trained:
     """An optimizer's open series."""
@@ -52,6 +57,8 @@ class TorchHooks:
 
     def __init__(self, record: Record) -> None:
         self.passes = Passes(record)
+        # The modules that are one stage of a pipeline.
+        self.stages: weakref.WeakSet[Any] = weakref.WeakSet()
         self._record = record
         # Only the modules know the weights' names and wrappers.
         self._modules: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
@@ -88,7 +95,8 @@ class TorchHooks:
         if trained and trained.series.is_open:
             trained.series.before_step()
         elif any(map(has_data, tensors)):
-            weights = TorchWeights(self._record, optimizer, tensors, list(self._modules.values()))
+            modules = list(self._modules.values())
+            weights = TorchWeights(self._record, optimizer, tensors, modules, list(self.stages))
             series = self._record.begin(type(optimizer).__name__, weights)
             trained = _Trained(series, weights, len(tensors))
             trained.series.traits.update(weights.traits)

@@ -33,7 +33,12 @@ class TorchWeights:
     framework = "PyTorch"
 
     def __init__(
-        self, record: Record, optimizer: Any, trained: Sequence[Any], modules: Sequence[Any]
+        self,
+        record: Record,
+        optimizer: Any,
+        trained: Sequence[Any],
+        modules: Sequence[Any],
+        stages: Sequence[Any],
     ) -> None:
         self._rank = record.world().rank
         models = _models_of(trained, modules)
@@ -46,6 +51,8 @@ class TorchWeights:
                     weights.setdefault(id(weight), weight)
         groups = self._groups(optimizer, trained, models)
         self.is_distributed = bool(groups)
+        for stage in stages:
+            groups = {**dict.fromkeys(map(id, stage.parameters()), (self._rank,)), **groups}
         self._weights = list(weights.values())
         self.traits = set(_traits_of(self._weights, models))
         if "FP16" in repr(getattr(optimizer, "_compression", None)):

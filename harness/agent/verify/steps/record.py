@@ -188,7 +188,8 @@ class Series:
         self._record = record
         self._name = name
         self._weights = weights
-        self._last_read = 0
+        # The latest step is recorded, as it was straight after the optimizer.
+        self._may_settle = False
         self._last_figures: Callable[[], dict[str, float]] = dict
 
     def start(self, optimizer: str) -> None:
@@ -210,7 +211,7 @@ class Series:
 
     def before_step(self) -> None:
         """A broadcast or an average may have followed the step that was recorded last."""
-        if self.is_kept and 0 < self.count == self._last_read and self._weights.have_changed():
+        if self._may_settle and (not self.count or self._weights.have_changed()):
             self._send_weights("settled", {})
 
     def after_step(self, figures: Callable[[], dict[str, float]], steps: int = 1) -> None:
@@ -219,6 +220,7 @@ class Series:
         is_early = self.count < FIRST_STEPS
         self.count += steps
         self._last_figures = figures
+        self._may_settle = False
         if self.is_kept and (is_early or has_passed_a_power_of_two):
             self._send_weights("after", figures())
 
@@ -243,7 +245,7 @@ class Series:
 
     def _send_weights(self, moment: Literal["after", "settled"], figures: dict[str, float]) -> None:
         self._record.send(self._stepped(moment, figures))
-        self._last_read = self.count
+        self._may_settle = moment == "after"
 
     def _stepped(
         self, moment: Literal["after", "settled", "last"], figures: dict[str, float]
