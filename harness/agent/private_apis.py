@@ -269,6 +269,7 @@ def rendezvous_store(c10d: Any) -> object:
 #   FSDP's `_fsdp_flattened`, `_ignored_params` and `_inter_node_pg`, and `_PipelineStageBase`
 # - TensorFlow: a concrete function's `_call_flat` and `_captured_inputs`, a tensor's `_numpy`, a
 #   distributed variable's `_primary`, and the modules of `tensorflow.python` that are imported
+# - TensorFlow 1: a session's `_do_run`, and a variable's `_as_graph_element`
 # - Keras: a legacy optimizer's `_transform_gradients`, a variable's `_value` and `_variable`, and
 #   `_flatten_layers`, `_trainable_weights` and `_trainable_variables`
 # - Horovod: `_local_vars`, `_local_sources`, `_agg_helper` and `_compression`

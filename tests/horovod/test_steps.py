@@ -30,6 +30,7 @@ IN_EVERY_KERAS = {
     "test_no_broadcast": (1, "from step 1", START),
     "test_xla_without_average": (1, "from step 1", AVERAGE),
     "test_steps_per_execution_without_average": (1, "from one of steps 1 to 4", AVERAGE),
+    "test_session[local]": (1, "from step 1: weight."),
     "test_frozen_weights_differ": (1, "first/bias.", START),
 }
 IN_KERAS_2 = {"test_legacy_optimizer_without_average": (1, "from step 1", AVERAGE)}

@@ -44,6 +44,7 @@ def test_right_and_wrong_training_on_three_ranks(project):
         {
             "test_bypassed_wrapper": (1, "from step 1: 0.weight, 0.bias", AVERAGE),
             "test_no_broadcast": (1, START),
+            "test_noise_by_hand": (2, "writes to the weights between steps"),
             "test_other_rate": (0, "The gradients agreed"),
             "test_late_drift": (2, "from one of steps 65 to 75: 0.weight."),
             "test_skipped_step": (1, "Rank 1 made 12 steps, and rank 0 made 13"),

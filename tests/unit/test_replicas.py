@@ -120,7 +120,8 @@ def test_a_wrapped_model_is_owed_by_every_rank_that_has_not_joined(traits):
 )
 def test_steps_are_kept_where_replicas_are_not_judged(keys):
     recorder = play(series(0, {0: 0, 1: 1}), series(1, {0: 0, 1: 2}), **keys)
-    assert (fault(recorder), recorder.steps.evidence) == (None, [])
+    assert fault(recorder) is None
+    assert bool(recorder.steps.evidence) == ("checks" in keys)
     assert len(recorder.steps.trainings) == 1
 
 

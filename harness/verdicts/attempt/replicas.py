@@ -33,6 +33,10 @@ _UPDATE_ADVICE = (
     "Look for a learning rate or an optimizer's state that differs between the ranks, a step that "
     "one of them skips, and code that changes the weights on only some."
 )
+_WRITE_ADVICE = (
+    "Make whatever changes the weights by hand the same on all ranks. It may depend on a rank's "
+    "own data, gradients or random numbers."
+)
 _COUNT_ADVICE = (
     "Make every rank take each step, or use the library's `join` if their inputs are uneven."
 )
@@ -204,6 +208,13 @@ class _Replicas:
             return (
                 f"{reason} The starting weights differed too." if began_apart else reason
             ), advice
+        # A first broadcast writes to them once.
+        if any(len(one.settled.keys() - {0}) > 1 for one in self._members):
+            reason = "The program writes to the weights between steps, outside of the optimizer."
+            if began_apart:
+                reason += " They differed before the first step already."
+                return reason, f"{_WRITE_ADVICE} {_BROADCAST_ADVICE}"
+            return reason, _WRITE_ADVICE
         if began_apart and True in verdicts:
             return (
                 "Only the starting weights differed, and the gradients agreed.",

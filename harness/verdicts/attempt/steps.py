@@ -105,6 +105,10 @@ class StepRecorder:
         absent: set[int] = set()
         gap = self._gaps.get(test, "")
         notices: dict[str, None] = {}
+        # A test may train a reference on all the data, beside a model that divides it.
+        batches = [equal for model in compared for equal in _equal_batches(model)]
+        if batches and all(batches):
+            notices[_SAME_BATCH] = None
         # Ranks that each train a model of their own have nothing in common to compare.
         for model in compared or models[:1]:
             ranks.update(one.rank for one in model)
@@ -160,8 +164,6 @@ def _notices(model: _Model) -> Iterator[str]:
     if not any(one.groups for one in model):
         yield "all of a model's weights are sharded or local, so none was compared"
         return
-    if _has_equal_batches(model):
-        yield _SAME_BATCH
     if all(map(_has_never_changed, model)):
         yield "a model's weights never changed"
     if not math.isfinite(first.steps[first.count].figures.get("weight_norm", 0)):
@@ -170,14 +172,13 @@ def _notices(model: _Model) -> Iterator[str]:
         yield "a process was stopped before it had recorded its last weights"
 
 
-def _has_equal_batches(model: _Model) -> bool:
-    known = []
+def _equal_batches(model: _Model) -> Iterator[bool]:
+    """For each step whose batches are known, say whether all ranks had the same."""
     for number in model[0].after:
         events = [one.after.get(number) for one in model]
         batches = [event.figures.get("batch", math.nan) if event else math.nan for event in events]
         if all(map(math.isfinite, batches)):
-            known.append(len(set(batches)) == 1)
-    return bool(known) and all(known)
+            yield len(set(batches)) == 1
 
 
 def _has_never_changed(one: Recorded) -> bool:

@@ -101,6 +101,19 @@ def test_frozen_weights_differ():
     stepper(model, keras.optimizers.SGD())(data(1)[0])
 
 
+@pytest.mark.parametrize("averages", [True, False], ids=["averaged", "local"])
+def test_session(averages):
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        weight = tf.compat.v1.get_variable("weight", initializer=tf.ones([3]))
+        optimizer = tf.compat.v1.train.AdamOptimizer(0.1)
+        if averages:
+            optimizer = hvd.DistributedOptimizer(optimizer)
+        step = optimizer.minimize(tf.reduce_sum((weight - 3 * RANK) ** 2))
+        session.run(tf.compat.v1.global_variables_initializer())
+        for _ in range(12):
+            session.run(step)
+
+
 @keras_2
 def test_broadcast_callback():
     model = network(RANK, keras.layers.BatchNormalization(), keras.layers.Dropout(0.5))

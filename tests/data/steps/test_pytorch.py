@@ -218,6 +218,12 @@ def test_no_broadcast():
     train(model, before=averaging(model))
 
 
+def test_noise_by_hand():
+    model = DistributedDataParallel(network())
+    torch.manual_seed(RANK == 2)
+    train(model, before=lambda _: model.module[0].bias.data.add_(torch.randn(40)))
+
+
 def test_other_rate():
     model = DistributedDataParallel(network())
     train(model, optimizer=sgd(model, lr=0.2 if RANK == 0 else 0.1))

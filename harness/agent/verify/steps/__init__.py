@@ -19,6 +19,7 @@ _HOOKS = {
     "torch": ("pytorch", "hook_torch"),
     "torch._dynamo.eval_frame": ("pytorch", "hook_compiled_modules"),
     "torch.distributed.pipelining.stage": ("pytorch", "hook_pipeline_stages"),
+    "tensorflow.python.client.session": ("sessions", "hook_sessions"),
     "keras": ("keras", "hook_keras"),
     "tf_keras": ("keras", "hook_keras"),
 }

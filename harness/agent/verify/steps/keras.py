@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import importlib
 import sys
 import threading
@@ -10,6 +9,7 @@ from typing import Any, Callable
 
 from ...importing import after_import
 from .record import Record
+from .wrapping import before, replace
 
 
 def hook_keras(record: Record, keras: Any) -> None:
@@ -19,26 +19,6 @@ def hook_keras(record: Record, keras: Any) -> None:
         _hook_keras_3(record, keras)
     elif keras.backend.backend() == "torch":
         _hook_keras_3_on_torch(record, keras)
-
-
-def replace(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
-    """Put `wrapper` in a method's place. AutoGraph is to call it as it is."""
-    functools.update_wrapper(wrapper, getattr(owner, name))
-    vars(wrapper)["autograph_info__"] = None
-    setattr(owner, name, wrapper)
-
-
-def before(record: Record, owner: Any, name: str, note: Callable[..., None]) -> None:
-    """Call `note` with a method's arguments, before the method."""
-    plain = getattr(owner, name)
-
-    def call(*arguments: object, **keywords: object) -> object:
-        __tracebackhide__ = True
-        with record.guard():
-            note(*arguments, **keywords)
-        return plain(*arguments, **keywords)
-
-    replace(owner, name, call)
 
 
 def _tensorflow_hooks(record: Record, keras: Any) -> Any:

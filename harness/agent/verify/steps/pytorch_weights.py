@@ -40,7 +40,6 @@ class TorchWeights:
         modules: Sequence[Any],
         stages: Sequence[Any],
     ) -> None:
-        self._rank = record.world().rank
         models = _models_of(trained, modules)
         names: dict[int, str] = {}
         weights = {id(weight): weight for weight in trained}
@@ -52,7 +51,7 @@ class TorchWeights:
         groups = self._groups(optimizer, trained, models)
         self.is_distributed = bool(groups)
         for stage in stages:
-            groups = {**dict.fromkeys(map(id, stage.parameters()), (self._rank,)), **groups}
+            groups = {**dict.fromkeys(map(id, stage.parameters()), ()), **groups}
         self._weights = list(weights.values())
         self.traits = set(_traits_of(self._weights, models))
         if "FP16" in repr(getattr(optimizer, "_compression", None)):
@@ -63,7 +62,8 @@ class TorchWeights:
             name = names.get(id(weight), f"parameter {number}")
             self.described.append(record.describe(name, weight.shape, ranks))
         # A shard or a local weight is compared with nothing, so it is never read.
-        self._is_read = [weight.ranks != [self._rank] for weight in self.described]
+        alone = [record.world().rank]
+        self._is_read = [weight.ranks != alone for weight in self.described]
         self._read = [weight for weight, is_read in zip(self._weights, self._is_read) if is_read]
         self._trained = {id(weight) for weight in trained}
         self._sample: dict[object, Any] = {}
@@ -139,11 +139,10 @@ class TorchWeights:
     ) -> dict[int, Sequence[int]]:
         """Map the id of each weight that a wrapper looks after to the ranks that share it."""
         groups: dict[int, Sequence[int]] = {}
-        alone = [self._rank]
         for model in models:
             # An inner wrapper comes later, and has the last word.
             for module in model.modules():
-                groups.update(_groups_of_wrapper(module, alone))
+                groups.update(_groups_of_wrapper(module))
         ids = [id(weight) for weight in trained]
         if process_set := getattr(optimizer, "process_set", None):
             frozen = [id(weight) for model in models for weight in model.parameters()]
@@ -152,7 +151,7 @@ class TorchWeights:
         elif _is_a(optimizer, "ZeroRedundancyOptimizer") and not groups:
             groups.update(dict.fromkeys(ids, _ranks_of(optimizer.process_group)))
         if _has_local_caller():
-            groups.update(dict.fromkeys(ids, alone))
+            groups.update(dict.fromkeys(ids, ()))
         return groups
 
     def _replicas_of(self, weight: Any, ranks: Sequence[int] | None) -> Sequence[int] | None:
@@ -160,16 +159,17 @@ class TorchWeights:
             mesh = weight.device_mesh
             coordinate = mesh.get_coordinate()
             if coordinate is None:
-                return [self._rank]
+                return ()
             index = [
                 slice(None) if placement.is_replicate() else position
                 for placement, position in zip(weight.placements, coordinate)
             ]
             replicas: list[int] = mesh.mesh[tuple(index)].flatten().tolist()
-            return replicas
+            is_whole = all(placement.is_replicate() for placement in weight.placements)
+            return replicas if is_whole or len(replicas) > 1 else ()
         is_unknown_shard = ranks is None and getattr(weight, "_fsdp_flattened", False)
         if is_unknown_shard or _is_a(weight, "ShardedTensor") or not has_data(weight):
-            return [self._rank]
+            return ()
         return ranks
 
 
@@ -235,22 +235,23 @@ def _without_wrappers(name: str, model: Any) -> str:
     return name
 
 
-def _groups_of_wrapper(module: Any, alone: list[int]) -> dict[int, Sequence[int]]:
+def _groups_of_wrapper(module: Any) -> dict[int, Sequence[int]]:
     if _is_a(module, "DistributedDataParallel"):
         ranks = _ranks_of(module.process_group)
         ignored = module.parameters_to_ignore
         named = module.module.named_parameters()
-        return {id(weight): alone if name in ignored else ranks for name, weight in named}
+        return {id(weight): () if name in ignored else ranks for name, weight in named}
     if _is_a(module, "FullyShardedDataParallel"):
         strategy = module.sharding_strategy.name
-        ranks = alone
+        ranks = []
+        # On one rank, FSDP changes any strategy to this.
         if strategy == "NO_SHARD" and module.world_size > 1:
             ranks = _ranks_of(module.process_group)
         elif "HYBRID" in strategy:
             ranks = _ranks_of(module._inter_node_pg)
         ignored = set(map(id, module._ignored_params))
         ids = map(id, module.parameters())
-        return {number: alone if number in ignored else ranks for number in ids}
+        return {number: () if number in ignored else ranks for number in ids}
     return {}
 
 

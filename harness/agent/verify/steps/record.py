@@ -103,11 +103,14 @@ class Record:
         return self._own_world
 
     def describe(self, name: str, shape: Sequence[int], ranks: Sequence[int] | None) -> Weight:
-        """`ranks` are those that a library keeps this weight equal on. None means all."""
+        """`ranks` are those that a library keeps this weight equal on. None is all of them.
+
+        A shard or a local weight has none, even in a world of one.
+        """
         world = self.world()
         if self._is_declared_local(name) or (ranks is not None and world.rank not in ranks):
             ranks = [world.rank]
-        elif ranks is not None and len(ranks) == world.size > 1:
+        elif ranks is not None and len(ranks) == world.size:
             ranks = None
         return Weight(name, list(shape), None if ranks is None else sorted(ranks))
 

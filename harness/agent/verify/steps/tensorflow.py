@@ -14,10 +14,10 @@ from dataclasses import dataclass, field
 from typing import Any, Iterator, Sequence
 
 from ..endings import after_each_test
-from .keras import before
 from .record import Record, Series, is_due
 from .tensorflow_passes import Passes, horovod_groups
 from .tensorflow_weights import TensorFlowWeights, tf
+from .wrapping import before, is_dynamic_embedding
 
 _functions: Any = importlib.import_module("tensorflow.python.eager.function")
 _saving: Any = importlib.import_module("tensorflow.python.saved_model.save_context")
@@ -58,7 +58,7 @@ class TensorFlowHooks:
             return None
         self._drop_the_gone()
         # TFRA may make its variables afresh in each step.
-        lasting = [variable for _, variable in pairs if not _is_dynamic_embedding(variable)]
+        lasting = [variable for _, variable in pairs if not is_dynamic_embedding(variable)]
         key = (id(optimizer), *map(id, lasting))
         if key not in self._trained:
             self._add(key, framework, optimizer, pairs)
@@ -71,7 +71,7 @@ class TensorFlowHooks:
         shared: list[Any] = []
         local: list[Any] = []
         for gradient, variable in pairs:
-            is_local = _is_dynamic_embedding(variable) or next(described).ranks
+            is_local = is_dynamic_embedding(variable) or next(described).ranks
             if gradient is not None:
                 (local if is_local else shared).append(_divided(gradient, divisor))
         loss = seen.loss_for(variable for _, variable in pairs)
@@ -130,18 +130,18 @@ class TensorFlowHooks:
     def _add(
         self, key: tuple[int, ...], framework: str, optimizer: Any, pairs: Sequence[tuple[Any, Any]]
     ) -> None:
-        lasting = [pair for pair in pairs if not _is_dynamic_embedding(pair[1])]
+        lasting = [pair for pair in pairs if not is_dynamic_embedding(pair[1])]
         variables = [variable for _, variable in lasting]
         groups = self._groups(optimizer, variables)
         # A frozen weight goes with the others.
         usual = max(groups.values(), key=len, default=None)
         variables += self._frozen_beside(variables)
-        variables += [variable for _, variable in pairs if _is_dynamic_embedding(variable)]
+        variables += [variable for _, variable in pairs if is_dynamic_embedding(variable)]
         alone = [self._record.world().rank]
         described = []
         readable = []
         for variable in variables:
-            ranks = () if _is_dynamic_embedding(variable) else groups.get(id(variable), usual)
+            ranks = () if is_dynamic_embedding(variable) else groups.get(id(variable), usual)
             shape = [size or 0 for size in variable.shape] if ranks != () else []
             weight = self._record.describe(_name_of(variable), shape, ranks)
             described.append(weight)
@@ -194,15 +194,10 @@ hooks_of = functools.lru_cache(maxsize=None)(TensorFlowHooks)
 
 
 def _is_recordable() -> bool:
-    """Leave alone TensorFlow 1's sessions, what is being saved, and a process's further devices."""
+    """Leave alone the graphs of sessions, what is being saved, and a process's further devices."""
     if not tf.compat.v1.executing_eagerly_outside_functions() or _saving.in_save_context():
         return False
     return not (tf.distribute.has_strategy() and _replicas.get_current_replica_id_as_int())
-
-
-def _is_dynamic_embedding(variable: object) -> bool:
-    modules = (kind.__module__ for kind in type(variable).__mro__)
-    return any(module.startswith("tensorflow_recommenders_addons.") for module in modules)
 
 
 def _in_tensorflow(variable: Any) -> Any:
@@ -223,7 +218,7 @@ def _own_weights(layer: Any) -> Iterator[Any]:
     for weight in attributes.get("_trainable_weights") or attributes.get(
         "_trainable_variables", ()
     ):
-        if hasattr(weight, "assign") and not _is_dynamic_embedding(weight):
+        if hasattr(weight, "assign") and not is_dynamic_embedding(weight):
             yield weight
 
 

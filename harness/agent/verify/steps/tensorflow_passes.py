@@ -7,7 +7,8 @@ import weakref
 from dataclasses import dataclass, field
 from typing import Any, Iterable, Iterator, Sequence
 
-from .tensorflow_weights import np, tf
+from .arrays import np
+from .tensorflow_weights import tf
 
 _runtime: Any = importlib.import_module("tensorflow.python.pywrap_tfe")
 

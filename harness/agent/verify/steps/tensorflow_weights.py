@@ -6,21 +6,19 @@ import contextlib
 import importlib
 import math
 import zlib
-from typing import Any, Iterator, Sequence
+from typing import Any, Sequence
 
 from ...protocol import Weight
+from .arrays import np, read_arrays
 from .record import (
     COLUMN_FACTOR,
     FIRST_STEPS,
-    PIECE_SIZE,
     SAMPLE_SIZE,
-    SKETCH_SIZE,
     Reading,
     sample_stride,
 )
 
 tf: Any = importlib.import_module("tensorflow")
-np: Any = importlib.import_module("numpy")
 _variables: Any = importlib.import_module("tensorflow.python.ops.resource_variable_ops")
 
 FIGURES = ("gradient_norm", "local_gradient_norm", "gradient_sum", "batch", "rows", "loss")
@@ -105,23 +103,7 @@ class TensorFlowWeights:
         return figures
 
     def read(self) -> Reading:
-        checksums = []
-        squares = 0.0
-        sketch = np.zeros(SKETCH_SIZE)
-        shared = 0
-        for variable, described in zip(self._variables, self.described):
-            checksum = 0
-            for piece in _pieces(variable):
-                checksum = zlib.crc32(piece.view(np.uint8), checksum)
-                if described.ranks is None:
-                    with np.errstate(all="ignore"):
-                        numbers = piece.real.astype(np.float64)
-                        # `dot` would wake the threads of BLAS.
-                        squares += float(np.einsum("i,i", numbers, numbers))
-                        sketch += np.roll(_fold(numbers), shared)
-            shared += described.ranks is None
-            checksums.append(checksum)
-        return Reading(checksums, math.sqrt(squares), sketch.tolist())
+        return read_arrays(map(_as_array, self._variables), self.described)
 
     def sample_checksums(self) -> list[int]:
         with _eagerly():
@@ -217,19 +199,7 @@ def _fingerprint(tensor: Any) -> Any:
     return tf.reduce_sum(columns * (1 + places * COLUMN_FACTOR % 1))
 
 
-def _pieces(variable: Any) -> Iterator[Any]:
-    if variable is None:
-        return
+def _as_array(variable: Any) -> Any:
     with _eagerly():
         # On a CPU, this shares the variable's memory.
-        numbers = _value_of(variable)._numpy()
-    numbers = np.ravel(numbers)
-    for start in range(0, len(numbers), PIECE_SIZE):
-        yield numbers[start : start + PIECE_SIZE]
-
-
-def _fold(numbers: Any) -> Any:
-    """Add up every `SKETCH_SIZE`th number, from each start."""
-    if missing := -len(numbers) % SKETCH_SIZE:
-        numbers = np.concatenate([numbers, np.zeros(missing)])
-    return np.einsum("ij->j", numbers.reshape(-1, SKETCH_SIZE))
+        return None if variable is None else _value_of(variable)._numpy()
