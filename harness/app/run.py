@@ -93,6 +93,9 @@ def run_failed(typed: RunRequest, console: Console) -> ExitStatus:
             alike[name] = tests
     orders = orders_in(last)
     needed = [*chain.from_iterable(alike.values())]
+    if any("::" not in name for name in needed):
+        # A file may have failed only because of another's import.
+        needed += original.test_paths
     if needed:
         for order in chain.from_iterable(orders[name] for name in alike):
             needed += order.files

@@ -72,12 +72,15 @@ def command(
     as_json: bool,
     cells_compared: tuple[str, str] | None = None,
 ) -> ExitStatus:
-    """Find the pins or the commit that broke a test or a metric.
+    """Find the pins, the commit or the earlier test that broke a test or a metric.
 
     GOOD and BAD are each a cell, or CELL@DATE for the cell as it was on that date. The answer is
     the fewest pins or variables that make a test pass in GOOD and fail in BAD.
 
     With --commits, it is a commit of the project, or of a --source or --package checkout.
+
+    With neither, it is the fewest earlier tests behind which a test fails that passes alone. That
+    test is a PATH or a --test, or else a failure of the last run.
 
     The exit status is 1 if no culprit is found. With --strict it is 3 if a trial was inconclusive.
 
@@ -86,6 +89,7 @@ def command(
       harness bisect cpu-tf2.16-keras2 cpu-tf2.16-keras3 --suite tfra-stack
       harness bisect cpu-tf2.15@2026-01-31 cpu-tf2.15 --metric keras_throughput
       harness bisect --commits v1.2..HEAD tests/test_model.py
+      harness bisect tests/test_model.py::test_fit
     """
     if checkout and commits is None:
         raise click.UsageError("--checkout needs --commits GOOD..BAD.")

@@ -1,7 +1,7 @@
 """Carry out a job's launches, as `schedule.py` decides them."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import chain
 from typing import TypeVar
@@ -13,7 +13,7 @@ from harness.execution.coverage import combine_coverage, judge_coverage
 from harness.execution.launching import Launches
 from harness.execution.metrics import Meter
 from harness.execution.one_rank import compare_with_one_rank
-from harness.execution.order import shown_by
+from harness.execution.order import counted_in
 from harness.execution.schedule import (
     Launch,
     LaunchReport,
@@ -30,19 +30,16 @@ from harness.junit.written import read_written
 from harness.plan.jobs import Job
 from harness.plan.shards import file_seconds
 from harness.results.model import Attempt
-from harness.results.names import NO_TESTS, SETUP
+from harness.results.names import SETUP
 from harness.sources.workload import Workload, with_generated
 from harness.util.errors import InfrastructureError
 from harness.verdicts.attempt.recorder import LOST_NODE, AttemptRecorder
 from harness.verdicts.attempt.scripts import ScriptRecorder
-from harness.verdicts.job.judging import error_test, judge
+from harness.verdicts.job.judging import judge
 from harness.verdicts.job.recorder import JobRecorder
 from harness.verdicts.job.scripts import ScriptResults
 
 _Value = TypeVar("_Value")
-_AFTER_ADVICE = (
-    "Check the id. If files are isolated, as under ranks, it has to be in the same file."
-)
 
 
 class Attempts:
@@ -143,12 +140,9 @@ class Attempts:
         self._script_results.close()
         for abandoned in schedule.abandoned:
             job_recorder.give_up_on(abandoned.tests, abandoned.why, abandoned.advice)
-        unmatched = job_recorder.orders.unmatched
-        if unmatched and job_recorder.has_run_a_test and not schedule.has_failed:
-            message = (
-                f"--after {unmatched[0]} names no test that ran before a --test in its process"
-            )
-            job_recorder.add_error(error_test(NO_TESTS, message, _AFTER_ADVICE))
+        if job_recorder.has_run_a_test and not schedule.has_failed:
+            for error in job_recorder.orders.unmatched_after():
+                job_recorder.add_error(error)
         job_recorder.deselected += len(schedule.left_out)
         job_recorder.left_out.update(dict.fromkeys(schedule.left_out))
         job_recorder.is_listed &= schedule.is_listed
@@ -178,13 +172,23 @@ class Attempts:
                 report = self._record_script(spec, recorder, attempt)
             else:
                 report = self._record(launch, recorder, attempt)
-            self._job_recorder.trainings += recorder.steps.trainings
-            self._job_recorder.evidence += recorder.steps.evidence + recorder.mismatches.evidence
-        for test in set(report.judged).intersection(recorder.neighbours) - report.unproved:
-            self._job_recorder.neighbours[test] = recorder.neighbours[test]
+            self._keep_records(recorder, report)
         if loss:
             self._reallocate(loss)
         return self._with_verdicts(launch, report)
+
+    def _keep_records(self, recorder: AttemptRecorder, report: LaunchReport) -> None:
+        """Keep what else is known of each test, unless its runs did not count."""
+        job_recorder = self._job_recorder
+        dropped = set(report.unproved)
+        if not isinstance(recorder, ScriptRecorder):
+            dropped.update(recorder.runs.by_test().keys() - set(report.judged))
+        trainings = recorder.steps.trainings
+        evidence = recorder.steps.evidence + recorder.mismatches.evidence
+        job_recorder.trainings += [one for one in trainings if one.test not in dropped]
+        job_recorder.evidence += [one for one in evidence if one.test not in dropped]
+        for test in recorder.neighbours.keys() - dropped:
+            job_recorder.neighbours[test] = recorder.neighbours[test]
 
     def _record_script(
         self, spec: AttemptSpec, recorder: ScriptRecorder, attempt: Attempt
@@ -198,19 +202,13 @@ class Attempts:
     def _record(self, launch: Launch, recorder: AttemptRecorder, attempt: Attempt) -> LaunchReport:
         job_recorder = self._job_recorder
         target = launch.target
-        shown = shown_by(recorder, launch, self._job)
-        runs, unproved = job_recorder.orders.sift(shown, job_recorder.is_declared)
         collected: tuple[str, ...] | None = None
         disputed = self._disputed_files(recorder)
         if recorder.collected and not disputed:
             collected = tuple(chain.from_iterable(recorder.collected.values()))
-        if collected and shown.only is not None:
-            collected = tuple(t for t in collected if t in runs or is_selected(t, shown.only))
-        job_recorder.record(attempt, collected or (), runs, target.ranks)
-        if launch.order or launch.is_alone:
-            # Whatever went wrong in it, the round goes on only with tests that it has not reached.
-            unproved.update(set(launch.only or ()).difference(runs, _reachable(launch, collected)))
-            collected = tuple(t for t in collected or () if t in runs or launch.is_alone)
+        counted = counted_in(recorder, collected, launch, self._job, job_recorder)
+        collected = counted.collected
+        job_recorder.record(attempt, collected or (), counted.runs, target.ranks)
         job_recorder.printed |= recorder.printed
         # A later launch of the same target also leaves out the tests that are done.
         is_listed = recorder.collected and not disputed
@@ -221,9 +219,9 @@ class Attempts:
         return LaunchReport(
             # A listing owes its tests no result.
             () if collected and only_lists(self._job) else collected,
-            (*runs, *sorted(unproved)),
-            has_failure=any(test_runs[0].is_failure for test_runs in shown.runs.values()),
-            unproved=frozenset(unproved),
+            (*counted.runs, *sorted(counted.unproved)),
+            has_failure=any(runs[0].is_failure for runs in recorder.runs.by_test().values()),
+            unproved=counted.unproved,
             has_lost_a_node=recorder.halted_by == LOST_NODE,
             file=recorder.file,
             deferred=tuple(recorder.deferred),
@@ -312,11 +310,6 @@ class Attempts:
             return None
         self._has_seen_packages = True
         return self._pinned
-
-
-def _reachable(launch: Launch, collected: Sequence[str] | None) -> Sequence[str]:
-    """A relaunch can go on with the tests of a retry. A replay has to begin anew."""
-    return (collected or ()) if launch.is_alone else ()
 
 
 def _policy_of(job: Job, workload: Workload, context: Context) -> Policy:

@@ -143,7 +143,7 @@ class Specs:
         """Import the same files again, though `--failed` or a selection has left some out."""
         tests = [selector_of(test) or test for test in order.tests]
         files = [*order.files, *files_of(tests)]
-        spec = replace(spec, order=tests, files=files, shard=None)
+        spec = replace(spec, order=tests, files=files, keyword=None, shard=None)
         if self.policy.isolation != "job":
             return spec
         known = [*spec.paths, *self.workload.left_out]

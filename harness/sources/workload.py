@@ -209,9 +209,15 @@ def with_generated(workload: Workload, job: Job, listed: Mapping[str, bool]) -> 
 
 def files_asked_for(job: Job) -> list[str] | None:
     """Return the files and folders that hold the tests of --test, or None without that option."""
-    if not job.tests:
+    if not job.tests or _needs_every_import(job):
         return None
     return files_of([*job.tests, *job.after, *job.imports])
+
+
+def _needs_every_import(job: Job) -> bool:
+    """Under `--failed`, a file may have failed to import only because of another file's import."""
+    has_failed_file = job.is_rerun and any("::" not in test for test in job.tests)
+    return has_failed_file and job.suite.launches_for_each == "job"
 
 
 def _source_files(job: Job, root: Path, paths: Sequence[Path]) -> dict[str, Path]:

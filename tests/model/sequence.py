@@ -16,8 +16,9 @@ from model.truth import BUILD, truth_of, truths, unknown_tests
 
 # The combinations of options that the harness refuses, whatever state the project is in.
 _REFUSALS = re.compile(
-    "Leave out --|needs --|--after needs|is for pytest|--nodes spreads|matches no cell|names no profile"
+    "Leave out --|needs --|is for pytest|--nodes spreads|matches no cell|names no profile"
     "|None of the failed jobs|no job failed, but|set containers|are for a --sweep|holds no sweep"
+    "|--after needs"
 )
 # Each command, and how likely a sequence is to have it. Those of many steps take longest.
 _COMMANDS = {"failed": 4, "merge": 3, "plan": 3, "resume": 2, "run": 3, "shards": 1, "pipeline": 1}

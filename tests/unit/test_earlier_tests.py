@@ -231,3 +231,27 @@ def test_a_known_failure_that_passes_in_one_repetition_is_red(suite):
 def test_x_ends_the_repetitions_at_the_first_failure(suite):
     suite.write("second")
     assert suite.project.run("--repeat", "5", "-x").tests["test_second"]["rate"] == [1, 2]
+
+
+def test_failed_does_not_clear_a_file_that_another_s_import_breaks(suite):
+    suite.write("ok", top=BODIES["leaks"])
+    suite.write("ok2", "tests/test_b.py", top=BODIES["victim"])
+    assert suite.project.run().status == 1
+    assert suite.project.run("--failed").verdicts == {"tests/test_b.py": "error"}
+
+
+def test_failed_does_not_take_a_known_failure_alone_for_a_fix(suite):
+    suite.write("leaks")
+    code = f"import os\ndef test_known():\n    {BODIES['victim']}\n    raise KeyError('declared')"
+    suite.project.write("tests/test_b.py", code)
+    suite.project.expect(test="*known", message="declared")
+    assert suite.project.run().status == 1
+    assert suite.project.run("--failed").verdicts == {"test_known": "failed"}
+
+
+def test_failed_does_not_clear_a_skip_that_an_earlier_test_brings_about(suite):
+    suite.write("leaks", skips=[])
+    code = "import os, pytest\ndef test_shy():\n    if 'STATE' in os.environ: pytest.skip('busy')"
+    suite.project.write("tests/test_b.py", code)
+    assert suite.project.run().status == 1
+    assert suite.project.run("--failed").status == 1

@@ -12,14 +12,19 @@ from dataclasses import dataclass, replace
 from harness.agent.spec import is_selected
 from harness.plan.order import RunOrder, by_test, joined
 from harness.results.model import Run, Test, cause_key
+from harness.results.names import NO_TESTS
 from harness.util.cache import digest
 from harness.util.text import count_of
-from harness.verdicts.job.judging import has_silent_fault
+from harness.verdicts.job.judging import error_test, has_silent_fault
 
 # If it is not known that a test needs its earlier tests, its rerun command has only cheap ones.
 _CHEAP_SECONDS = 10
 _FEW_SELECTORS = 3
 _MAX_SELECTORS = 20
+_AFTER_ADVICE = "Check the id. If files are isolated, as under ranks, name one of the same file."
+
+# Says whether an [[expect]] covers the runs of a test.
+IsDeclared = Callable[[str, Sequence[Run]], bool]
 
 
 @dataclass(frozen=True)
@@ -52,7 +57,7 @@ class Orders:
         self._replayed: dict[str, None] = {}
         self._after = tuple(after)
         # Each --after that has selected no test so far.
-        self.unmatched = list(after)
+        self._unmatched = list(after)
         # Other orders in which a test has failed for its first cause.
         self._failed_too: dict[str, RunOrder] = {}
         self._passed_alone: set[str] = set()
@@ -74,13 +79,13 @@ class Orders:
         return orders
 
     def sift(
-        self, shown: Shown, is_declared: Callable[[str, Sequence[Run]], bool]
+        self, shown: Shown, is_declared: IsDeclared
     ) -> tuple[dict[str, Sequence[Run]], set[str]]:
         """Return the runs that count, and the tests whose runs proved nothing."""
         ran_in: dict[str, RunOrder] = {}
         for of_process in shown.orders:
             ran_in.update(dict.fromkeys(of_process.tests, of_process))
-        self.unmatched = [name for name in self.unmatched if not _selects_any(name, ran_in)]
+        self._unmatched = [name for name in self._unmatched if not _selects_any(name, ran_in)]
         counted = {}
         unproved = set()
         # An earlier test that fails anew may not get as far as the state that it used to leave.
@@ -93,7 +98,7 @@ class Orders:
                 counts = has_failed and _cause_of(runs) not in self._causes.get(test, ())
             elif order and test in self._owing:
                 is_in_order = is_intact if shown.is_replay else self._is_as_before(test, order)
-                counts = self._settle(test, runs, order, is_in_order)
+                counts = self._settle(test, runs, order, is_in_order, is_declared)
                 if not counts:
                     unproved.add(test)
                 if not (counts or shown.is_replay) and runs[0].outcome == "passed":
@@ -108,6 +113,13 @@ class Orders:
                 counted[test] = runs
                 self._note(test, runs, order)
         return counted, unproved
+
+    def unmatched_after(self) -> list[Test]:
+        """A pass with a misspelt --after would seem to show a fix."""
+        if not self._unmatched:
+            return []
+        message = f"--after {self._unmatched[0]} names no test that ran before a --test"
+        return [error_test(NO_TESTS, message, _AFTER_ADVICE)]
 
     def of(self, tests: Iterable[str]) -> dict[str, RunOrder]:
         return {test: self._orders[test] for test in tests if test in self._orders}
@@ -136,7 +148,14 @@ class Orders:
             return replace(test, after=selectors_before(test.id, order))
         return test
 
-    def _settle(self, test: str, runs: Sequence[Run], order: RunOrder, is_in_order: bool) -> bool:
+    def _settle(
+        self,
+        test: str,
+        runs: Sequence[Run],
+        order: RunOrder,
+        is_in_order: bool,
+        is_declared: IsDeclared,
+    ) -> bool:
         """Take in a new run of a test that has failed, and say whether it counts."""
         if not runs[0].is_failure:
             if is_in_order and runs[0].outcome == "passed":
@@ -149,8 +168,11 @@ class Orders:
         if _cause_of(runs) == self._owing[test]:
             self._failed_too[test] = order
             return True
-        # It may need what the earlier tests set up. A first result is kept: the code has changed.
-        return test not in self._seconds or has_silent_fault(runs)
+        if has_silent_fault(runs):
+            return True
+        # It may only lack what the earlier tests set up. Under `--failed`, the code has changed.
+        is_first_result = test not in self._seconds
+        return is_first_result and not is_declared(test, runs)
 
     def _note(self, test: str, runs: Sequence[Run], order: RunOrder | None) -> None:
         self._seconds.setdefault(test, max(run.seconds for run in runs))

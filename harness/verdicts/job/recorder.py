@@ -30,7 +30,7 @@ from harness.verdicts.job.metrics import metric_rules, with_numbers
 from harness.verdicts.job.neighbours import needs_a_leftover, with_neighbours
 from harness.verdicts.job.order import Orders
 from harness.verdicts.job.repeats import Repeats
-from harness.verdicts.job.rules import apply_to_test, output_failures, refuse_other_skips
+from harness.verdicts.job.rules import apply_to_test, is_red_by, output_failures, refuse_other_skips
 
 _STATES: dict[bool | None, State] = {True: "met", False: "broken", None: "open"}
 _NO_RESULT_ADVICE = "Read the end of the job's log."
@@ -125,6 +125,8 @@ class JobRecorder:
     def end_repetition(self, is_finished: bool, with_red_metric: Collection[str]) -> None:
         tests = self._results(is_finished)
         self._repeats.add(tests, self._orders_of(tests), with_red_metric, self.printed)
+        kept = self._repeats.attempts
+        self.trainings = [training for training in self.trainings if training.attempt in kept]
         self.orders = self.orders.afresh()
         self.neighbours = {}
         self.printed = set()
@@ -234,7 +236,7 @@ class JobRecorder:
         needed = []
         for test in tests:
             has_measured = self._rules.metrics and any(run.metrics for run in test.runs)
-            if test.is_red or has_measured:
+            if has_measured or is_red_by(self._rules, test):
                 needed.append(test.id)
         return self.orders.to_store(needed)
 

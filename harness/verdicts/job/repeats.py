@@ -3,11 +3,12 @@
 from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import replace
+from itertools import chain
 
 from harness.plan.order import RunOrder, by_test, joined
 from harness.results.model import Rules, Test, cause_key
 from harness.verdicts.job.judging import faults_in
-from harness.verdicts.job.rules import apply_to_test, refuse_other_skips
+from harness.verdicts.job.rules import is_red_by
 
 _MAX_CAUSES = 10
 
@@ -33,6 +34,12 @@ class Repeats:
         return [replace(test, rate=(self._failures[name], self._runs[name])) for name, test in kept]
 
     @property
+    def attempts(self) -> set[int]:
+        """Return the numbers of the attempts whose runs are kept."""
+        runs = chain.from_iterable(test.runs for test in self._tests.values())
+        return {run.attempt for run in runs}
+
+    @property
     def orders(self) -> tuple[RunOrder, ...]:
         causes = {test: order.failures[test] for test, order in self._orders.items()}
         return joined(self._orders, causes)
@@ -50,7 +57,7 @@ class Repeats:
             if not self._failures[name]:
                 self._orders[name] = order
         for test in tests:
-            is_red = self._judged(test).is_red
+            is_red = is_red_by(self._rules, test)
             self._runs[test.id] += 1
             self._failures[test.id] += is_red or test.id in with_red_metric
             kept = self._tests.setdefault(test.id, test)
@@ -59,11 +66,8 @@ class Repeats:
             elif is_red and _has_another_cause(test, kept):
                 self._tests[test.id] = replace(kept, runs=kept.runs + test.runs)
 
-    def _judged(self, test: Test) -> Test:
-        return apply_to_test(self._rules, refuse_other_skips(self._rules, test))
-
     def _gravity(self, test: Test) -> tuple[bool, bool, bool]:
-        return self._judged(test).is_red, test.is_red, test.verdict != "skipped"
+        return is_red_by(self._rules, test), test.is_red, test.verdict != "skipped"
 
 
 def _has_another_cause(test: Test, kept: Test) -> bool:

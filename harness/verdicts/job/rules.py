@@ -40,6 +40,10 @@ def apply_to_test(rules: Rules, test: Test) -> Test:
     return test
 
 
+def is_red_by(rules: Rules, test: Test) -> bool:
+    return apply_to_test(rules, refuse_other_skips(rules, test)).is_red
+
+
 def _names(expected: Expected, test: str) -> bool:
     return any(matches(test, glob) for glob in expected.tests)
 
