@@ -472,6 +472,8 @@ class Child(NamedTuple):
     reaped: float | None = None
     # Another process asked it to end.
     is_stopped: bool = False
+    # multiprocessing started it.
+    is_worker: bool = False
     rank: int | None = None
     # When it last joined a world, if that was not its first.
     rejoined: float | None = None

@@ -42,7 +42,7 @@ def test_each_fault_of_a_worker_is_blamed_on_it(tmp_path):
     project.write("test_faults.py", HEADER + TESTS)
     with (project.root / "harness.toml").open("a") as config:
         config.write('[suites.faults]\npaths = ["test_faults.py"]\ntimeout = 60\n')
-    cell = ["--cell", "cpu-tf2.15"]
+    cell = ["--cell", "cpu-tf2.15-gloo"]
     # This run may have to compile, which takes longer than the helpers wait.
     assert project.start("build", *cell, save=False, stdout=None, stderr=None).wait() == 0
     *failed, passed = project.run(*cell, "--suite", "faults", save=False).job["tests"]

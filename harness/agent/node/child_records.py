@@ -102,6 +102,7 @@ class ChildRecord:
     status: int | None = None
     reaped: float | None = None
     is_stopped: bool = False
+    is_worker: bool = False
     has_run_exit_handlers: bool = False
     # It was forked to run a test, and so is no child.
     is_test: bool = False
@@ -119,6 +120,7 @@ class ChildRecord:
         if kind == "is_test":
             self.is_test = True
         elif kind == "worker":
+            self.is_worker = True
             self.name = fields[0]
             self.rank = fields[1]
         elif kind == "joined":
@@ -155,6 +157,7 @@ class ChildRecord:
             self.status,
             self.reaped,
             self.is_stopped,
+            self.is_worker,
             self.rank,
             rejoined=self.joined[-1] if len(self.joined) > 1 else None,
             errors=list(self.errors),

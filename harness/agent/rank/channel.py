@@ -16,7 +16,7 @@ from typing import Sequence
 from ..encoding import to_dict
 from ..layout import PROCESS_INDEX_VARIABLE, SOCKET_VARIABLE, TESTS_FOLDER, in_root
 from ..protocol import Event, Failed, Prompt, Ready, Stage
-from .failures import errors_in, origin_of, place_of
+from .failures import captured_output, errors_in, origin_of, place_of
 
 MESSAGE_LIMIT = 8_000
 DETAILS_LIMIT = 48_000
@@ -106,6 +106,7 @@ class Channel:
         """Give `errors` where the exception itself is not at hand."""
         if error is not None:
             errors = errors_in(error)
+            details += captured_output(error)
         failed = Failed(
             self.process_index,
             test,

@@ -18,6 +18,7 @@ _INITIAL_FOLDER = os.getcwd()
 
 
 _MAX_ERRORS = 200
+_MAX_OUTPUT = 8_000
 
 
 def place_of(error: BaseException) -> str:
@@ -34,6 +35,15 @@ def origin_of(error: BaseException) -> Frame | None:
         if path.startswith(tests_folder) and frame.line:
             return Frame(path[len(tests_folder) :], frame.lineno or 0, frame.name, frame.line)
     return None
+
+
+def captured_output(error: BaseException) -> str:
+    """Return the end of what a failed program printed, which its exception does not show."""
+    if type(error).__name__ != "CalledProcessError":
+        return ""
+    output = getattr(error, "stderr", None) or getattr(error, "output", None) or ""
+    text = output.decode(errors="replace") if isinstance(output, bytes) else str(output)
+    return f"\n\nThe program's output:\n{text[-_MAX_OUTPUT:]}" if text else ""
 
 
 def skip_reason(report: Any) -> str:

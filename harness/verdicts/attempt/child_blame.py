@@ -14,7 +14,7 @@ from harness.diagnosis import cause_of, diagnose_exception
 from harness.results.model import Cause
 from harness.util.text import first_line, printable
 from harness.verdicts.attempt.child_hangs import Hang, stacks_of, waits_for_others
-from harness.verdicts.attempt.children import Family, Mishap
+from harness.verdicts.attempt.children import Family, Mishap, last_traceback
 from harness.verdicts.attempt.process import Fault
 from harness.verdicts.attempt.stacks import (
     Threads,
@@ -58,6 +58,7 @@ def explain_failure(fault: Fault, family: Family, source: str, output: str) -> F
         gave_up = bool(GAVE_UP.search(first_line(fault.message))) or "is_alive" in source
     if _insists_on_success(fault.message, source):
         suspects = _latest_failures(family, quoted)
+        suspects = _as_printed(suspects, family, [fault.details, output])
     elif quoted and not is_assertion:
         suspects = _around(quoted, family)
     elif _checks_status(fault.message, source) or gave_up or _is_bystander(fault.message):
@@ -177,6 +178,19 @@ def _latest_failures(family: Family, quoted: Sequence[Mishap]) -> list[Mishap]:
     return _around(deaths, family) if deaths else _around(quoted, family)
 
 
+def _as_printed(suspects: list[Mishap], family: Family, outputs: Sequence[str]) -> list[Mishap]:
+    """If all that failed is a program that is not watched, go by the end of its output."""
+    if len(suspects) != 1 or family.mishaps != suspects:
+        return suspects
+    child = suspects[0].child
+    if child is None or child.name or child.status != 1:
+        return suspects
+    for output in outputs:
+        if error := last_traceback(output, suspects[0].time):
+            return [Mishap(child._replace(name="python"), error)]
+    return suspects
+
+
 def _around(mishaps: Sequence[Mishap], family: Family) -> list[Mishap]:
     """Return the last of these, and what befell the processes that ran with it or below it."""
     if not mishaps or mishaps[-1].child is None:
@@ -272,8 +286,7 @@ def _with_mishap(
 def _with_hang(fault: Fault, family: Family, hang: Hang, prefix: str) -> Fault:
     culprit = hang.culprits[0]
     message = f"{prefix or 'The test gave up waiting'}: {hang.describe()}"
-    rank = family.rank_of(culprit) if hang.is_clear else None
-    cause = replace(cause_of("stall", message, _STALL_ADVICE), rank=rank)
+    cause = replace(cause_of("stall", message, _STALL_ADVICE), rank=hang.rank)
     details = _joined(
         format_stack(culprit.threads),
         stacks_of(family, without=culprit),

@@ -2,7 +2,7 @@
 
 import re
 
-from harness.agent.protocol import Child
+from harness.agent.protocol import Child, Raised
 from harness.util.text import name_ranks
 from harness.verdicts.attempt.children import Family, Mishap
 from harness.verdicts.attempt.stacks import (
@@ -38,29 +38,33 @@ class Hang:
         self.culprits = self._find_culprits()
 
     @property
-    def is_clear(self) -> bool:
-        return len({position(child.threads) for child in self.culprits}) == 1
+    def rank(self) -> int | None:
+        """Name a rank only if the stacks set it apart."""
+        places = {position(child.threads) for child in self.culprits}
+        are_others_waiting = any(child not in self.culprits for child in self._waiting)
+        if len(self.culprits) == 1 or (len(places) == 1 and are_others_waiting):
+            return self._family.rank_of(self.culprits[0])
+        return None
 
     def may_follow_from(self, mishap: Mishap) -> bool:
         """Say whether this is what the others, or the test itself, are waiting for in vain."""
-        child = mishap.child
-        # One that is stuck in its own code has a fault of its own.
-        if any(one in self._running for one in self.culprits) and self._waiting:
+        # One that is stuck in its own code, and holds up others, has a fault of its own.
+        if self._waiting and any(one in self._running for one in self.culprits):
             return False
+        child = mishap.child
+        is_awaited = self._waits_for_children and not self._running
         if child is None:
-            return self._waits_for_children and not self._running
-        if not mishap.is_death:
-            # A pool's worker has failed its task, and left the others waiting.
-            has_moved_on = child in self._running or is_waiting(child.threads)
-            return bool(self._waiting) and not has_moved_on and child.status != 0
-        ended = child.reaped or child.ended or mishap.time
-        if any(one.started < ended for one in self._waiting if one is not child):
+            return is_awaited
+        waiting = [one for one in self._waiting if one is not child and _are_peers(one, child)]
+        if mishap.error and not mishap.is_death:
+            return bool(waiting) and _has_done_nothing_since(child, mishap.error)
+        if any(one.started < (child.reaped or mishap.time) for one in waiting):
             return True
         if child.reaped is None:
-            return not (self._running and self._waits_for_children)
+            # Nobody has noticed, so the test may be polling for what it was to do.
+            return is_awaited or not self._waits_for_children
         # A pool replaces a worker, and its task is lost. `subprocess` has told the test.
-        is_of_subprocess = child.name.endswith(".py") or child.name.startswith("python")
-        return self._waits_for_children and not (self._running or is_of_subprocess)
+        return is_awaited and child.is_worker
 
     def describe(self) -> str:
         by_place = _by_place(self.culprits)
@@ -80,13 +84,14 @@ class Hang:
             pids = {child.pid for child in elsewhere if child not in self._running}
             below = [child for child in self._running if pids.intersection(child.ancestors)]
             return below or elsewhere
-        if not (self._waits_for_children or self._waiting):
-            return []
         # One that has children of its own, and none of the tests' code on its stack, is a launcher.
         parents = {pid for child in self._stuck for pid in child.ancestors}
         running = [one for one in self._running if one.pid not in parents or _has_own_code(one)]
+        if not self._waits_for_children:
+            # The test may be polling its workers. Any other child may only be a server.
+            return [one for one in running if any(_are_peers(one, peer) for peer in self._waiting)]
         ranks = [child for child in running if child.rank is not None]
-        if running or not self._waits_for_children:
+        if running:
             return ranks or running
         return [child for child in self._waiting if child.pid not in parents]
 
@@ -145,6 +150,19 @@ def _stuck(family: Family) -> list[Child]:
     if any(map(_has_own_code, running)):
         return running
     return running + [child for child in stopped if (child.ended or 0) > family.last_started]
+
+
+def _are_peers(one: Child, other: Child) -> bool:
+    are_ranks = one.rank is not None and other.rank is not None
+    return are_ranks or one.name == other.name or one.pid in other.ancestors
+
+
+def _has_done_nothing_since(child: Child, error: Raised) -> bool:
+    """Say whether a worker has gone back to wait for a task, where it caught its error."""
+    if not waits_for_others(child.threads) or is_waiting(child.threads):
+        return False
+    own = [frame for frame in main_thread(child.threads) if not is_in_library(frame)]
+    return not own or own[0].function in [frame.function for frame in error.frames[-1:]]
 
 
 def _is_held_up(child: Child) -> bool:

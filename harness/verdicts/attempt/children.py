@@ -17,12 +17,14 @@ from harness.verdicts.attempt.stacks import (
     format_stack,
     position,
     project_line,
+    traceback_stack,
 )
 
 _EXIT_ADVICE = "A process that the test started ended itself without an error. Read its output."
 _STOP_SIGNALS = ("SIGTERM", "SIGINT", "SIGHUP", "SIGPIPE")
 _ANSWERS_TO_STOP = ("KeyboardInterrupt", "SignalException")
 _CRASH_SIGNALS = ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGFPE", "SIGILL")
+_TRACEBACK_HEADING = "Traceback (most recent call last):"
 _MAX_NOTICES = 10
 _NOTICE_LIMIT = 4000
 
@@ -184,6 +186,15 @@ def _with_printed_stacks(children: Sequence[Child], output: str) -> list[Child]:
     return [completed.get(child.pid, child) for child in children]
 
 
+def last_traceback(output: str, time: float) -> Raised | None:
+    """Read the traceback that some output ends with, if it does."""
+    _, heading, rest = output.rstrip().rpartition(_TRACEBACK_HEADING)
+    *lines, message = rest.split("\n")
+    if not heading or not all(line.startswith("  ") for line in lines[1:]):
+        return None
+    return Raised("fatal", time, message, list(traceback_stack(rest)[0]))
+
+
 def notice_of(warning: Warned) -> Notice:
     text = printable(warning.message)
     is_own = not warning.file.startswith(("/", "<"))
@@ -212,7 +223,7 @@ def _counted(notices: Iterable[Notice], unlisted: int) -> list[Notice]:
 
 
 def _traceback(error: Raised) -> str:
-    lines = ["Traceback (most recent call last):"] if error.frames else []
+    lines = [_TRACEBACK_HEADING] if error.frames else []
     for file, line, function, source in reversed(error.frames):
         lines.append(f'  File "{file}", line {line}, in {function}')
         if source:

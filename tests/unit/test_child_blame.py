@@ -1,0 +1,168 @@
+"""Which of a test's own processes is blamed, given what the node agent has reported of them."""
+
+import pytest
+
+from harness.agent.protocol import Child, Children, Frame, Raised
+from harness.diagnosis import cause_of
+from harness.verdicts.attempt.child_blame import explain_failure, explain_timeout
+from harness.verdicts.attempt.children import Family
+from harness.verdicts.attempt.process import Fault
+
+LIBRARY = "/usr/lib/python3.11"
+LOST_PEER = "RuntimeError: [gloo/transport/tcp/pair.cc:534] Connection closed by peer [::1]:1"
+BAD_STATUS = "CalledProcessError: Command 'x' returned non-zero exit status 1."
+SLEEPS = [Frame("test_a.py", 5, "load", "time.sleep(999)")]
+REDUCES = [Frame("test_a.py", 9, "train", "dist.all_reduce(x)")]
+IDLE = [Frame(f"{LIBRARY}/multiprocessing/queues.py", 1, "get")]
+GETS = [*IDLE, Frame("test_a.py", 7, "train", "for batch in loader:")]
+JOINS = [Frame(f"{LIBRARY}/multiprocessing/popen_fork.py", 1, "poll"), Frame("test_a.py", 20, "t")]
+
+
+def running(pid, stack, rank=None, ancestors=(), **fields):
+    return Child(pid, list(ancestors), f"worker{pid}", 1, rank=rank, threads=[stack], **fields)
+
+
+def dead(pid, error, at, started=1, status=1, rank=None, ancestors=(), **fields):
+    errors = [Raised("fatal", at, error, SLEEPS)] if error else []
+    name = f"child{pid}.py"
+    return Child(
+        pid, list(ancestors), name, started, at, status, at, rank=rank, errors=errors, **fields
+    )
+
+
+def family_of(children, errors=(), is_rank=False, last_started=None):
+    latest = last_started or max((child.started for child in children), default=0)
+    return Family(Children(0, children, list(errors), latest), is_rank, "")
+
+
+def failure(message, children, source="", output="", **options):
+    fault = Fault(message, cause_of("user-code", message), 0, errors=(message,))
+    return explain_failure(fault, family_of(children, **options), source, output)
+
+
+def timeout(children, own=JOINS, **options):
+    fault = Fault("Timed out here", cause_of("stall", "Timed out here"), 0)
+    return explain_timeout(fault, family_of(children, **options), [own], "Timed out", "")
+
+
+@pytest.mark.parametrize(
+    ("message", "source", "is_blamed"),
+    [
+        ("AssertionError: assert 1 == 0", "assert child.returncode == 0, child.stderr", True),
+        ("AssertionError: 1 != 0", "self.assertEqual(worker.exitcode, 0)", True),
+        ("AssertionError: assert 1 == 0", "assert status == 0", True),
+        ("AssertionError: assert False", "assert all(p.exitcode == 0 for p in workers)", True),
+        ("AssertionError: assert 1 == 2", "assert child.wait() == 2", True),
+        ("Failed: the job ended with exit code 1", "pytest.fail(text)", True),
+        ("Empty", "results.get(timeout=5)", True),
+        ("AssertionError: assert 1 == 0", "assert len(files) == 0", False),
+        ("AssertionError: assert 1 == 0", "assert result.count == 0", False),
+        ("AssertionError: assert 500 == 200", "assert reply.status == 200", False),
+        ("AssertionError: no file", "assert file.exists(), f'{child.returncode}'", False),
+        ("AssertionError: assert 'a' in 'KeyError: 7'", "assert 'a' in child.stderr", False),
+        ("FileNotFoundError: model.pt", "open(path)", False),
+    ],
+)
+def test_only_a_failure_that_points_at_a_child_is_blamed_on_it(message, source, is_blamed):
+    fault = failure(message, [dead(1, "KeyError: 7", at=2)], source)
+    assert (fault.cause.error == "KeyError: 7") is is_blamed
+
+
+def test_a_failure_that_was_wanted_is_not_blamed_on_an_earlier_child():
+    earlier = [dead(1, "KeyError: 7", at=2)]
+    fault = failure("AssertionError: assert 0 != 0", earlier, "assert p.returncode", last_started=3)
+    assert fault.cause.error == "AssertionError: assert 0 != 0"
+
+
+def test_an_expect_may_declare_either_error():
+    (error,) = failure(BAD_STATUS, [dead(1, "KeyError: 7", at=2)]).errors
+    assert BAD_STATUS in error
+    assert "KeyError: 7" in error
+
+
+def test_a_rank_that_lost_its_peer_is_not_the_cause_even_if_it_was_first():
+    ranks = [dead(1, LOST_PEER, at=2, rank=0), dead(2, None, at=3, status=-11, rank=1)]
+    cause = failure(f"ProcessRaisedException: {LOST_PEER}", ranks).cause
+    assert (cause.category, cause.rank) == ("crash", 1)
+
+
+def test_a_rank_that_was_stopped_is_not_the_cause():
+    stopped = dead(1, None, at=2, status=-9, rank=0, is_stopped=True)
+    assert failure(BAD_STATUS, [stopped, dead(2, "KeyError: 7", at=3, rank=1)]).cause.rank == 1
+
+
+def test_a_rank_that_gave_up_points_at_the_one_that_its_launcher_then_stopped():
+    gave_up = "RuntimeError: Timed out waiting 3000ms for recv operation to complete"
+    waited = dead(1, gave_up, at=5, rank=0)._replace(errors=[Raised("fatal", 5, gave_up, REDUCES)])
+    hung = dead(2, None, at=6, status=-15, rank=1, threads=[SLEEPS])
+    fault = failure(f"ProcessRaisedException: {gave_up}", [waited, hung])
+    assert (fault.cause.category, fault.cause.rank, fault.line) == ("stall", 1, 5)
+
+
+def test_a_worker_that_elastic_training_survived_is_not_the_cause():
+    launcher = dead(9, "RuntimeError: one or more processes exited with non-zero status", at=9)
+    lost = dead(1, "RuntimeError: on purpose", at=2, rank=2, ancestors=[9])
+    later = dead(2, "KeyError: 7", at=5, rank=1, ancestors=[9], rejoined=3)
+    assert failure(BAD_STATUS, [launcher, lost, later]).cause.error == "KeyError: 7"
+
+
+def test_under_ranks_a_childs_own_rank_is_said_to_be_of_another_world():
+    fault = failure(BAD_STATUS, [dead(1, "KeyError: 7", at=2, rank=1)], is_rank=True)
+    assert fault.message.startswith("A child process (child1.py, rank 1 of its own world) died")
+
+
+@pytest.mark.parametrize(("after", "error"), [("", "KeyError: 7"), ("Done\n", BAD_STATUS)])
+def test_a_child_that_is_not_watched_is_judged_by_the_end_of_its_output(after, error):
+    output = 'Traceback (most recent call last):\n  File "a.py", line 3, in f\nKeyError: 7\n'
+    program = dead(1, None, at=2)._replace(name="")
+    assert failure(BAD_STATUS, [program], output=output + after).cause.error == error
+
+
+@pytest.mark.parametrize(
+    ("children", "rank", "line"),
+    [
+        ([running(1, REDUCES, 0), running(2, SLEEPS, 1), running(3, IDLE)], 1, 5),
+        # An idle worker of rank 1's is not at fault, and one that is stuck is.
+        ([running(1, REDUCES, 0), running(2, SLEEPS, 1), running(3, IDLE, ancestors=[2])], 1, 5),
+        ([running(1, REDUCES, 0), running(2, GETS, 1), running(3, SLEEPS, ancestors=[2])], 1, 5),
+        ([running(1, REDUCES, 0), dead(2, None, at=2, status=0, rank=1)], 1, None),
+        # The others have outlived the one that died.
+        ([running(1, REDUCES, 0), running(2, SLEEPS, 1), dead(3, "OSError", 2, rank=2)], 1, 5),
+        ([running(1, REDUCES, 0), running(2, REDUCES, 1)], None, 9),
+    ],
+)
+def test_who_holds_up_the_rest(children, rank, line):
+    fault = timeout(children)
+    assert (fault.cause.category, fault.cause.rank, fault.line) == ("stall", rank, line)
+
+
+@pytest.mark.parametrize(
+    ("children", "own"),
+    [
+        ([running(1, IDLE)], JOINS),
+        ([running(1, GETS), dead(2, "KeyError: 7", at=2)], SLEEPS),
+        ([running(1, SLEEPS)], SLEEPS),
+        ([running(1, SLEEPS), running(2, GETS)], SLEEPS),
+        ([dead(1, "KeyError: 7", at=2)], JOINS),
+        ([dead(1, "KeyError: 7", at=2)._replace(is_worker=True)], SLEEPS),
+    ],
+)
+def test_a_hang_of_the_tests_own_stays_its_own(children, own):
+    assert timeout(children, own).cause.error == "Timed out here"
+
+
+def test_a_task_that_failed_is_the_cause_of_the_others_wait():
+    failed = running(2, IDLE, 1, errors=[Raised("caught", 2, "KeyError: 7", SLEEPS)])
+    cause = timeout([running(1, REDUCES, 0), failed]).cause
+    assert (cause.error, cause.rank) == ("KeyError: 7", 1)
+
+
+def test_a_dead_thread_is_the_cause_of_a_wait_for_it():
+    died = Raised("thread", 2, "KeyError: 7", SLEEPS, "Thread-1 (prefetch)")
+    assert "a thread (prefetch) died of KeyError: 7" in timeout([], GETS, errors=[died]).message
+
+
+def test_the_notices_of_a_crowd_are_bounded():
+    crowd = [dead(pid, f"KeyError: {pid}", at=pid) for pid in range(1, 65)]
+    notices = Family(Children(0, crowd, [], 1, unlisted=936), False, "").notices()
+    assert (len(notices), notices[-1].message) == (11, "990 more child processes failed")
