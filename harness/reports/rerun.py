@@ -3,8 +3,8 @@
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
-from harness.plan.request import RunRequest, Selection
 from harness.results.model import JobResult, Test
 from harness.results.names import selector_of
 
@@ -60,8 +60,8 @@ def rerun_command(
         command = replace(command, setup=tuple(local))
     selector = rerun_selector(job, test) if test else None
     if test and selector:
-        selection = Selection(tests=(selector,), after=test.after)
-        command = replace(command, selection=(*command.selection, *RunRequest(selection).argv()))
+        after = chain.from_iterable(("--after", name) for name in test.after)
+        command = replace(command, selection=(*command.selection, *after, "--test", selector))
     return shlex.join(command.argv)
 
 

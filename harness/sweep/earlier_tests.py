@@ -41,8 +41,8 @@ def find_earlier_tests(
 
     def outcome_of(test: Test, tests: Sequence[str], files: Sequence[str] = ()) -> str:
         ran = run_behind(test, tests, files)
-        taken = (*tests, *files)
-        if fails_alike(ran, test):
+        taken = tuple(tests or files)
+        if fails_alike(ran, test) or _fails_on_that_line(ran, test):
             trial = Trial(taken, "fails")
         elif passes(ran, test):
             trial = Trial(taken, "passes")
@@ -63,6 +63,13 @@ def find_earlier_tests(
     return found
 
 
+def _fails_on_that_line(job: JobResult, failure: Test) -> bool:
+    """An assertion may quote the state that was left, which differs from trial to trial."""
+    origin = failure.cause and failure.cause.origin
+    causes = [test.cause for test in job.tests if test.id == failure.id and test.is_red]
+    return bool(origin) and any(cause and cause.origin == origin for cause in causes)
+
+
 def _narrowed(
     found: EarlierTests,
     test: Test,
@@ -80,7 +87,10 @@ def _narrowed(
         culprits = minimize(before, lambda some: outcome_of(test, some, files) == "fails")
         is_repeated = outcome_of(test, culprits, files) == "fails"
     else:
-        return replace(found, problem="It passes behind the same tests too, so it is flaky")
+        return replace(
+            found,
+            problem="It now passes behind the same tests too, so it is flaky or has been fixed",
+        )
     # A test that fails by chance would lead the halving to any test at all.
     if not is_repeated or outcome_of(test, (), ()) != "passes":
         problem = "The same trial had two outcomes, so it is flaky. `run --repeat N` gives its rate"

@@ -1,7 +1,7 @@
 """Name the process that an earlier test left running, or what held a port that a test wanted."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 
 from harness.agent.protocol import Neighbour
@@ -12,8 +12,9 @@ from harness.util.text import count_of, first_line, printable
 _PORT_IN_USE = re.compile(r"(?i).*(address (already )?in use|EADDRINUSE|failed to listen).*")
 # As in "port: 29500", "('127.0.0.1', 29500)" and "[::]:29500".
 _PORT = re.compile(r"(?i)(?:\bport\b\W{1,3}|', |(?:\]|\d\.\d+|localhost|::):)(\d{2,5})\b")
-# Linux gives out the ports from here on to those who ask for any, as launchers do.
-_FIRST_EPHEMERAL_PORT = 32768
+# Open MPI takes free ports from 1024 on, and Linux gives out those from 32768 on.
+_FIXED_PORTS = range(2048, 32768)
+_UNNAMED_PORT = "The error names no port, so this is only the likely cause."
 _MAX_NAMED = 3
 _COMMAND_LENGTH = 120
 _ADVICE = {
@@ -37,7 +38,10 @@ def with_neighbours(test: Test, neighbours: Sequence[Neighbour]) -> Test:
     if complaints := _port_complaints(test):
         holders = _holders(others, complaints)
         if holders:
-            test = replace(test, cause=replace(cause, advice=_ADVICE[holders[0].kind]))
+            advice = _ADVICE[holders[0].kind]
+            if not _PORT.search(complaints):
+                advice += f" {_UNNAMED_PORT}"
+            test = replace(test, cause=replace(cause, advice=advice))
         return _naming(test, holders)
     # A fixture's server may rightly outlast its first test, and seldom explains a wrong value.
     if (cause.error or "").startswith("AssertionError") and not test.passes_alone:
@@ -64,18 +68,19 @@ def _port_complaints(test: Test) -> str:
 
 
 def _holders(neighbours: Sequence[Neighbour], complaints: str) -> list[Neighbour]:
-    """Keep those with a port that the error names. If it names none, those with a fixed one."""
-    named = set(map(int, _PORT.findall(complaints)))
+    """Keep those with a port that the error names. If it names none, keep the likeliest."""
+    if named := set(map(int, _PORT.findall(complaints))):
+        return _with_ports(neighbours, named)
+    leftovers = [one for one in neighbours if one.kind == "leftover" and one.ports]
+    of_this_run = [one for one in neighbours if one.kind != "other run"]
+    return leftovers or _with_ports(of_this_run, _FIXED_PORTS)
+
+
+def _with_ports(neighbours: Sequence[Neighbour], ports: Container[int]) -> list[Neighbour]:
     holders = []
     for neighbour in neighbours:
-        if named:
-            ports = [port for port in neighbour.ports if port in named]
-        elif neighbour.kind == "leftover":
-            ports = list(neighbour.ports)
-        else:
-            ports = [port for port in neighbour.ports if port < _FIRST_EPHEMERAL_PORT]
-        if ports:
-            holders.append(neighbour._replace(ports=ports))
+        if held := [port for port in neighbour.ports if port in ports]:
+            holders.append(neighbour._replace(ports=held))
     return holders
 
 

@@ -6,6 +6,7 @@ runs those tests again, in their order and in one process.
 """
 
 import os
+import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -138,7 +139,7 @@ class Orders:
         order = self._shortest(test.id)
         before = order.before(test.id)
         if test.id in self._passed_alone & self._failed_in_order:
-            notes = (_passes_alone(before), *test.notes)
+            notes = (_passes_alone(test.id, before), *test.notes)
             test = replace(test, passes_alone=True, notes=notes)
         if self._after and test.id not in self._failed_too:
             return replace(test, after=self._after)
@@ -223,14 +224,14 @@ def _selects_any(name: str, tests: Iterable[str]) -> bool:
     return any(is_selected(test, [name]) for test in tests)
 
 
-def _passes_alone(before: Sequence[str]) -> str:
+def _passes_alone(test: str, before: Sequence[str]) -> str:
     if not before:
         return "It passes alone, and fails when the suite's other test files are imported too."
     if len(before) == 1:
         return f"It passes alone, and fails behind the earlier test {before[0]}."
     return (
         f"It passes alone, and fails behind the {count_of(len(before), 'earlier test')} of its "
-        "process. `harness bisect --test ID` finds the one that it needs."
+        f"process. To find which, run: harness bisect {shlex.quote(test)}"
     )
 
 

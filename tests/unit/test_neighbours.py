@@ -1,0 +1,50 @@
+"""Which of the processes around a failed test its report names."""
+
+import pytest
+
+from harness.agent.protocol import Neighbour
+from harness.results import model
+from harness.verdicts.job.neighbours import with_neighbours
+
+AROUND = [
+    Neighbour("leftover", "t.py::test_store", 7, "redis-server", [6379]),
+    Neighbour("running", "t.py::test_other", 8, "python", [8080]),
+    Neighbour("other job", "b/unit", 9, "", [1024, 29500, 40000]),
+    Neighbour("other run", "c/unit", 10, "", [29501]),
+]
+IN_USE = "OSError: [Errno 98] Address already in use"
+
+
+def explained(error, neighbours):
+    cause = model.Cause("user-code", None, error, "usual advice")
+    run = model.Run(1, None, "failed", message=error, cause=cause)
+    test = model.Test("t.py::test_it", "failed", message=error, cause=cause, runs=(run,))
+    return with_neighbours(test, neighbours)
+
+
+@pytest.mark.parametrize(
+    ("error", "named"),
+    [
+        (f"{IN_USE} (while attempting to bind on address ('::1', 6379))", "test_store"),
+        ("The server socket has failed to listen on [::]:29500 (errno: 98)", "b/unit"),
+        ("DistNetworkError: port: 29501, useIpv6: 0, code: -98, name: EADDRINUSE", "c/unit"),
+        ("listen tcp 127.0.0.1:8080: bind: address already in use", "test_other"),
+        (IN_USE, "test_store"),
+        ("BlockingIOError: the lock is held", "test_store"),
+    ],
+)
+def test_only_what_may_explain_the_error_is_named(error, named):
+    (note,) = explained(error, AROUND).notes
+    assert named in note
+
+
+@pytest.mark.parametrize("error", [f"{IN_USE}: ('127.0.0.1', 5000)", "AssertionError: 1 != 2"])
+def test_bystanders_are_not_named(error):
+    test = explained(error, AROUND)
+    assert (test.notes, test.cause.advice) == ((), "usual advice")
+
+
+def test_with_no_port_in_the_error_a_launcher_s_own_ports_do_not_count():
+    test = explained(IN_USE, AROUND[2:])
+    assert test.notes == ("The other job b/unit of this run was listening on port 29500.",)
+    assert "only the likely cause" in test.cause.advice
