@@ -267,6 +267,7 @@ def rendezvous_store(c10d: Any) -> object:
 # - PyTorch: `_disable_dynamo`, `_utils.is_compiling`, `_dynamo.eval_frame.OptimizedModule` with its
 #   `_orig_mod`, `_C._functorch`, a tensor's `_version` and `_local_tensor`, DDP's `_comm_hooks`,
 #   FSDP's `_fsdp_flattened`, `_ignored_params` and `_inter_node_pg`, and `_PipelineStageBase`
+#   It also hides its operations with `utils._mode_utils.no_dispatch`.
 # - TensorFlow: a concrete function's `_call_flat` and `_captured_inputs`, a tensor's `_numpy`, a
 #   distributed variable's `_primary`, and the modules of `tensorflow.python` that are imported
 # - TensorFlow 1: a session's `_do_run`, and a variable's `_as_graph_element`

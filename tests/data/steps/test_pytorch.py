@@ -14,6 +14,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.distributed.pipelining import PipelineStage
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.parallel import DistributedDataParallel
 
 dist.init_process_group("gloo")
@@ -202,6 +203,8 @@ def test_the_program_sees_no_hook():
     assert b"harness" not in saved.getvalue()
     torch.jit.script(model.module)(batch(1))
     torch.func.vmap(model.module)(batch(1))
+    traced = make_fx(model.module)(batch(1))
+    assert traced.code.count("aten.") == 5
     layer = nn.Linear(8, 1)
     train(layer, 0)
     weight = weakref.ref(layer.weight)

@@ -10,7 +10,8 @@ from typing import Any, Callable
 
 from ..endings import after_each_test
 from .pytorch_passes import Passes, is_capturing, is_compiling
-from .pytorch_weights import TorchWeights, has_data, torch
+from .pytorch_tensors import has_data, torch
+from .pytorch_weights import TorchWeights
 from .record import FIRST_STEPS, Record, Series, is_due
 
 _MARK = "recorded_by_harness"

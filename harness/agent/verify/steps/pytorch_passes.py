@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Iterator, Mapping
 
-from .pytorch_weights import has_data, torch, type_name
+from .pytorch_tensors import has_data, torch, type_name, unseen
 from .record import COLUMN_FACTOR, PIECE_SIZE, Record
 
 # The second is for PyTorch 2.0 to 2.2.
@@ -28,6 +28,7 @@ class Seen:
     random_state: list[bytes] | None = None
     device: Any = None
 
+    @unseen()
     def figures(self) -> dict[str, float]:
         return self.batch if self.loss is None else {**self.batch, "loss": float(self.loss)}
 
@@ -76,15 +77,17 @@ class Passes:
     def on_forward(self, module: Any, inputs: tuple[object, ...]) -> None:
         if is_compiling() or not (self._is_watching and torch.is_grad_enabled()):
             return
-        with self._record.guard():
+        with self._record.guard(), unseen():
             tensors = list(filter(_is_plain, _flattened(inputs)))
             if tensors and not torch.jit.is_tracing() and not is_capturing(tensors[0]):
                 self._add_types(tensors)
                 self._add_batch(module, tensors)
 
+    @unseen()
     def on_scale(self, loss: Any, scaled: object) -> None:
         self._unscaled = (id(scaled), loss.detach()) if _is_plain(loss) else None
 
+    @unseen()
     def on_backward(self, output: Any) -> None:
         seen = self._seen
         seen.has_gone_backward = True
@@ -132,7 +135,7 @@ def _is_plain(value: Any) -> bool:
     """Leave out subclasses, and what `vmap` and the like put in a tensor's place."""
     if type(value) is not torch.Tensor or value.is_nested or value.is_quantized:
         return False
-    return has_data(value) and not torch._C._functorch.is_functorch_wrapped_tensor(value)
+    return not torch._C._functorch.is_functorch_wrapped_tensor(value) and has_data(value)
 
 
 def _flattened(value: object, depth: int = 3) -> Iterator[object]:

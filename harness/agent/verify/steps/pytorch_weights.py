@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
-import ctypes
-import importlib
 import math
 import sys
 import traceback
-import zlib
-from typing import Any, Iterable, Iterator, Sequence
+from typing import Any, Iterator, Sequence
 
-from .record import PIECE_SIZE, SKETCH_SIZE, Reading, Record, sample_stride
-
-torch: Any = importlib.import_module("torch")
+from .pytorch_tensors import (
+    Sample,
+    as_float64,
+    checksum_of,
+    folded,
+    has_data,
+    is_a,
+    pieces_of,
+    torch,
+    type_name,
+    unseen,
+)
+from .record import SKETCH_SIZE, Reading, Record
 
 _COMPRESSIONS = (("fp16", "float16"), ("bf16", "bfloat16"))
 _WRAPPER_NAMES = ("_orig_mod.", "_fsdp_wrapped_module.", "_checkpoint_wrapped_module.")
@@ -66,10 +73,10 @@ class TorchWeights:
         self._is_read = [weight.ranks != alone for weight in self.described]
         self._read = [weight for weight, is_read in zip(self._weights, self._is_read) if is_read]
         self._trained = {id(weight) for weight in trained}
-        self._sample: dict[object, Any] = {}
-        self._sample_sizes: list[tuple[object, int]] = []
+        self._sample = Sample([])
         self._versions: list[int] = []
 
+    @unseen()
     def read(self) -> Reading:
         checksums = []
         squares = 0.0
@@ -77,43 +84,36 @@ class TorchWeights:
         shared = 0
         for weight, described, is_read in zip(self._weights, self.described, self._is_read):
             checksum = 0
-            for piece in _pieces(weight) if is_read else ():
-                checksum = _checksum(piece, checksum)
+            for piece in pieces_of(weight) if is_read else ():
+                checksum = checksum_of(piece, checksum)
                 if described.ranks is None:
-                    numbers = _as_float64(piece)
+                    numbers = as_float64(piece)
                     squares += float(numbers.dot(numbers))
-                    sketch += _fold(numbers).roll(shared)
+                    sketch += folded(numbers).roll(shared)
             shared += described.ranks is None
             checksums.append(checksum)
         return Reading(checksums, math.sqrt(squares), sketch.tolist())
 
+    @unseen()
     def take_sample(self) -> None:
-        """This follows every step, so it is one small copy on each device, and waits for none."""
-        self._sample, self._sample_sizes = _sample_of(self._read)
+        self._sample = Sample(self._read)
         self._versions = [weight._version for weight in self._read]
 
+    @unseen()
     def sample_checksums(self) -> list[int]:
-        rest = {device: sample.cpu() for device, sample in self._sample.items()}
-        sizes = iter(self._sample_sizes)
-        checksums = []
-        for is_read in self._is_read:
-            checksum = 0
-            if is_read:
-                device, size = next(sizes)
-                checksum = _checksum(rest[device][:size])
-                rest[device] = rest[device][size:]
-            checksums.append(checksum)
-        return checksums
+        checksums = iter(self._sample.checksums())
+        return [next(checksums) if is_read else 0 for is_read in self._is_read]
 
+    @unseen()
     def have_changed(self) -> bool:
         if self._versions != [weight._version for weight in self._read]:
             return True
         if not all(map(has_data, self._read)):
             return True
         # A write through `.data` leaves the version alone.
-        now, _ = _sample_of(self._read)
-        return _checksums(now) != _checksums(self._sample)
+        return Sample(self._read).checksums() != self._sample.checksums()
 
+    @unseen()
     def gradient_figures(self, gradients: dict[int, Any] | None = None) -> dict[str, float]:
         """`gradients` has them by their weights' ids, unless they are in `.grad`."""
         squares: dict[str, float] = {}
@@ -126,8 +126,8 @@ class TorchWeights:
                 gradient = gradient.coalesce().values()
             name = "local_gradient_norm" if described.ranks else "gradient_norm"
             squares.setdefault(name, 0.0)
-            for piece in _pieces(gradient) if has_data(gradient) else ():
-                numbers = _as_float64(piece)
+            for piece in pieces_of(gradient) if has_data(gradient) else ():
+                numbers = as_float64(piece)
                 squares[name] += float(numbers.dot(numbers))
                 if not described.ranks:
                     total += float(numbers[::SKETCH_SIZE].sum())
@@ -148,14 +148,16 @@ class TorchWeights:
             frozen = [id(weight) for model in models for weight in model.parameters()]
             everyone = range(process_set.size())
             groups.update(dict.fromkeys(ids + frozen, process_set.ranks or everyone))
-        elif _is_a(optimizer, "ZeroRedundancyOptimizer") and not groups:
+        elif is_a(optimizer, "ZeroRedundancyOptimizer") and not groups:
             groups.update(dict.fromkeys(ids, _ranks_of(optimizer.process_group)))
         if _has_local_caller():
             groups.update(dict.fromkeys(ids, ()))
         return groups
 
     def _replicas_of(self, weight: Any, ranks: Sequence[int] | None) -> Sequence[int] | None:
-        if _is_a(weight, "DTensor"):
+        if is_a(weight, "ShardedTensor") or not has_data(weight):
+            return ()
+        if is_a(weight, "DTensor"):
             mesh = weight.device_mesh
             coordinate = mesh.get_coordinate()
             if coordinate is None:
@@ -168,25 +170,7 @@ class TorchWeights:
             is_whole = all(placement.is_replicate() for placement in weight.placements)
             return replicas if is_whole or len(replicas) > 1 else ()
         is_unknown_shard = ranks is None and getattr(weight, "_fsdp_flattened", False)
-        if is_unknown_shard or _is_a(weight, "ShardedTensor") or not has_data(weight):
-            return ()
-        return ranks
-
-
-def has_data(tensor: Any) -> bool:
-    """Say whether it is dense and has numbers: one that is traced or not yet made has none."""
-    if _is_a(tensor, "FakeTensor") or _is_a(tensor, "UninitializedTensorMixin"):
-        return False
-    return tensor.layout == torch.strided and not tensor.is_meta
-
-
-def type_name(dtype: object) -> str:
-    return str(dtype).rpartition(".")[2]
-
-
-def _is_a(value: object, name: str) -> bool:
-    """Ask without importing the class, which moves between versions."""
-    return any(kind.__name__ == name for kind in type(value).__mro__)
+        return () if is_unknown_shard else ranks
 
 
 def _models_of(trained: Sequence[Any], modules: Sequence[Any]) -> list[Any]:
@@ -230,18 +214,18 @@ def _may_use_tf32(weights: list[Any]) -> bool:
 def _without_wrappers(name: str, model: Any) -> str:
     for wrapper in _WRAPPER_NAMES:
         name = name.replace(wrapper, "")
-    if _is_a(getattr(model, "_orig_mod", model), "DistributedDataParallel"):
+    if is_a(getattr(model, "_orig_mod", model), "DistributedDataParallel"):
         return name.partition("module.")[2]
     return name
 
 
 def _groups_of_wrapper(module: Any) -> dict[int, Sequence[int]]:
-    if _is_a(module, "DistributedDataParallel"):
+    if is_a(module, "DistributedDataParallel"):
         ranks = _ranks_of(module.process_group)
         ignored = module.parameters_to_ignore
         named = module.module.named_parameters()
         return {id(weight): () if name in ignored else ranks for name, weight in named}
-    if _is_a(module, "FullyShardedDataParallel"):
+    if is_a(module, "FullyShardedDataParallel"):
         strategy = module.sharding_strategy.name
         ranks = []
         # On one rank, FSDP changes any strategy to this.
@@ -263,52 +247,3 @@ def _has_local_caller() -> bool:
     frames = traceback.walk_stack(sys._getframe())
     callers = (str(frame.f_globals.get("__name__")) for frame, _ in frames)
     return any(caller.startswith(_LOCAL_CALLERS) for caller in callers)
-
-
-def _own_part(tensor: Any) -> Any:
-    return getattr(tensor, "_local_tensor", tensor).detach()
-
-
-def _pieces(tensor: Any) -> Iterator[Any]:
-    """Yield a tensor's numbers in order, in contiguous pieces on the CPU."""
-    if has_data(tensor):
-        for piece in _own_part(tensor).reshape(-1).split(PIECE_SIZE):
-            yield piece.cpu().contiguous()
-
-
-def _checksum(piece: Any, start: int = 0) -> int:
-    # NumPy may be missing, and lacks bfloat16.
-    size = piece.numel() * piece.element_size()
-    if not size:
-        return start
-    return zlib.crc32((ctypes.c_char * size).from_address(piece.data_ptr()), start)
-
-
-def _checksums(sample: dict[object, Any]) -> dict[object, int]:
-    return {device: _checksum(numbers.cpu()) for device, numbers in sample.items()}
-
-
-def _as_float64(piece: Any) -> Any:
-    if piece.is_complex():
-        piece = torch.view_as_real(piece.resolve_conj()).reshape(-1)
-    return piece.double()
-
-
-def _fold(numbers: Any) -> Any:
-    """Add up every `SKETCH_SIZE`th number, from each start."""
-    if missing := -len(numbers) % SKETCH_SIZE:
-        numbers = torch.cat([numbers, numbers.new_zeros(missing)])
-    return numbers.view(-1, SKETCH_SIZE).sum(0)
-
-
-def _sample_of(weights: Iterable[Any]) -> tuple[dict[object, Any], list[tuple[object, int]]]:
-    """Return the samples joined together on each device, and the device and size of each."""
-    views: dict[object, list[Any]] = {}
-    sizes = []
-    for weight in weights:
-        part = _own_part(weight)
-        stride = sample_stride(part.numel())
-        size = part.numel() // stride
-        views.setdefault(part.device, []).append(part.as_strided((size,), (stride,)))
-        sizes.append((part.device, size))
-    return {device: torch.cat(its_views) for device, its_views in views.items()}, sizes
