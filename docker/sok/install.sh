@@ -20,7 +20,7 @@ sok_build_inputs() {
     getconf GNU_LIBC_VERSION
     ${CXX:-c++} --version
     nvcc --version
-    dpkg-query --show libnccl-dev 'libcudnn*-dev'
+    dpkg-query --show libnccl-dev 'libcudnn*-dev*'
 }
 
 is_pinned "${SOK_PACKAGE:-}" || exit 0
@@ -31,7 +31,8 @@ for arg in TENSORFLOW_PACKAGE HOROVOD_PACKAGE MPI_KIND CUDNN_VERSION; do
 done
 is_pinned "${SOK_COMPILE_GPU_SM:-}" || unset SOK_COMPILE_GPU_SM
 
-apt_replace libnuma-dev "libcudnn${CUDNN_VERSION%%.*}-dev=$CUDNN_VERSION"
+bash "$here/../cudnn/install.sh" --dev
+apt_install libnuma-dev
 add_packages --requirement "$here/requirements.txt"
 
 key=$(sok_build_inputs | sha256sum)

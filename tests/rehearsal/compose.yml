@@ -37,6 +37,21 @@ services:
     environment:
       LD_LIBRARY_PATH: /opt/driver-stub
 
+  # Horovod 0.28.1 is older than every TensorFlow that takes cuDNN 9.
+  cudnn9:
+    extends: { file: ../../docker-compose.test.yml, service: gpu-base }
+    labels:
+      harness.suites: tensorflow-import
+    build:
+      args:
+        CUDA_DOCKER_VERSION: 12.3.2-devel-ubuntu22.04
+        CUDNN_VERSION: 9.3.0.75-1
+        PYTHON_VERSION: "3.11"
+        TENSORFLOW_PACKAGE: tensorflow==2.18.1
+        HOROVOD_PACKAGE: None
+        HOROVOD_BUILD_FLAGS: None
+        MPI_KIND: None
+
   torch:
     extends: { file: ../../docker-compose.test.yml, service: gpu-cuda12.8-torch2.9 }
 

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs inside a stand-in base. Makes a local apt source like NVIDIA's, with the versions in NCCL
-# (oldest first) and CUDNN.
+# (oldest first), CUDNN and CUDNN9.
 set -euo pipefail
 # shellcheck source-path=SCRIPTDIR
 source "$(dirname "$0")/wheels.sh"
@@ -37,6 +37,22 @@ mv cudnn/nvidia/cudnn/lib/*.so.8 "libcudnn8/$libraries"
 package libcudnn8 "$CUDNN"
 install -D -t libcudnn8-dev/usr/include cudnn/nvidia/cudnn/include/*.h
 package libcudnn8-dev "$CUDNN" "libcudnn8 (= $CUDNN)"
+
+# The empty packages are there to be chosen by mistake: another CUDA's, and a later version.
+if [[ -n ${CUDNN9:-} ]]; then
+    fetch cudnn9 "nvidia-cudnn-$suffix==${CUDNN9%%-*}"
+    ours=cuda-${cuda%.*}
+    mkdir -p "libcudnn9-$ours/$libraries" libcudnn9-cuda-11
+    mv cudnn9/nvidia/cudnn/lib/*.so.9 "libcudnn9-$ours/$libraries"
+    install -D -t "libcudnn9-headers-$ours/usr/include" cudnn9/nvidia/cudnn/include/*.h
+    package libcudnn9-cuda-11 "$CUDNN9"
+    for release in "$CUDNN9" 9.99.0.0-1; do
+        mkdir -p libcudnn9{,-headers,-dev}-"$ours"
+        package "libcudnn9-$ours" "$release"
+        package "libcudnn9-headers-$ours" "$release" "libcudnn9-$ours (= $release)"
+        package "libcudnn9-dev-$ours" "$release" "libcudnn9-headers-$ours (= $release)"
+    done
+fi
 
 # For the cell that has another cuDNN planted under its pin.
 if [[ -n ${PLANTED_CUDNN:-} ]]; then

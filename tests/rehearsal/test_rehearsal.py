@@ -61,7 +61,7 @@ def make_base(cuda):
 @functools.cache
 def job_in(cell):
     if cell != "torch":
-        make_base("cuda12" if cell in ("cuda12", "sok") else "cuda11")
+        make_base("cuda12" if cell in ("cuda12", "cudnn9", "sok") else "cuda11")
     run = harness("run", cell, "--without-gpus")
     print(run.stdout)
     assert run.returncode == 1, run.stdout
@@ -96,6 +96,17 @@ def test_with_no_gpu_the_tests_run_and_none_passes(cell):
     assert {test["message"] for test in tests} == {"Ran without a GPU, in a GPU cell"}
 
 
+def test_cudnn9_is_installed_for_the_image_s_cuda_and_so_are_its_headers():
+    job = job_in("cudnn9")
+    assert job["loaded"]["facts"]["cudnn"] == "9.3.0"
+    assert "pinned" not in environment_error(job)
+    # As SOK's layer does.
+    script = "bash /opt/stack/cudnn/install.sh --dev && cat /usr/include/cudnn_version.h"
+    pins = ["--env=CUDNN_VERSION=9.3.0.75-1", f"--env=CUDA_DOCKER_VERSION={TAGS['cuda12']}"]
+    run = ["docker", "run", "--rm", "--network=none", *pins, build("cudnn9"), "sh", "-c", script]
+    assert "#define CUDNN_MINOR 3" in subprocess.check_output(run, text=True)
+
+
 def test_sok_compiles_and_imports():
     job = job_in("sok")
     assert [test["message"] for test in job["tests"][:-1]] == ["Ran without a GPU, in a GPU cell"]
@@ -112,7 +123,7 @@ def test_a_change_of_cudnn_keeps_the_layer_with_horovod():
         return json.loads(subprocess.check_output(inspect))
 
     make_base("cuda11")
-    # The last four are cuDNN's, SOK's two, and the working directory's.
+    # The last five are cuDNN's, SOK's two, the user's and the working directory's.
     pinned, changed = layers("cuda11"), layers("without-cudnn")
-    assert pinned[:-4] == changed[:-4]
-    assert pinned[-4] != changed[-4]
+    assert pinned[:-5] == changed[:-5]
+    assert pinned[-5] != changed[-5]
