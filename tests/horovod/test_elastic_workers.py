@@ -7,8 +7,8 @@ from support.project import HEADER, Project
 from harness.util.cache import cache_root
 
 TRAIN = """\
-import ctypes, os, sys, time
-import horovod.tensorflow as hvd
+import ctypes, os, sys, time, torch
+import horovod.torch as hvd
 hvd.init()
 
 @hvd.elastic.run
@@ -20,11 +20,11 @@ def train(state):
             if sys.argv[1] == "raises": raise ValueError("the batch is empty")
             if sys.argv[1] == "crashes": ctypes.string_at(0)
             if sys.argv[1] == "hangs": time.sleep(9999)
-        hvd.allreduce([1.0])
+        hvd.allreduce(torch.ones(1))
         state.step += 1
         state.commit()
 
-train(hvd.elastic.TensorFlowState([], step=0))
+train(hvd.elastic.TorchState(step=0))
 """
 # Training first survives the loss of a third worker, which must not be blamed.
 TESTS = """
@@ -41,8 +41,10 @@ def test_each_fault_of_a_worker_is_blamed_on_it(tmp_path):
     project.write("train.py", TRAIN)
     project.write("test_faults.py", HEADER + TESTS)
     with (project.root / "harness.toml").open("a") as config:
-        config.write('[suites.faults]\npaths = ["test_faults.py"]\ntimeout = 60\n')
-    cell = ["--cell", "cpu-tf2.15-gloo"]
+        config.write('[suites.faults]\npaths = ["test_faults.py"]\ntimeout = 45\n')
+    compose = project.root / "docker-compose.test.yml"
+    compose.write_text(compose.read_text().replace('"horovod-parallel ', '"faults '))
+    cell = ["--cell", "cpu-tf2.15-torch2.0"]
     # This run may have to compile, which takes longer than the helpers wait.
     assert project.start("build", *cell, save=False, stdout=None, stderr=None).wait() == 0
     *failed, passed = project.run(*cell, "--suite", "faults", save=False).job["tests"]
