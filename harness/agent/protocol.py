@@ -495,6 +495,7 @@ class Children(NamedTuple):
     errors: list[Raised]
     # When it last started a child, listed or not.
     last_started: float
+    now: float
     # How many more children have failed.
     unlisted: int = 0
 

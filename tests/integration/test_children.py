@@ -3,6 +3,7 @@
 import textwrap
 
 import pytest
+from support.fast_clock import with_fast_clock
 from support.project import DATA
 
 PLAIN = (DATA / "children/plain.py").read_text()
@@ -68,6 +69,7 @@ def test_a_hang_is_blamed_on_the_child_that_holds_up_the_rest(project):
     hangs = line_of("hangs", PLAIN)
     assert {name: blame_of(test) for name, test in tests.items()} == {
         "test_hang_of_a_worker": ("stall", 1, hangs),
+        "test_hang_in_native_code": ("stall", 1, line_of("is native", PLAIN)),
         "test_hang_after_a_crash": ("crash", 1, line_of("crashes", PLAIN)),
         "test_hang_of_its_own": ("stall", None, hangs),
         "test_hang_until_its_own_timeout": ("stall", None, hangs),
@@ -124,8 +126,11 @@ def test_each_fault_of_pytorchs_rank_1_is_blamed_on_it(project):
     project.with_pytorch({"REQUIREMENTS": "pytest==7.4.4 torch==2.13.0 numpy==2.2.6"})
     # PyTorch's test classes import this package, and use it only in PyTorch's own tests.
     project.write("expecttest.py", "from unittest import TestCase")
-    environment = {"GLOO_SOCKET_IFNAME": "lo"}
-    add_suite(project, PYTORCH, timeout=30, env=environment)
+    project.write("test_suite.py", PYTORCH)
+    project.write("test_case.py", (DATA / "children/pytorch_case.py").read_text())
+    keys = with_fast_clock(project)
+    keys["env"]["GLOO_SOCKET_IFNAME"] = "lo"
+    project.add("suites", "suite", paths=["test_suite.py", "test_case.py"], **keys)
     tests = project.run().tests
 
     expected = {}

@@ -6,8 +6,10 @@ from harness.agent.protocol import Child, Children, Frame, Raised
 from harness.diagnosis import cause_of
 from harness.verdicts.attempt.child_blame import explain_failure, explain_timeout
 from harness.verdicts.attempt.children import Family
+from harness.verdicts.attempt.halts import Halt
 from harness.verdicts.attempt.process import Fault
 
+HALT = Halt("timeout", [], {}, {}, 100, "", "")
 LIBRARY = "/usr/lib/python3.11"
 LOST_PEER = "RuntimeError: [gloo/transport/tcp/pair.cc:534] Connection closed by peer [::1]:1"
 BAD_STATUS = "CalledProcessError: Command 'x' returned non-zero exit status 1."
@@ -32,7 +34,7 @@ def dead(pid, error, at, started=1, status=1, rank=None, ancestors=(), **fields)
 
 def family_of(children, errors=(), is_rank=False, last_started=None):
     latest = last_started or max((child.started for child in children), default=0)
-    return Family(Children(0, children, list(errors), latest), is_rank, "")
+    return Family(Children(0, children, list(errors), latest, now=100), is_rank, "")
 
 
 def failure(message, children, source="", output="", **options):
@@ -42,7 +44,7 @@ def failure(message, children, source="", output="", **options):
 
 def timeout(children, own=JOINS, **options):
     fault = Fault("Timed out here", cause_of("stall", "Timed out here"), 0)
-    return explain_timeout(fault, family_of(children, **options), [own], "Timed out", "")
+    return explain_timeout(fault, family_of(children, **options), [own], HALT, "")
 
 
 @pytest.mark.parametrize(
@@ -54,6 +56,7 @@ def timeout(children, own=JOINS, **options):
         ("AssertionError: assert False", "assert all(p.exitcode == 0 for p in workers)", True),
         ("AssertionError: assert 1 == 2", "assert child.wait() == 2", True),
         ("Failed: the job ended with exit code 1", "pytest.fail(text)", True),
+        ("RuntimeError: a worker has failed", "raise RuntimeError(text)", True),
         ("Empty", "results.get(timeout=5)", True),
         ("AssertionError: assert 1 == 0", "assert len(files) == 0", False),
         ("AssertionError: assert 1 == 0", "assert result.count == 0", False),
@@ -140,6 +143,9 @@ def test_who_holds_up_the_rest(children, rank, line):
     ("children", "own"),
     [
         ([running(1, IDLE)], JOINS),
+        # It has only run out of time, among many short children.
+        ([running(1, SLEEPS)._replace(started=99)], JOINS),
+        ([dead(1, "KeyError: 7", at=99, started=98, is_worker=True)], JOINS),
         ([running(1, GETS), dead(2, "KeyError: 7", at=2)], SLEEPS),
         ([running(1, SLEEPS)], SLEEPS),
         ([running(1, SLEEPS), running(2, GETS)], SLEEPS),
@@ -157,6 +163,16 @@ def test_a_task_that_failed_is_the_cause_of_the_others_wait():
     assert (cause.error, cause.rank) == ("KeyError: 7", 1)
 
 
+def test_a_worker_that_waits_for_its_own_lock_holds_up_those_that_wait_for_it():
+    locked = [Frame("test_a.py", 3, "train", "lock.acquire()")]
+    assert timeout([running(1, GETS, 0), running(2, locked, 1)]).cause.rank == 1
+
+
+def test_a_status_with_no_error_is_told_with_the_last_output():
+    fault = failure(BAD_STATUS, [dead(1, None, at=2)], output="Starting\nNo GPU\n")
+    assert fault.cause.error.endswith("exited with code 1, after the output: No GPU")
+
+
 def test_a_dead_thread_is_the_cause_of_a_wait_for_it():
     died = Raised("thread", 2, "KeyError: 7", SLEEPS, "Thread-1 (prefetch)")
     assert "a thread (prefetch) died of KeyError: 7" in timeout([], GETS, errors=[died]).message
@@ -164,5 +180,5 @@ def test_a_dead_thread_is_the_cause_of_a_wait_for_it():
 
 def test_the_notices_of_a_crowd_are_bounded():
     crowd = [dead(pid, f"KeyError: {pid}", at=pid) for pid in range(1, 65)]
-    notices = Family(Children(0, crowd, [], 1, unlisted=936), False, "").notices()
+    notices = Family(Children(0, crowd, [], 1, 100, unlisted=936), False, "").notices()
     assert (len(notices), notices[-1].message) == (11, "990 more child processes failed")

@@ -5,14 +5,14 @@ from __future__ import annotations
 import contextlib
 import json
 import re
-from typing import Any, Callable, Sequence
+from typing import Any, Callable, Iterable, Sequence
 
 from ..child import record
 from ..clock import monotonic
 from ..encoding import from_dict
 from ..protocol import Children, Event, Exited, Failed, Finished, Raised
 from ..stacks import signal_together, wait_until_written
-from .child_records import MAX_THREAD_ERRORS, ChildRecord, NoteFiles, raised
+from .child_records import MAX_THREAD_ERRORS, ChildRecord, Note, NoteFiles, raised
 
 # The words of a failure, or of its line, that say that it gave up waiting.
 GAVE_UP = re.compile(r"(?i:time[ds]?[ _-]?out)|^Empty\b|is_alive|\bNone [=!]= 0|\b0 [=!]= None")
@@ -28,7 +28,7 @@ class ChildWatcher:
     """Follows the children of one rank, worker or script.
 
     The node agent makes one for each before it launches, and calls `sweep` often. It shows it each
-    of the process's events with `report_before`, and at a halt calls `take_stacks` and `report`. A
+    of the process's events with `report_before`, and at a halt calls `report_with_stacks`. A
     child that outlives its test keeps only its name and its rank.
     """
 
@@ -62,13 +62,14 @@ class ChildWatcher:
 
     def report_before(self, event: Event) -> None:
         if isinstance(event, Failed) and GAVE_UP.search(f"{event.message}\n{event.origin}"):
-            self.take_stacks(record.OWN_STACK_SIGNAL)
-        if isinstance(event, (Failed, Finished, Exited)):
-            self.report()
+            self.report_with_stacks(record.OWN_STACK_SIGNAL)
+        elif isinstance(event, (Failed, Finished, Exited)):
+            self._read()
+            self._report()
         if isinstance(event, Finished):
             self._forget()
 
-    def take_stacks(self, stack_signal: int) -> None:
+    def report_with_stacks(self, stack_signal: int) -> None:
         self._read()
         running = [one for one in self._children() if one.ended is None]
         running.sort(key=lambda one: one.rank is None)
@@ -80,9 +81,13 @@ class ChildWatcher:
                 file.write(b"\n")
         signal_together(pids, stack_signal)
         wait_until_written(paths)
+        # The signal ends a native sleep. What the children then go on to do is not their fault.
+        notes = self._files.new_notes()
+        self._apply_all(note for note in notes if note.kind == "dump")
+        self._report()
+        self._apply_all(note for note in notes if note.kind != "dump")
 
-    def report(self) -> None:
-        self._read()
+    def _report(self) -> None:
         listed = self._listed()
         if not (listed or self._errors):
             return
@@ -90,7 +95,8 @@ class ChildWatcher:
         unlisted = self._unlisted + failed - sum(one.has_failed for one in listed)
         children = [one.as_child(self._ancestors(one)) for one in listed]
         errors = list(self._errors)
-        self._emit(Children(self._process_index, children, errors, self._last_started, unlisted))
+        times = (self._last_started, monotonic())
+        self._emit(Children(self._process_index, children, errors, *times, unlisted))
 
     def _forget(self) -> None:
         self._errors = []
@@ -125,7 +131,10 @@ class ChildWatcher:
         return [pid for pid in ancestors if pid not in tests]
 
     def _read(self) -> None:
-        for note in self._files.new_notes():
+        self._apply_all(self._files.new_notes())
+
+    def _apply_all(self, notes: Iterable[Note]) -> None:
+        for note in notes:
             self._apply(*note)
 
     def _apply(self, at: float, pid: int, kind: str, fields: Sequence[Any]) -> None:

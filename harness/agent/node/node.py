@@ -266,8 +266,7 @@ class NodeAgent:
             running = []
         stacks = take_stacks(running, processes.descendants(), with_native=order.cause == "timeout")
         for process_index in running:
-            self._children[process_index].take_stacks(ALL_STACKS_SIGNAL)
-            self._children[process_index].report()
+            self._children[process_index].report_with_stacks(ALL_STACKS_SIGNAL)
         self._call_pipe.send()
         if order.cause in ("timeout", "left", "blocked"):
             for record in take_records(running):

@@ -17,6 +17,7 @@ from ..protocol import Frame
 _INITIAL_FOLDER = os.getcwd()
 
 
+CAPTURED_HEADING = "\n\nThe program's output:\n"
 _MAX_ERRORS = 200
 _MAX_OUTPUT = 8_000
 
@@ -43,7 +44,7 @@ def captured_output(error: BaseException) -> str:
         return ""
     output = getattr(error, "stderr", None) or getattr(error, "output", None) or ""
     text = output.decode(errors="replace") if isinstance(output, bytes) else str(output)
-    return f"\n\nThe program's output:\n{text[-_MAX_OUTPUT:]}" if text else ""
+    return CAPTURED_HEADING + text[-_MAX_OUTPUT:] if text else ""
 
 
 def skip_reason(report: Any) -> str:

@@ -10,11 +10,13 @@ from dataclasses import replace
 
 from harness.agent.node.children import GAVE_UP
 from harness.agent.protocol import Child
+from harness.agent.rank.failures import CAPTURED_HEADING
 from harness.diagnosis import cause_of, diagnose_exception
 from harness.results.model import Cause
 from harness.util.text import first_line, printable
-from harness.verdicts.attempt.child_hangs import Hang, stacks_of, waits_for_others
+from harness.verdicts.attempt.child_hangs import Hang, is_of_a_pool, stacks_of, waits_for_others
 from harness.verdicts.attempt.children import Family, Mishap, last_traceback
+from harness.verdicts.attempt.halts import Halt
 from harness.verdicts.attempt.process import Fault
 from harness.verdicts.attempt.stacks import (
     Threads,
@@ -33,7 +35,7 @@ _REPORTS_A_FAILURE = re.compile(
 _ASSERTION = re.compile(r"AssertionError|assert |Failed: DID NOT RAISE")
 # A line of code that checks how a process ended.
 _CHECKS_A_STATUS = re.compile(
-    r"(return|exit|ret)_?(code|status)|\.(wait|poll)\(|\b(call|system)\(", re.IGNORECASE
+    r"(return|exit|ret)_?(code|status)|\.(wait|poll)\(|\b(call|system|waitpid)\(", re.IGNORECASE
 )
 # What pytest and PyTorch's MultiProcessTestCase say of such a check.
 _COMPARES_A_STATUS = re.compile(r"where .*\.(return|exit)_?code$|Expected exit code", re.MULTILINE)
@@ -44,25 +46,33 @@ _WANTS_ZERO = re.compile(r"== \[?0\b(?!\.)|\b0 ==|Equal\((0,|.*, \[?0\b(?!\.))|a
 _LOST_OTHER_END = re.compile(
     r"^(EOFError|Broken(Pipe|Barrier)Error|Connection(Reset|Refused)Error|HorovodInternalError)"
 )
+# A test's own words for a child's failure.
+_SAYS_ONE_FAILED = re.compile(
+    r"\b(worker|process|child|rank|script|command|job).{0,30}\b(failed|died|crashed)", re.IGNORECASE
+)
+# The status of a child that the test has stopped itself.
+_WAS_STOPPED = re.compile(r"-(9|15)\b")
+# The part of the timeout for which nothing new must have started.
+_STUCK_SHARE = 0.1
 _MAX_OTHERS_SHOWN = 4
 _STALL_ADVICE = "A process that the test started did not finish in time. See where its stack is."
 
 
 def explain_failure(fault: Fault, family: Family, source: str, output: str) -> Fault:
     """Explain an exception of the test's own, raised by the line `source`."""
-    quoted = _quoted_in(fault.message, family)
-    is_assertion = bool(_ASSERTION.match(fault.message))
-    gave_up = bool(GAVE_UP.search(f"{first_line(fault.message)}\n{source}"))
-    if is_assertion and not _checks_status(fault.message, source):
-        quoted = []
-        gave_up = bool(GAVE_UP.search(first_line(fault.message))) or "is_alive" in source
-    if _insists_on_success(fault.message, source):
+    message = fault.message
+    checks_status = _checks_status(message, source)
+    # Any other assertion may quote an error that it expects.
+    quoted = _quoted_in(message, family) if checks_status or not _ASSERTION.match(message) else []
+    gave_up = _gave_up(message, source)
+    if _insists_on_success(message, source):
         suspects = _latest_failures(family, quoted)
-        suspects = _as_printed(suspects, family, [fault.details, output])
-    elif quoted and not is_assertion:
+        suspects = _as_printed(suspects, family, fault, output)
+    elif quoted and not checks_status:
         suspects = _around(quoted, family)
-    elif _checks_status(fault.message, source) or gave_up or _is_bystander(fault.message):
+    elif checks_status or gave_up or _may_mean_a_child(message, source):
         suspects = [one for one in _latest_failures(family, quoted) if _is_recent(one, family)]
+        suspects = suspects or [one for one in family.mishaps if gave_up and one.child is None]
     else:
         return fault
     return _blame(fault, family, suspects, quoted, gave_up, output)
@@ -74,14 +84,17 @@ def explain_exit(fault: Fault, family: Family, output: str) -> Fault:
     return _blame(fault, family, suspects, [], False, output)
 
 
-def explain_timeout(fault: Fault, family: Family, own: Threads, prefix: str, output: str) -> Fault:
-    """Explain a test that timed out at `own`. A message starts with `prefix`."""
+def explain_timeout(fault: Fault, family: Family, own: Threads, halt: Halt, output: str) -> Fault:
+    """Explain a test that timed out at `own`."""
     hang = Hang(family, waits_for_children=waits_for_others(own))
+    # A test that is still starting children, and outliving them, is only slow.
+    long_ago = family.now - _STUCK_SHARE * halt.seconds
     suspects = [one for one in _unexcused(family) if hang.may_follow_from(one)]
-    if root := _first(suspects, family):
-        return _with_mishap(fault, family, root, output, prefix)
-    if hang.culprits:
-        return _with_hang(fault, family, hang, prefix)
+    root = _first(suspects, family)
+    if root and (family.last_started < long_ago or is_of_a_pool(root.child)):
+        return _with_mishap(fault, family, root, output, halt.timed_out)
+    if hang.culprits and hang.culprits[0].started < long_ago:
+        return _with_hang(fault, family, hang, halt.timed_out)
     return with_stacks(fault, family)
 
 
@@ -99,8 +112,7 @@ def _blame(
 ) -> Fault:
     # Of several errors, the one that the test has passed on is the one that it failed for.
     root = _first([one for one in suspects if one in quoted], family) or _first(suspects, family)
-    # A bare status from no line of the tests' says less than the test's own failure does.
-    if root and (root.error or root.signal or project_line(root.threads)[0] or gave_up):
+    if root and (root.is_telling or gave_up):
         return _with_mishap(fault, family, root, output)
     if gave_up or any(map(_has_given_up, suspects)):
         hang = Hang(family, waits_for_children=True)
@@ -129,7 +141,23 @@ def _insists_on_success(message: str, source: str) -> bool:
     if _ASSERTION.match(message) and not _WANTS_ZERO.search(source):
         return False
     is_vague = _ASSERTION.match(message) and not _CHECKS_A_STATUS.search(source)
-    return _checks_status(message, source) and not is_vague and not GAVE_UP.search(message[:40])
+    return _checks_status(message, source) and not is_vague and not _gave_up(message, source)
+
+
+def _gave_up(message: str, source: str) -> bool:
+    headline = first_line(message)
+    if not _ASSERTION.match(message):
+        return bool(GAVE_UP.search(headline))
+    if _checks_status(message, source):
+        return bool(GAVE_UP.search(headline) or _WAS_STOPPED.search(headline))
+    return "is_alive" in source
+
+
+def _may_mean_a_child(message: str, source: str) -> bool:
+    if _ASSERTION.match(message):
+        return False
+    names_one = _SAYS_ONE_FAILED.search(first_line(message)) or _CHECKS_A_STATUS.search(source)
+    return bool(names_one) or _is_bystander(message)
 
 
 def _quoted_in(message: str, family: Family) -> list[Mishap]:
@@ -178,16 +206,19 @@ def _latest_failures(family: Family, quoted: Sequence[Mishap]) -> list[Mishap]:
     return _around(deaths, family) if deaths else _around(quoted, family)
 
 
-def _as_printed(suspects: list[Mishap], family: Family, outputs: Sequence[str]) -> list[Mishap]:
-    """If all that failed is a program that is not watched, go by the end of its output."""
-    if len(suspects) != 1 or family.mishaps != suspects:
+def _as_printed(suspects: list[Mishap], family: Family, fault: Fault, output: str) -> list[Mishap]:
+    """If only one process has failed, and no hook has seen why, go by the end of its output."""
+    if len(family.mishaps) != 1 or family.mishaps != suspects:
         return suspects
-    child = suspects[0].child
-    if child is None or child.name or child.status != 1:
+    (mishap,) = suspects
+    if mishap.child is None or mishap.error or mishap.signal:
         return suspects
-    for output in outputs:
-        if error := last_traceback(output, suspects[0].time):
-            return [Mishap(child._replace(name="python"), error)]
+    _, is_captured, captured = fault.details.partition(CAPTURED_HEADING)
+    printed = captured if is_captured else output
+    if mishap.child.name:
+        return [replace(mishap, last_words=first_line(printable(printed.strip().split("\n")[-1])))]
+    if error := last_traceback(printed, mishap.time):
+        return [Mishap(mishap.child._replace(name="python"), error)]
     return suspects
 
 

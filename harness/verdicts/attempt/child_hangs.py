@@ -1,6 +1,7 @@
 """Tell from the stacks of a test's own processes which of them hold up the rest."""
 
 import re
+from itertools import takewhile
 
 from harness.agent.protocol import Child, Raised
 from harness.util.text import name_ranks
@@ -21,6 +22,7 @@ _WAITING_FILE = re.compile(
     r"|/(subprocess|threading|queue|selectors|common_distributed)\.py"
 )
 _WAITING_CALL = re.compile(r"\bos\.(wait\w*|system)\(|\.(acquire|accept|recv\w*|read(line)?)\(")
+_THREAD_FILES = ("/threading.py", "/queue.py")
 _MAX_STACKS_SHOWN = 8
 _MAX_PLACES_NAMED = 3
 
@@ -63,8 +65,9 @@ class Hang:
         if child.reaped is None:
             # Nobody has noticed, so the test may be polling for what it was to do.
             return is_awaited or not self._waits_for_children
-        # A pool replaces a worker, and its task is lost. `subprocess` has told the test.
-        return is_awaited and child.is_worker
+        # `subprocess` has told the test of the failure, and multiprocessing has not.
+        is_latest = child.reaped > self._family.last_started
+        return is_awaited and child.is_worker and (is_latest or is_of_a_pool(child))
 
     def describe(self) -> str:
         by_place = _by_place(self.culprits)
@@ -93,7 +96,9 @@ class Hang:
         ranks = [child for child in running if child.rank is not None]
         if running:
             return ranks or running
-        return [child for child in self._waiting if child.pid not in parents]
+        waiting = [child for child in self._waiting if child.pid not in parents]
+        # One that waits for a lock or a thread of its own holds up those that wait for it.
+        return [child for child in waiting if _waits_for_itself(child)] or waiting
 
     def _ranks_elsewhere(self) -> list[Child]:
         stuck = {child.rank: child for child in self._stuck if child.rank is not None}
@@ -127,6 +132,11 @@ def waits_for_others(threads: Threads) -> bool:
     if is_in_library(innermost) and _WAITING_FILE.search(innermost.file):
         return True
     return bool(_WAITING_CALL.search(innermost.source))
+
+
+def is_of_a_pool(child: Child | None) -> bool:
+    """A `multiprocessing.Pool` replaces a worker that dies, and waits for its task for ever."""
+    return child is not None and child.is_worker and child.name == "worker"
 
 
 def stacks_of(family: Family, without: Child | None = None) -> str:
@@ -163,6 +173,14 @@ def _has_done_nothing_since(child: Child, error: Raised) -> bool:
         return False
     own = [frame for frame in main_thread(child.threads) if not is_in_library(frame)]
     return not own or own[0].function in [frame.function for frame in error.frames[-1:]]
+
+
+def _waits_for_itself(child: Child) -> bool:
+    frames = main_thread(child.threads)
+    in_libraries = takewhile(is_in_library, frames)
+    is_threading = all(frame.file.endswith(_THREAD_FILES) for frame in in_libraries)
+    is_lock = is_in_library(frames[0]) or ".acquire(" in frames[0].source
+    return is_threading and is_lock and not is_waiting(child.threads)
 
 
 def _is_held_up(child: Child) -> bool:

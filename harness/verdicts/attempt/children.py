@@ -36,6 +36,8 @@ class Mishap:
     # None for a thread of the test's own process.
     child: Child | None
     error: Raised | None
+    # For a bad status, the last line that was printed before it.
+    last_words: str = ""
 
     @property
     def time(self) -> float:
@@ -48,6 +50,11 @@ class Mishap:
     def is_death(self) -> bool:
         """Say whether it ended its process."""
         return self.error is None or self.error.kind == "fatal"
+
+    @property
+    def is_telling(self) -> bool:
+        """A bare status, from no line of the tests' code, says less than a test's own failure."""
+        return bool(self.error or self.signal or self.last_words or project_line(self.threads)[0])
 
     @property
     def signal(self) -> str | None:
@@ -68,7 +75,8 @@ class Mishap:
         place = f" at {found}" if (found := position(self.threads)) else ""
         if self.signal:
             return f"died of {self.signal}{place}"
-        return f"exited with code {self.child.status}{place}"
+        after = f", after the output: {self.last_words}" if self.last_words else ""
+        return f"exited with code {self.child.status}{place}{after}"
 
     @property
     def details(self) -> str:
@@ -91,6 +99,7 @@ class Family:
     def __init__(self, event: Children, is_rank: bool, output: str) -> None:
         self.children = _with_printed_stacks(event.children, output)
         self.last_started = event.last_started
+        self.now = event.now
         self._unlisted = event.unlisted
         # The process that they belong to is a rank itself, so their ranks are of another world.
         self._is_rank = is_rank
@@ -188,9 +197,9 @@ def _with_printed_stacks(children: Sequence[Child], output: str) -> list[Child]:
 
 def last_traceback(output: str, time: float) -> Raised | None:
     """Read the traceback that some output ends with, if it does."""
-    _, heading, rest = output.rstrip().rpartition(_TRACEBACK_HEADING)
+    _, heading, rest = f"\n{output.rstrip()}".rpartition(f"\n{_TRACEBACK_HEADING}\n")
     *lines, message = rest.split("\n")
-    if not heading or not all(line.startswith("  ") for line in lines[1:]):
+    if not heading or not all(line.startswith("  ") for line in lines):
         return None
     return Raised("fatal", time, message, list(traceback_stack(rest)[0]))
 

@@ -54,7 +54,7 @@ class Families:
             return child_blame.explain_exit(fault, family, output) if has_exited else fault
         if halt.cause == "timeout" and fault.cause and fault.cause.category == "stall":
             own = halt.stacks[process.index]
-            return child_blame.explain_timeout(fault, family, own, halt.timed_out, output)
+            return child_blame.explain_timeout(fault, family, own, halt, output)
         return child_blame.with_stacks(fault, family)
 
 

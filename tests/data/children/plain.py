@@ -132,6 +132,10 @@ def test_hang_of_a_worker():
         two_workers(SPAWN, hangs)
 
 
+def test_hang_in_native_code():
+    two_workers(FORK, lambda _: ctypes.PyDLL(None).sleep(9999))  # is native
+
+
 def test_hang_after_a_crash():
     two_workers(FORK, crashes)
 

@@ -1,4 +1,4 @@
-"""Rank 1 goes wrong in each of the ways in which PyTorch's users start ranks."""
+"""Rank 1 goes wrong under `mp.spawn` and in a pool."""
 
 import ctypes
 import time
@@ -7,14 +7,16 @@ import pytest
 import torch
 import torch.distributed as dist
 import torch.multiprocessing as mp
-from torch.testing._internal.common_distributed import MultiProcessTestCase
 
 FAULTS = ["raises", "crashes", "hangs"]
 
 
-def train(fault):
+def train(fault, is_pooled=False):
     dist.barrier()
     if dist.get_rank() == 1:
+        if fault == "hangs" or is_pooled:
+            # The test will time out, so let the agent's clock race.
+            open("hung", "w").close()
         if fault == "raises":
             raise ValueError("the batch is empty")  # raises
         if fault == "crashes":
@@ -48,25 +50,4 @@ def pool(tmp_path):
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_pool(fault, pool):
-    pool.map(train, [fault] * 2, 1)
-
-
-class TestCase(MultiProcessTestCase):
-    world_size = 2
-
-    def setUp(self):
-        super().setUp()
-        self._spawn_processes()
-
-    def run_with(self, fault):
-        join_world(self.rank, self.file_name)
-        train(fault)
-
-    def test_raises(self):
-        self.run_with("raises")
-
-    def test_crashes(self):
-        self.run_with("crashes")
-
-    def test_hangs(self):
-        self.run_with("hangs")
+    pool.starmap(train, [(fault, True)] * 2, 1)
