@@ -6,6 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from support.fake_backend import FakeMachine
+from support.trainings import events_of
 
 from harness.agent import layout
 from harness.agent import protocol as events
@@ -161,9 +162,33 @@ class _Program:
         yield events.Ended()
 
     def _run(self):
+        if self._spec.ranks == 1:
+            return self._on_one_rank()
         if not self._spec.script:
             return self._pytest()
         return self._runner() if self._machine.world.runner else self._script()
+
+    def _on_one_rank(self):
+        """No test has its fault here, and none counts as run."""
+        yield events.Collected(0, [SLOW], 0, [], [], {})
+        yield events.Started(0, SLOW)
+        yield from events_of(0, 0, 1, steps=1)
+        yield events.Finished(0, SLOW, "passed", "", 1, [], False, [])
+        yield events.Started(0, None)
+        yield events.Exited(0, 0, False, clean=True)
+
+    def _train(self, fault=None):
+        """A process that is no rank starts two of its own."""
+        if "steps" not in self._spec.verify or fault in ("untrained", "skip"):
+            return
+        ranks = self._spec.ranks or 2
+        gradient = ranks if fault == "summed" else 1
+        if fault == "halved" and self._call.cell.name != "a":
+            gradient = 0.5
+        for rank in range(ranks):
+            process_index = rank if self._spec.ranks else 0
+            drift = fault == "drift"
+            yield from events_of(process_index, rank, ranks, drift, steps=1, gradient=gradient)
 
     def _runner(self):
         name = self._spec.script_name
@@ -172,6 +197,7 @@ class _Program:
         fault = self._faults.get(name)
         if fault == "crash":
             yield from self._die(-11)
+        yield from self._train()
         cases = [case for case in CASES if case.startswith(name) and fault != "no-tests"]
         failures = {case: self._faults.get(case) for case in cases}
         self._sighting.reached.update(filter(self._counts, cases))
@@ -198,6 +224,7 @@ class _Program:
         fault = self._faults.get(name)
         if fault in ("fail", "crash"):
             yield from self._die(1 if fault == "fail" else -11)
+        yield from self._train()
         if fault != "unmeasured":
             yield events.Measured(0, "speed", ["10" if fault == "slow" else "100"])
         yield events.Exited(0, 0, False, clean=True)
@@ -308,6 +335,8 @@ class _Program:
             yield from self._die(-11)
         if is_selected_test and fault != "uncovered":
             self._covered.append(TESTS.index(test))
+        if test == SLOW:
+            yield from self._train(fault)
         message = _message(test, fault, is_first_try, self._machine.world.rule)
         is_low = fault == "low" or (fault == "low-once" and is_first_try)
         gives = test == SLOW and self._machine.world.rule == "bound" and fault != "unmeasured"

@@ -35,6 +35,11 @@ class Author:
         if world.need or world.hold == "cell":
             world.other_cell = dice.choice(["b", "b", "g"])
         world.runner = dice.choice([None, None, "unittest", "junit"]) if world.has_script else None
+        world.check = dice.choice([None] * 15 + [*project.OF_A_CHECK])
+        if world.check == "one-rank":
+            world.ranks = 2
+        if world.check == "reference":
+            world.other_cell = world.other_cell or "b"
         self._log.append(repr(world))
         return world
 
@@ -46,6 +51,8 @@ class Author:
         choices += [(project.SLOW, project.OF_THE_SECOND_TEST)] * (8 if is_asked_for else 2)
         choices += [("cell", project.OF_A_CELL)]
         choices += [project.OF_A_RULE[world.rule]] * 4 if world.rule else []
+        if check := world.check or ("verify" in self._options and "replicas"):
+            choices += [(project.SLOW, (project.OF_A_CHECK[check],) * 2 + ("untrained",))] * 16
         if world.runner:
             choices += [(dice.choice(project.CASES), project.OF_A_CASE)] * 6
             choices += [(dice.choice(project.VARIANTS), project.OF_A_RUNNER)] * 6

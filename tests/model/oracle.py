@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, field
 
-from model.truth import ALL_SKIPPED, BUILD, CELL, FLOOR, MACHINE, OUTPUT, Truth
+from model.truth import ALL_SKIPPED, BUILD, CELL, FLOOR, MACHINE, OUTPUT, STEPS, Truth
 from model.world import FILES, TESTS, VARIANTS
 
-_OF_ALL_TESTS = (OUTPUT, FLOOR, ALL_SKIPPED, "accuracy")
-_TOLD_TO_A_PLAN = {"ranks", "env", "pytest_args"}
+_OF_ALL_TESTS = (OUTPUT, FLOOR, ALL_SKIPPED, STEPS, "accuracy")
+_TOLD_TO_A_PLAN = {"ranks", "env", "pytest_args", "verify"}
 
 
 @dataclass

@@ -45,6 +45,9 @@ class Sequence:
         self._options = sorted(names)
         self._author = Author(dice, self._options, bench.root, self.log)
         self._world = self._author.world
+        if self._world.check == "reference":
+            # Only there do cells meet for the first time in a report.
+            self._commands.append("pipeline")
         self._time = 0
         # What truly happened in the runs that each folder stands for.
         self._folders = {}
@@ -78,7 +81,7 @@ class Sequence:
         sticky = ("reuse", "fail_on", "history")
         names = [n for n in self._options if dice.random() < (0.9 if n in sticky else chance)]
         names += [NEEDS[name] for name in names if name in NEEDS]
-        values = {name: dice.choice(VALUES[name]) for name in names if name in allowed - {"verify"}}
+        values = {name: dice.choice(VALUES[name]) for name in names if name in allowed}
         values.update(fixed)
         if values.get("after"):
             values.update(tests=(project.SLOW,), keyword=None, markers=None)
@@ -289,6 +292,9 @@ class Sequence:
             are_parts = sum(bool(self._requests[f].selection.tests) for f in folders) > 1
             is_excused = is_deferred or has_shards or is_mixed
             is_excused |= are_parts and self._world.rule == "bound"
+            # They owe their steps too, and cells that ran apart may differ.
+            is_checked = self._world.check or "verify" in self._options
+            is_excused |= bool(is_checked) and (are_parts or self._world.check == "reference")
             self._require(not status or is_excused, "green runs merge to red")
         if request.history and not refusal:
             self._histories.pop(request.history, None)

@@ -19,6 +19,7 @@ from model.world import (
 # A whole job is in question when one of these is, whichever tests ran.
 BUILD, MACHINE, CELL = "build", "machine", "cell"
 OUTPUT, FLOOR, ALL_SKIPPED = "output", "floor", "skips"
+STEPS = "steps"
 
 
 @dataclass
@@ -54,8 +55,14 @@ def selected_jobs(world, request):
     if selection.suites:
         names = [name for name in names if {name, table_of(name)} & {*selection.suites}]
     jobs = [(cell, name) for cell in cells for name in names]
+    if selection.sweep and _has_reference(world, selection):
+        jobs += [("a", name) for name in names if table_of(name) == "unit"]
     # What a floating pin rules out, only a build shows.
     return [job for job in jobs if world.need == "floating" or not world.is_ruled_out(*job)]
+
+
+def _has_reference(world, selection):
+    return world.check == "reference" and (not selection.cells or "a" in selection.cells)
 
 
 def truths(world, request):
@@ -98,6 +105,7 @@ def truth_of(world, request, cell, name):
         truth.wrong = {test: faults[test] for test in tests if test in faults}
     else:
         _add_faults_of_pytest(truth, world, faults, named)
+        _add_silent_faults(truth, world, request, faults)
     fault = faults.get("cell")
     is_in_force = fault != "lone-world" or (world.ranks and suite == "unit")
     is_replaced = fault == "wrong-pin" and request.packages
@@ -143,6 +151,27 @@ def _add_faults_of_pytest(truth, world, faults, named):
         wrong[ALL_SKIPPED] = "all"
     if running:
         _add_broken_rules(wrong, world, faults, running)
+
+
+def _add_silent_faults(truth, world, request, faults):
+    cell, name = truth.job.split("/")
+    running = [test for test in truth.tests if test.partition("::")[0] not in truth.unimportable]
+    fault = faults.get(SLOW)
+    caught = set()
+    if world.check == "replicas" or request.selection.verify:
+        caught.add("drift")
+    if world.check == "one-rank":
+        caught.add("summed")
+    if cell != "a" and _has_reference(world, request.selection):
+        of_reference = showing(world.faults, circumstances(world, request, "a", name))
+        caught.update(["halved"] if of_reference.get(SLOW) == fault else ["halved", "untrained"])
+    if SLOW in running and fault in caught:
+        truth.wrong[SLOW] = fault
+    passing = [test for test in running if faults.get(test) != "skip"]
+    has_a_pass = passing not in ([], [LAST] if world.rule == "expect" else [])
+    is_checked = world.check or request.selection.verify
+    if is_checked and running == TESTS and has_a_pass and fault in ("untrained", "skip"):
+        truth.wrong[STEPS] = "none"
 
 
 def _add_broken_rules(wrong, world, faults, running):

@@ -32,8 +32,16 @@ OF_A_RULE = {
     "expect": (LAST, ("fixed", "fail-otherwise")),
     "skips": (LAST, ("skip",)),
 }
+# Only the second test trains. Each fault is silent unless its check is on.
+OF_A_CHECK = {"replicas": "drift", "one-rank": "summed", "reference": "halved"}
 OF_A_CELL = ("wrong-pin", "lone-world", "silent")
 
+_KEYS_OF_CHECK = {
+    None: {},
+    "replicas": {"verify": "replicas"},
+    "one-rank": {"verify": "one-rank"},
+    "reference": {"reference_cell": "a"},
+}
 NEEDS = {"arg": "not arg.KIND==new or gpu", "floating": "dep<2"}
 HOLDS = {
     "cell": {"when": "cell!=a", "until": {"cell": "a"}},
@@ -73,6 +81,8 @@ class World:
     need: str | None = None
     # None, or a key of HOLDS.
     hold: str | None = None
+    # None, or a key of OF_A_CHECK. The reference is the cell "a".
+    check: str | None = None
     pin: str = "1"
     # The rest is in no copied file.
     faults: list[Fault] = field(default_factory=list)
@@ -138,6 +148,7 @@ class World:
         unit.update({"ranks": self.ranks} if self.ranks else {})
         unit.update({"isolation": self.isolation} if self.isolation else {})
         unit.update({"needs": NEEDS[self.need]} if self.need else {})
+        unit.update(_KEYS_OF_CHECK[self.check])
         if self.listed:
             unit[self.listed] = [2, 3] if self.listed == "ranks" else ["mpi", "torchrun"]
         settings = {"compose": "compose.yml", "suites": {"unit": unit}, "metrics": {}}
@@ -200,6 +211,7 @@ def circumstances(world, request, cell, suite):
         "packages": request.packages,
         "cold": request.cold,
         "repeat": request.repeat,
+        "verify": selection.verify,
         "shell": world.is_shell_odd,
         "pin": world.pin != "1",
         "recipe": world.recipe == "odd",
@@ -212,7 +224,7 @@ def circumstances(world, request, cell, suite):
 # Those that come from how the harness was called. A pass with others clears no failure.
 OF_THE_CALL = frozenset(
     ["ranks", "pytest_args", "env", "runtime", "backend", "sources", "packages", "cold", "shell"]
-) | {"repeat"}
+) | {"repeat", "verify"}
 CIRCUMSTANCES = (*sorted(OF_THE_CALL), "pin", "recipe", "volume", "cell")
 
 
