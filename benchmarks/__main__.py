@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import (
+    collectives,
     coordinator,
     metrics,
     noise,
@@ -34,6 +35,7 @@ ROWS: dict[str, Measurement] = {
     "verdict-horovod": stack.verdict,
     "silent-faults": silent.faults,
     "noise": noise.between_ranks,
+    "collectives": collectives.cost_of_a_call,
     "reuse": skipping.reuse,
     "shards": skipping.shards,
     "report": reading.report,

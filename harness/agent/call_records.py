@@ -87,7 +87,8 @@ class Broken(NamedTuple):
     reason: str
 
 
-Record = Union[Joined, Entered, Freed, Call, Withdrawn, Raised, Rested, Broken]
+OfGroup = Union[Entered, Freed, Call, Withdrawn, Raised]
+Record = Union[Joined, OfGroup, Rested, Broken]
 
 _KINDS = {kind.__name__: kind for kind in get_args(Record)}
 

@@ -217,7 +217,11 @@ def _print_ranks(console: Console, failure: Failure) -> None:
         is_first = group is groups[0]
         # The failure's message, above, may already name the first group.
         is_named = failure.message.startswith((f"{group.title}:", f"{group.title} "))
-        if not is_first or (group.title and not is_named):
+        if group.title and run.cause and run.cause.category == "mismatch":
+            # Its message is about all the ranks, and is above.
+            if run.excerpt and (run.is_stack or is_first) and not is_named:
+                console.line(f"{group.title}:", indent=4)
+        elif not is_first or (group.title and not is_named):
             console.paragraph(group.summary, indent=4)
         if is_first or run.is_stack:
             excerpt = run.excerpt or excerpt_of(run.details)

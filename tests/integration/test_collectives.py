@@ -1,6 +1,9 @@
 """Ranks that wait in vain, and `verify = ["collectives"]`, with real libraries."""
 
+from textwrap import dedent
+
 import pytest
+from support.project import HEADER
 
 FOR_EVER = {"timeout": 3000, "grace": 3000}
 
@@ -131,17 +134,18 @@ def test_scripts_are_checked_and_do_not_wait_for_a_rank_that_has_ended(project):
     assert idle["status"] == "failed"
 
 
+# DDP imports Dynamo, which is slow. A forked child inherits it.
 PYTORCH = """
-    import tempfile, torch, torch.distributed as dist, torch.multiprocessing as mp
+    import torch, torch._dynamo, torch.distributed as dist, torch.multiprocessing as mp
     from torch.nn.parallel import DistributedDataParallel
-    def train(batches):
+    def one_more_batch(rank):
         model = DistributedDataParallel(torch.nn.Linear(2, 2))
-        for _ in range(batches): model(torch.ones(2)).sum().backward()
+        for _ in range(3 - rank): model(torch.ones(2)).sum().backward()
+"""
+EXTRA_BUCKET = "rank 0 called all_reduce for DDP at test_suite.py:8; rank 1 finished the test"
+IN_CHILDREN = """
     def operator(rank):
         dist.all_reduce(torch.ones(1), dist.ReduceOp.MAX if rank else dist.ReduceOp.SUM)
-    def one_more_batch(rank):
-        train(3 - rank)
-        dist.barrier()
     def legal(rank):
         dist.send(torch.ones(1), 1) if rank == 0 else dist.recv(torch.ones(1), 0)
         model = DistributedDataParallel(torch.nn.Linear(2, 2), find_unused_parameters=True)
@@ -159,17 +163,20 @@ PYTORCH = """
 """
 
 
-def test_pytorch_is_checked_in_a_test_s_children_and_a_hang_needs_no_verify(project):
+def test_pytorch_is_checked_in_a_test_s_children(project):
     project.with_pytorch()
-    # DDP imports this, which is slow, and a forked child inherits it.
-    project.suite(f"\n    import torch._dynamo{PYTORCH}", timeout=5)
-    checked = project.run("--verify", "collectives")
-    assert causes(checked) == {
-        "test_in[operator]": "mismatch",
-        "test_in[one_more_batch]": "mismatch",
-    }
-    plain = project.run("-k", "one_more_batch")
-    for run in checked, plain:
-        message = run.tests["test_in[one_more_batch]"]["message"]
-        assert "rank 0 called all_reduce for DDP at test_suite.py:9" in message
-        assert "rank 1 called barrier at test_suite.py:14" in message
+    project.suite(PYTORCH + IN_CHILDREN, verify=["collectives"], **FOR_EVER)
+    run = project.run()
+    assert causes(run) == {"test_in[operator]": "mismatch", "test_in[one_more_batch]": "mismatch"}
+    assert run.verdicts["test_in[legal]"] == "passed"
+    assert EXTRA_BUCKET in run.tests["test_in[one_more_batch]"]["message"]
+
+
+def test_the_flight_recorder_names_the_call_without_verify(project):
+    project.with_pytorch()
+    in_ranks = 'dist.init_process_group("gloo")\ndef test_it(): one_more_batch(dist.get_rank())'
+    project.write("test_suite.py", HEADER + dedent(PYTORCH) + in_ranks)
+    project.add("suites", "it", paths=["test_suite.py"], ranks=2, launcher="torchrun", **FOR_EVER)
+    test = project.run().tests["test_it"]
+    assert (test["cause"]["category"], test["cause"]["rank"]) == ("mismatch", 1)
+    assert EXTRA_BUCKET in test["message"]

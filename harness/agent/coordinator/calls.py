@@ -10,7 +10,7 @@ from .. import call_records as records
 from .. import protocol
 from ..protocol import CallsCompared, Event, FlightRecord, Mismatched
 from ..spec import AttemptSpec
-from .call_groups import Caller, CallGroup, Made
+from .call_groups import Caller, CallGroup, Ending, Made
 from .flight_records import mismatches_in
 
 # A call that has not returned by then is compared without waiting for the error that it may raise.
@@ -31,7 +31,10 @@ class _Process(Caller):
     # Its last call, which is held back since it may yet raise an error or be withdrawn.
     held: tuple[CallGroup, int, Made] | None = None
     heard_at: float = 0
-    rested: records.Rested | None = None
+    # It has said that it is through with its test, and has no thread at work.
+    is_done: bool = False
+    # How it has begun to exit. Its last clean-up may yet make calls.
+    due_exit: Ending | None = None
     # What it calls after a failure only follows from that.
     has_failed: bool = False
 
@@ -104,7 +107,7 @@ class CallWatch:
     def is_stuck(self, now: float) -> bool:
         """Say whether a process has been in a call that differs for the whole grace."""
         for process, heard_at in list(self._suspects.items()):
-            if process.heard_at != heard_at or process.rested:
+            if process.heard_at != heard_at or process.is_done or process.due_exit:
                 del self._suspects[process]
             elif now > heard_at + self._spec.grace:
                 return True
@@ -119,13 +122,17 @@ class CallWatch:
                 self._seen[self._tests.get(index)].gap = f"a hook failed with {record.reason}"
             elif isinstance(record, records.Joined):
                 self._join(index, pid, record)
-            elif process:
+            elif not process:
+                continue
+            elif isinstance(record, records.Rested):
+                self._on_rest(process, record)
+            else:
                 process.heard_at = self._now
                 self._on_record(process, record)
 
     def _join(self, index: int, pid: int, joined: records.Joined) -> None:
         process = self._processes[index].get(pid)
-        if not process or process.exit:
+        if not process or process.due_exit:
             process = self._processes[index][pid] = _Process(index, joined.is_child)
         self._release(process)
         # Tests often make one world after another under the same name.
@@ -139,20 +146,14 @@ class CallWatch:
             forming.remove(world)
         process.worlds[joined.library] = world, joined.rank
 
-    def _on_record(
-        self,
-        process: _Process,
-        record: records.Entered
-        | records.Freed
-        | records.Call
-        | records.Withdrawn
-        | records.Raised
-        | records.Rested,
-    ) -> None:
-        if isinstance(record, records.Rested):
-            self._release(process)
-            process.rested = record
-            return
+    def _on_rest(self, process: _Process, rested: records.Rested) -> None:
+        self._release(process)
+        if not rested.is_exiting:
+            process.is_done = rested.is_done
+        elif process.is_child:
+            process.due_exit = "done" if rested.is_done else "failed"
+
+    def _on_record(self, process: _Process, record: records.OfGroup) -> None:
         world, rank = process.worlds[record.library]
         if isinstance(record, records.Entered) and record.group not in world.groups:
             group = CallGroup(record.title, record.size, self._on_mismatch, self._on_doubt)
@@ -168,7 +169,6 @@ class CallWatch:
         elif isinstance(record, records.Call):
             self._seen[test].calls[world, rank] += not record.is_expected
             self._release(process)
-            process.rested = None
             if not process.has_failed:
                 process.held = group, rank, Made(record, test, process.finished)
                 self._holding.add(process)
@@ -203,7 +203,7 @@ class CallWatch:
         test = None if event.test == self._spec.script_name else event.test
         self._tests[index] = self._last_tests[index] = test
         for process in self._processes.get(index, {}).values():
-            process.rested = process.rested if process.is_child else None
+            process.is_done = False
             process.endings.pop(test, None)
             # Only a script's ranks can be in different tests.
             if not self._spec.script:
@@ -215,13 +215,13 @@ class CallWatch:
         if index not in self._processes:
             return
         has_failed = event.outcome == "failed" or event.xfailed
-        self._settle_children(index)
+        self._settle_exits(index)
         for process in self._processes[index].values():
             self._release(process)
             process.finished += 1
             if process.has_failed or has_failed:
                 process.endings[event.test] = "failed", process.finished
-            elif not process.is_child and process.rested and process.rested.is_done:
+            elif not process.is_child and process.is_done:
                 process.endings[event.test] = "done", process.finished
             process.has_failed = False
         self._is_review_due = True
@@ -232,8 +232,8 @@ class CallWatch:
             for child in event.children:
                 process = self._processes[event.process_index].get(child.pid)
                 # It may have caught an error, told its parent, and then exited with 0.
-                if process and (child.errors or child.status):
-                    process.exit = "failed"
+                if process and (child.status or (child.errors and process.due_exit)):
+                    process.due_exit = "failed"
         elif isinstance(event, (protocol.Failed, protocol.Rerun)):
             for process in self._own_processes(event.process_index):
                 self._release(process)
@@ -241,33 +241,30 @@ class CallWatch:
         elif isinstance(event, protocol.PythonEnded):
             if process := self._processes[event.process_index].get(event.pid):
                 is_well = event.ending == "well" and not process.has_failed
-                self._on_exit(process, is_well)
+                process.due_exit = "done" if is_well else "failed"
         elif isinstance(event, protocol.Exited):
-            self._settle_children(event.process_index)
             for process in self._own_processes(event.process_index):
-                self._on_exit(process, event.clean and not process.has_failed)
+                is_well = event.clean and not process.has_failed
+                process.due_exit = process.due_exit or ("done" if is_well else "failed")
+            self._settle_exits(event.process_index)
 
     def _own_processes(self, index: int) -> list[_Process]:
         return [process for process in self._processes[index].values() if not process.is_child]
 
-    def _on_exit(self, process: _Process, is_well: bool) -> None:
-        self._release(process)
-        process.exit = process.exit or ("done" if is_well else "failed")
-        self._is_review_due = True
-
-    def _settle_children(self, index: int) -> None:
+    def _settle_exits(self, index: int) -> None:
+        """Call it when it is known how the processes that have begun to exit got on."""
         processes = self._processes[index]
         for pid, process in list(processes.items()):
-            if process.is_child and process.rested:
-                self._on_exit(process, process.rested.is_done)
-            if process.is_child and process.exit:
+            if process.due_exit:
                 self._release(process)
+                process.exit = process.due_exit
                 del processes[pid]
+                self._is_review_due = True
 
     def _on_halt(self, event: protocol.Halted) -> None:
         halted = [state.process_index for state in event.processes]
         for index in halted:
-            self._settle_children(index)
+            self._settle_exits(index)
             for process in self._processes[index].values():
                 self._release(process)
         self._review(is_final=not self._spec.workers)
@@ -283,7 +280,7 @@ class CallWatch:
 
     def _on_end(self) -> None:
         for index in list(self._processes):
-            self._settle_children(index)
+            self._settle_exits(index)
         for process in list(self._holding):
             self._release(process)
         self._review(is_final=True)

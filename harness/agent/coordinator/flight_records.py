@@ -44,26 +44,25 @@ def _first_mismatch(
         # A call that all have finished holds nobody up.
         if all(entry.is_finished for entry in entries.values()):
             continue
-        is_mixed = not all(entry.is_by_ddp for entry in entries.values())
-        calls = {rank: _as_call(entry, is_mixed) for rank, entry in entries.items()}
+        calls = {rank: _as_call(entry) for rank, entry in entries.items()}
         lacking = []
         for rank, (record, group) in members.items():
             is_through = record.process_index in through and not record.is_child
             if is_through and group.last_number is not None and group.last_number < number:
                 lacking.append(rank)
         if lacking or differing_fields(calls.values()):
+            by_ddp = [rank for rank, entry in entries.items() if entry.is_by_ddp]
+            if lacking or len(by_ddp) < len(entries):
+                calls.update({rank: calls[rank]._replace(length=OF_DDP) for rank in by_ddp})
             title = "the default process group" if name == "0" else f"process group {name}"
             test = tests.get(indexes[min(calls)])
             return mismatch(test, f"Call {number} on {title}", calls, lacking, indexes)
     return None
 
 
-def _as_call(entry: Entry, is_beside_others: bool) -> Call:
-    """`is_beside_others` says that some rank's call in its place is not DDP's."""
+def _as_call(entry: Entry) -> Call:
     length = None
     if entry.name in _OF_ONE_LENGTH and entry.sizes:
         length = math.prod(entry.sizes[0])
-    if entry.is_by_ddp and is_beside_others:
-        length = OF_DDP
     dtype = entry.dtype or None
     return Call("torch", "", entry.name, None, dtype, length, None, entry.file, entry.line)

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Callable, Collection, NamedTuple
 
+from ..child.record import OWN_STACK_SIGNAL, catches
 from ..clock import monotonic
 from ..layout import asked_stack_file, question_pipe
 from ..orders import AskBlocked
 from ..protocol import BlockedAnswer, Event, World
-from ..rank.blocked_check import STACK_SIGNAL
 from ..stacks import FRAME, TEST_RUNNER
 from . import processes
 
@@ -49,6 +49,7 @@ class _Rank:
     round: int | None = None
     look_at: float = 0
     has_been_signalled: bool = False
+    is_silent: bool = False
     # Its usage when it was first asked after its last answer, and when it was last seen to work.
     silent_since: _Usage | None = None
     blocked_since: _Usage | None = None
@@ -89,6 +90,7 @@ class Questions:
         elif isinstance(event, BlockedAnswer) and (rank := self._ranks.get(event.process_index)):
             rank.round = None
             rank.silent_since = None
+            rank.is_silent = False
             if not event.is_blocked:
                 rank.blocked_since = None
                 return event
@@ -113,16 +115,18 @@ class Questions:
             assert rank.silent_since
             has_spun = usage.cpu_seconds > rank.silent_since.cpu_seconds + _SILENT_CPU_SECONDS
             # A signal would cut a sleep short.
-            if has_spun and usage.is_running and _catches(rank.pid, STACK_SIGNAL):
+            if has_spun and usage.is_running and catches(rank.pid, OWN_STACK_SIGNAL):
                 os.truncate(stack_file, 0)
-                os.kill(rank.pid, STACK_SIGNAL)
+                os.kill(rank.pid, OWN_STACK_SIGNAL)
                 rank.has_been_signalled = True
             rank.look_at = monotonic() + _DUMP_SECONDS
             return
         rank.round = None
         is_blocked = is_at_a_first_reduce(stack_file.read_text("utf-8", "replace"))
-        if not is_blocked:
+        # Before this silence it may have been blocked in another call, or another test.
+        if not (is_blocked and rank.is_silent):
             rank.blocked_since = None
+        rank.is_silent = True
         # The stack does not name the communicator, which may have members that were spawned.
         is_overdue = is_blocked and _is_overdue(rank) and not self._has_other_mpi_processes()
         self._emit(BlockedAnswer(index, asked_in, is_blocked, is_overdue=is_overdue))
@@ -182,9 +186,3 @@ def _usage_of(pid: int) -> _Usage:
         counts = re.findall(rb"[rw]char: (\d+)", Path(f"/proc/{pid}/io").read_bytes())
         moved_bytes = sum(map(int, counts))
     return _Usage(cpu_seconds, resident_bytes, moved_bytes, is_running=fields[0] == b"R")
-
-
-def _catches(pid: int, number: int) -> bool:
-    """Without a handler, as while Python shuts down, the signal would kill the process."""
-    caught = Path(f"/proc/{pid}/status").read_bytes().partition(b"\nSigCgt:")[2].split()[0]
-    return bool(int(caught, 16) >> (number - 1) & 1)

@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import faulthandler
 import os
-import signal
 import sys
 import threading
 from _thread import start_new_thread
@@ -17,13 +16,14 @@ from os import read
 from traceback import walk_stack
 from typing import Any
 
+from ..child.record import OWN_STACK_SIGNAL
 from ..layout import asked_stack_file, question_pipe
 from ..protocol import BlockedAnswer
 from ..spec import AttemptSpec
 from .channel import Channel
 
-# The node agent sends this to a rank that does not answer, because its main thread holds the GIL.
-STACK_SIGNAL = signal.SIGRTMIN + 6
+# The shortest of PyTorch's default timeouts, which is NCCL's.
+_DEFAULT_TIMEOUT_SECONDS = 600
 # The innermost frames of threads that sleep until the main thread gives them work.
 _IDLE = (
     "/concurrent/futures/thread.py _worker",
@@ -53,21 +53,21 @@ class BlockedCheck:
         self._has_started = True
         flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
         stack_file = os.open(asked_stack_file(self._process_index), flags)
-        faulthandler.register(STACK_SIGNAL, stack_file, all_threads=False)
+        # The node agent asks in this way if the main thread holds the GIL.
+        faulthandler.register(OWN_STACK_SIGNAL, stack_file, all_threads=False)
         pipe = os.open(question_pipe(self._process_index), os.O_RDWR)
+        # At the barrier, the main thread holds the process's own channel.
+        channel = Channel(self._process_index)
         # `threading` does not list such a thread, so a test's check for leaked ones passes.
-        start_new_thread(self._answer_all, (pipe,))
+        start_new_thread(self._answer_all, (pipe, channel))
 
-    def _answer_all(self, pipe: int) -> None:
-        channel = None
+    def _answer_all(self, pipe: int, channel: Channel) -> None:
         with contextlib.suppress(OSError, ValueError):
             while questions := read(pipe, 4096).split():
                 latest = int(questions[-1])
                 answer = BlockedAnswer(self._process_index, abs(latest), is_blocked=False)
                 with contextlib.suppress(Exception):
                     answer = self._having_left(answer) if latest < 0 else self._remaining(answer)
-                # At the barrier, the main thread holds the process's own channel.
-                channel = channel or Channel(self._process_index)
                 channel.send(answer)
 
     def _having_left(self, answer: BlockedAnswer) -> BlockedAnswer:
@@ -104,11 +104,12 @@ class BlockedCheck:
     def _calls_awaited(self) -> dict[str, int]:
         from ..flight_recorder import read_groups
 
+        longest_wait = min(self._spec.timeout, _DEFAULT_TIMEOUT_SECONDS)
         calls: dict[str, int] = {}
         for name, group in read_groups(with_lines=False).items():
             for entry in group.entries:
                 # A test may be waiting for PyTorch's own timeout, and expect that error.
-                if not entry.is_finished and entry.timeout >= self._spec.timeout:
+                if not entry.is_finished and entry.timeout >= longest_wait:
                     calls.setdefault(name, entry.number)
         return calls
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import dropwhile
 
 from harness.agent import protocol
 from harness.diagnosis import cause_of
@@ -16,6 +17,7 @@ _ADVICE = (
     "Every rank has to make the same collectives in the same order, with the same operator, type "
     "and root. Look for a branch on the rank, or a loop whose length differs between ranks."
 )
+_LATER_ADVICE = "Fix the mismatch in {} first. Since then, calls may have met the wrong ones."
 # All that a rank gets from a call that met the wrong one, or none.
 _CONSEQUENCES = ("stall", "crash")
 
@@ -27,7 +29,9 @@ class Mismatches:
     attempt's other faults are all known, and puts it first.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, shares_ranks: bool) -> None:
+        """With `shares_ranks`, later tests run on the same ranks, as a script's do."""
+        self._shares_ranks = shares_ranks
         self.evidence: list[Evidence] = []
         self._found: list[tuple[str, protocol.Mismatched]] = []
         self._compared: list[tuple[str, protocol.CallsCompared]] = []
@@ -50,6 +54,10 @@ class Mismatches:
             # Several of a test's children may be at fault. They have one run, which the first gets.
             for index, rank, file, line in reversed(event.blamed):
                 runs.add_explanation(test, processes[index], _fault_of(event, rank, file, line))
+        if explained and self._shares_ranks:
+            first, *later = dropwhile(lambda test: test not in explained, runs.by_test())
+            for test in set(later) - explained:
+                runs.advise(test, _LATER_ADVICE.format(first))
         for test, compared in self._compared:
             self.evidence.append(_evidence(test, compared, runs.has_any_failure(test)))
         self._found = []

@@ -37,7 +37,7 @@ class AttemptRecorder:
 
     def __init__(self, number: int, spec: AttemptSpec) -> None:
         self.runs = AttemptRuns(number)
-        self.mismatches = Mismatches()
+        self.mismatches = Mismatches(shares_ranks=bool(spec.script and spec.ranks))
         self.steps = StepRecorder(number, judges_replicas="replicas" in spec.checks)
         self.collected: dict[int, list[str]] = {}
         self.deselected = 0

@@ -133,6 +133,13 @@ class AttemptRuns:
         )
         runs[process.index] = fault.order, explained
 
+    def advise(self, test: str, advice: str) -> None:
+        """Replace the advice of each of a test's failures."""
+        for index, (order, run) in self._runs[test].items():
+            if run.cause:
+                cause = replace(run.cause, advice=advice)
+                self._runs[test][index] = order, replace(run, cause=cause)
+
     def add_properties(self, test: str, index: int, properties: Sequence[Sequence[str]]) -> None:
         order, run = self._runs[test][index]
         added = tuple((printable(name), printable(value)) for name, value in properties)
