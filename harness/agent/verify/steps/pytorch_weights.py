@@ -22,6 +22,7 @@ from .pytorch_tensors import (
 from .record import SKETCH_SIZE, Reading, Record
 
 _COMPRESSIONS = (("fp16", "float16"), ("bf16", "bfloat16"))
+_KERAS_WEIGHTS = "torch_params."
 _WRAPPER_NAMES = ("_orig_mod.", "_fsdp_wrapped_module.", "_checkpoint_wrapped_module.")
 # These have a plain optimizer train shards, or copies that they average only now and then.
 _LOCAL_CALLERS = (
@@ -53,7 +54,8 @@ class TorchWeights:
         for model in models:
             for name, weight in model.named_parameters():
                 names.setdefault(id(weight), _without_wrappers(name, model))
-                if not weight.requires_grad:
+                # Keras 3 keeps its statistics and seeds in parameters.
+                if not weight.requires_grad and _KERAS_WEIGHTS not in name:
                     weights.setdefault(id(weight), weight)
         groups = self._groups(optimizer, trained, models)
         self.is_distributed = bool(groups)
@@ -212,6 +214,8 @@ def _may_use_tf32(weights: list[Any]) -> bool:
 
 
 def _without_wrappers(name: str, model: Any) -> str:
+    if _KERAS_WEIGHTS in name:
+        return name.rpartition(_KERAS_WEIGHTS)[2]
     for wrapper in _WRAPPER_NAMES:
         name = name.replace(wrapper, "")
     if is_a(getattr(model, "_orig_mod", model), "DistributedDataParallel"):

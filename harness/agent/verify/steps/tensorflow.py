@@ -67,6 +67,9 @@ class TensorFlowHooks:
         trained.traits.update(seen.traits)
         if tf.executing_eagerly() and not is_due(self._open(trained).count + 1):
             return trained, None
+        if framework == "Keras 3" and tf.distribute.has_strategy():
+            # It has yet to average the gradients.
+            return trained, None
         described = iter(trained.weights.described)
         shared: list[Any] = []
         local: list[Any] = []
