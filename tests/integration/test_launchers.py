@@ -146,7 +146,7 @@ def test_across_nodes(place, kind):
     """test_nodes.py has Open MPI."""
     code = """
         def test_hosts():
-            assert allreduce(int(os.uname().nodename == "node2")) in (1, 2)
+            assert allreduce(int(os.uname().nodename.endswith("2"))) in (1, 2)
         def test_crash():
             if rank == 2: ctypes.string_at(0)
             allreduce(1)

@@ -106,6 +106,9 @@ class Slurm(Cluster):
     def call(self, program, *arguments, **options):
         return output(self.home / "bin" / program, *arguments, **options)
 
+    def administer(self, *argv):
+        return self.control("exec", "login", *argv)
+
     def queue(self):
         # A job stays as COMPLETING until its dead node is back.
         states = "PENDING,RUNNING" + ("" if self.failed else ",COMPLETING")
