@@ -10,6 +10,7 @@ from pathlib import Path
 from harness.app.planning import cluster_runtime
 from harness.backends.cluster.backend import ClusterBackend
 from harness.backends.slurm.backend import SlurmBackend
+from harness.backends.slurm.cells import converter_for
 from harness.builders.host import HostBuilder
 from harness.builders.protocol import Builder
 from harness.builders.virtualenv.builder import VenvBuilder
@@ -41,13 +42,12 @@ def choose_cluster(
         # Imported late: its client is optional, and slow to load.
         from harness.backends.kubernetes.backend import KubernetesBackend
 
-        builder, remark = _image_builder(request, cancel, is_for_apptainer=False)
+        builder, remark = _image_builder(request, cancel, converter=None)
         backend = KubernetesBackend(settings.kubernetes or Kubernetes(), environ, request, cancel)
         return builder, backend, f"on Kubernetes{remark}"
     slurm = settings.slurm or Slurm()
     if request.runtime == "docker":
-        is_for_apptainer = slurm.containers == "apptainer"
-        builder, remark = _image_builder(request, cancel, is_for_apptainer)
+        builder, remark = _image_builder(request, cancel, converter_for(slurm, environ))
         why = f"on Slurm with {str(slurm.containers).title()}{remark}"
         return builder, SlurmBackend(slurm, None, environ, request, cancel), why
     venv = VenvBuilder(project, environ, cancel, for_slurm=True, refresh=request.selection.refresh)
@@ -77,13 +77,13 @@ def _command_to_install_client() -> list[str]:
 
 
 def _image_builder(
-    request: RunRequest, cancel: Cancel, is_for_apptainer: bool
+    request: RunRequest, cancel: Cancel, converter: str | None
 ) -> tuple[Builder, str]:
     """Return the builder, and a remark if it has no engine and so cannot build."""
     # Imported late: Docker's SDK is slow to load.
     from harness.builders.docker.builder import DockerBuilder
     from harness.builders.docker.engine import connect
-    from harness.builders.docker.registry import ApptainerBuilder, RegistryBuilder
+    from harness.builders.docker.registry import ApptainerBuilder, EnrootBuilder, RegistryBuilder
 
     engine = None
     remark = ""
@@ -92,6 +92,7 @@ def _image_builder(
         engine = DockerBuilder(connect(os.environ), os.environ, cancel, request.registry, refresh)
     except Unavailable as reason:
         remark = f", from images that are pushed already, since {reason}"
-    if is_for_apptainer:
-        return ApptainerBuilder(engine, request.registry, os.environ, cancel, refresh), remark
+    if converter:
+        builder = ApptainerBuilder if converter == "apptainer" else EnrootBuilder
+        return builder(engine, request.registry, os.environ, cancel, refresh), remark
     return RegistryBuilder(engine, request.registry, refresh), remark

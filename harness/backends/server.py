@@ -34,6 +34,8 @@ class ServerClient:
     def __init__(self) -> None:
         self.link = Link()
         self.host_name: str | None = None
+        # Those of CUDA_VISIBLE_DEVICES and NVIDIA_VISIBLE_DEVICES that the server was given.
+        self.gpu_variables: Mapping[str, str] = {}
         # Raises if the server is lost. Returns how it ended, if that stands for its command's end.
         self.check: Callable[[], Exit | None] = lambda: None
         # How many commands we have stopped whose last messages are still to come.
@@ -61,7 +63,7 @@ class ServerClient:
 
     def has_greeted(self) -> bool:
         if self.host_name is None and (hello := self.link.take(0)):
-            self.host_name = hello[1]
+            _, self.host_name, self.gpu_variables = hello
         return self.host_name is not None
 
     def fill(self, command: Command, links: Mapping[str, str], cancel: Cancel) -> None:

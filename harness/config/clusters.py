@@ -71,10 +71,16 @@ class Slurm(Cluster):
     )
     account: Text | None = Field(default=None, description="The account to charge.")
     constraint: Text | None = Field(default=None, description="Features that nodes must have.")
+    gpu_constraint: Text | None = Field(
+        default=None, description="The constraint for jobs with GPUs. By default `constraint`."
+    )
+    gpu_type: Annotated[str, Field(pattern=r"^[\w.+-]+$")] | None = Field(
+        default=None, description="The type of GPU to ask for, as `sinfo --format=%G` names it."
+    )
     time_limit_minutes: Minutes | None = Field(
         default=None,
         description="Each job's time limit. By default 60, or three times the job's last duration "
-        "if that is longer.",
+        "if that is longer, but no more than the partition allows.",
     )
     options: Words = Field(
         default=[], description="More options for sbatch. They win over the harness's own."
@@ -93,6 +99,12 @@ class Slurm(Cluster):
             name = word.partition("=")[0] if word.startswith("--") else word[:2]
             if name in _OUR_SBATCH_OPTIONS:
                 raise ValueError(f"`options` cannot have {name}, which the harness decides")
+        return self
+
+    @model_validator(mode="after")
+    def _can_bind_scratch(self) -> "Slurm":
+        if self.containers and {",", ":"} & set(self.scratch):
+            raise ValueError("`scratch` cannot have a comma or a colon, since containers bind it")
         return self
 
 
@@ -116,6 +128,15 @@ class Kubernetes(Cluster):
     pod_template_patch: dict[Literal["metadata", "spec"], dict[Text, JsonValue]] = Field(
         default={},
         description="Merged into each Job's pod template. Entries of a list are matched by `name`.",
+    )
+    cuda_cache_claim: Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9.-]{0,252}$")] | None = Field(
+        default=None,
+        description="A PersistentVolumeClaim that keeps the kernels that CUDA compiles.",
+    )
+    repair_seconds: Annotated[int, Field(ge=5)] = Field(
+        default=15 * 60,
+        description="How long a job waits for a node that fits it to join or come back, or for a "
+        "pull that has failed to succeed.",
     )
     reconnect_seconds: Annotated[int, Field(ge=5)] = Field(
         default=60,

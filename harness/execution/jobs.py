@@ -179,6 +179,9 @@ class JobRun:
             self._end("infrastructure", describe_os_error(error))
 
     def _run(self, resources: Resources) -> None:
+        # A job that is not expected to apply has to be built to find that out.
+        if not self._job.inapplicable:
+            self._check_with_cluster(resources)
         if self._job.is_provisional:
             self._settle()
         if self._job.inapplicable:
@@ -195,6 +198,18 @@ class JobRun:
             self._run_in_allocation(workload, prepared, resources)
         if self.result.log:
             append_causes(self._context.request.out / self.result.log, self.result.tests)
+
+    def _check_with_cluster(self, resources: Resources) -> None:
+        """Spare the build of a job that the cluster would never run."""
+        context = self._context
+        if context.backend.shares_this_machine:
+            return
+        self.activity = "asking the cluster"
+        cell = self._job.cell
+        requirements = self._job.suite.requirements
+        preview = context.builder.preview(cell, context.packages_of(cell), requirements)
+        if why := context.backend.why_never(preview, resources):
+            raise Unavailable(why)
 
     def _settle(self) -> None:
         """Ask the cell what its floating pins resolved to, and begin again with the answer."""

@@ -1,5 +1,6 @@
 """What a cluster would be asked for, and what is refused, with no cluster at hand."""
 
+import os
 import shlex
 
 import pytest
@@ -17,6 +18,8 @@ def project(project):
     project.runtime = "auto"
     project.config["safe_without"] = ["network_mode"]
     project.environment["KUBECONFIG"] = str(project.root / "absent")
+    # Slurm's programs would otherwise look for a cluster.
+    project.environment["SLURM_CONF"] = os.devnull
     project.cell("cell", environment={"API_TOKEN": "hush" * 3}, deploy=GPU, shm_size="1gb")
     project.suite("def test_a(): pass", ranks=4, nodes=2, memory="1GB")
     return project
@@ -35,6 +38,25 @@ def test_a_dry_run_on_slurm(project):
     assert [word for word in sbatch if "mem" in word] == ["--mem-per-gpu=8G"]
     assert "--container-image=registry.example.com#cells:" in run.stdout
     assert not run.out.exists()
+
+
+def test_a_type_of_gpu_and_a_constraint_apply_only_to_gpu_jobs_beside_the_site_s_gres(project):
+    keys = {"gpu_type": "a100", "gpu_constraint": "nvlink", "constraint": "intel"}
+    project.config["slurm"] = {**keys, "options": "--gres disk:9"}
+    run = project.run("--backend=slurm", "--dry-run")
+    sbatch = words_of("sbatch", run)
+    assert sbatch[-2] == "--gres=gpu:a100:2,disk:9"
+    assert {"--constraint=nvlink", "--mem=7168M"} <= set(sbatch)
+    project.cell("cell")
+    run = project.run("--backend=slurm", "--dry-run")
+    assert {"--constraint=intel", "--mem=3072M"} <= set(words_of("sbatch", run))
+    assert "a100" not in run.stdout
+    assert "--gres=none" in words_of("srun", run)
+
+
+def test_a_step_takes_its_node_s_share_of_a_total_of_gpus(project):
+    project.config["slurm"] = {"options": "--gpus=4"}
+    assert "--gpus=2" in words_of("srun", project.run("--backend=slurm", "--dry-run"))
 
 
 def test_a_dry_run_on_kubernetes_prints_a_manifest(project):

@@ -1,30 +1,68 @@
-"""The Slurm backend, on a real cluster of two nodes, each with 4 CPUs and 2 GPUs."""
+"""The Slurm backend, on a real cluster of two nodes, each with 4 CPUs and 2 GPUs.
+
+The header of .ci/slurm-cluster says how strict it is.
+"""
 
 import subprocess
 import sys
+from contextlib import closing, contextmanager
 
-from support.places import each
-from support.project import HARNESS, wait_until
+import pytest
+from support.places import Slurm, each, output
+from support.project import HARNESS, REPOSITORY, wait_until
 
 pytestmark = each("slurm")
 GPU = {"resources": {"reservations": {"devices": [{"capabilities": ["gpu"]}]}}}
 
 
+def run_within(place, *allocation):
+    """Run the harness itself in an allocation, as the cluster's user, who can build nothing."""
+    project = place.project
+    project.save()
+    argv = ["salloc", *allocation, HARNESS, "run", *place.options]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return project.finish(
+        subprocess.Popen(argv, cwd=project.root, env=project.environment, **pipes)
+    )
+
+
+def next_wait(process, words):
+    return next(line for line in process.stdout if "is waiting" in line and words in line)
+
+
+@contextmanager
+def drained(place, node):
+    place.administer("scontrol", "update", f"nodename={node}", "state=drain", "reason=test")
+    try:
+        yield
+    finally:
+        place.administer("scontrol", "update", f"nodename={node}", "state=resume")
+
+
 def test_one_node_jobs_fan_out_with_their_gpus_memory_and_time(place):
     project = place.project
     project.cell("cell", deploy=GPU)
-    project.config["slurm"] = {"partition": "main", "time_limit_minutes": 7, "options": "--nice=0"}
+    keys = {"partition": "main", "time_limit_minutes": 7, "gpu_type": "h100"}
+    project.config["slurm"] = {**keys, "options": "--nice=0"}
+    code = f"""
+        def test_it():
+            assert os.getuid() != 0
+            assert len(os.sched_getaffinity(0)) == min(2, os.cpu_count())
+            assert os.access(os.environ["CUDA_CACHE_PATH"], os.W_OK)
+            print("sees", os.environ["CUDA_VISIBLE_DEVICES"])
+            while not os.path.exists("{project.root}/go"): time.sleep(0.05)
+    """
     for name in "ab":
-        code = "def test_it():\n    print('sees', os.environ['CUDA_VISIBLE_DEVICES'])\n"
-        wait = f"    while not os.path.exists('{project.root}/go'): time.sleep(0.05)"
-        project.suite(code + wait, name, ranks=2, memory="1GB")
+        project.suite(code, name, ranks=2, memory="1GB")
     process = place.start()
     for name in "ab":
         project.wait_for_log("sees 0,1", f"cell/{name}")
     asked = place.call("squeue", "--noheader", "--sort=N", "--format=%N %C %m %l %b").splitlines()
     project.write("go", "")
     run = place.finish(process)
-    assert asked == [f"node{n} 2 3G 7:00 gres:gpu:2" for n in (1, 2)]
+    # The separator after "gres" depends on Slurm's release.
+    asked = [line.replace("gres/", "gres:") for line in asked]
+    assert asked == [f"node{n} 2 7G 7:00 gres:gpu:h100:2" for n in (1, 2)]
     # The cluster's GPUs are only numbers, and that must not be green.
     assert all("saw no GPU" in job["tests"][-1]["message"] for job in run.jobs.values())
     assert sorted(job["tests"][0]["runs"][0]["node"] for job in run.jobs.values()) == [
@@ -33,15 +71,25 @@ def test_one_node_jobs_fan_out_with_their_gpus_memory_and_time(place):
     ]
 
 
-def test_a_wait_is_shown_with_its_reason_and_counts_towards_no_timeout(place):
+def test_a_full_queue_and_busy_nodes_are_waited_for_and_count_towards_no_timeout(place):
     place.project.suite("def test_a(): pass", timeout=2)
-    blocker = place.call(
-        "sbatch", "--parsable", "-N2", "--exclusive", "-o/dev/null", "--wrap=sleep 999"
-    )
+    blocking = "sbatch", "--parsable", "-N2", "--exclusive", "-o/dev/null", "--wrap=sleep 999"
+    running, queued = (place.call(*blocking).strip() for _ in range(2))
+    assert place.project.harness("doctor", *place.options).status == 0
     process = place.start()
-    line = next(line for line in process.stdout if "is waiting" in line and "(None)" not in line)
-    place.call("scancel", blocker.strip())
-    assert "is PENDING (Resources)" in line
+    next_wait(process, "QOSMaxSubmitJobPerUserLimit")
+    place.call("scancel", queued)
+    next_wait(process, "is PENDING (Resources)")
+    place.call("scancel", running)
+    assert place.finish(process).status == 0
+
+
+def test_a_node_that_is_out_of_service_is_waited_for(place):
+    place.project.suite("def test_a(): pass", ranks=2, nodes=2)
+    with drained(place, "node2"):
+        assert place.project.harness("doctor", *place.options).status == 0
+        process = place.start()
+        next_wait(process, "is PENDING")
     assert place.finish(process).status == 0
 
 
@@ -55,17 +103,58 @@ def test_sigkill_in_the_queue_leaves_no_job(place):
     wait_until(lambda: not place.leftovers(), "the job to go")
 
 
-def test_what_can_never_run_fails_in_slurm_s_words_and_doctor_knows(place):
+@pytest.mark.parametrize(
+    ("slurm", "suite", "words"),
+    [
+        ({"partition": "main"}, {"memory": "99GB"}, "1 GPU, and the partition main has none"),
+        ({"partition": "main"}, {"ranks": 3, "nodes": 3}, "the partition main has 2"),
+        ({"partition": "short"}, {"ranks": 2, "nodes": 2}, "the partition short allows a job 1"),
+        ({"partition": "short", "time_limit_minutes": 31}, {}, "the partition short allows 30"),
+        ({"partition": "mian"}, {}, "invalid partition specified: mian"),
+        ({"gpu_type": "a100"}, {}, "1 a100 GPU, and the partition"),
+    ],
+)
+def test_what_can_never_run_is_found_by_doctor_and_before_the_build(place, slurm, suite, words):
     project = place.project
-    project.suite("def test_a(): pass", "fits")
-    project.suite("def test_a(): pass", "large", memory="99GB")
-    project.suite("def test_a(): pass", "wide", ranks=3, nodes=3)
+    project.cell("cell", {"REQUIREMENTS": "not a requirement"}, deploy=GPU)
+    project.config["slurm"] = slurm
+    project.suite("def test_a(): pass", **suite)
+    # It is known for what it is, though Slurm has the same words for a node that is down.
+    with drained(place, "node2"):
+        run = place.run()
+        doctor = project.harness("doctor", *place.options, "--json")
+    assert (run.status, run.job["status"], doctor.status) == (3, "not-run", 3)
+    assert words in run.job["reason"]
+    assert doctor.json["jobs"] == {"cell/suite": run.job["reason"]}
+    assert not (run.out / "builds").exists()
+
+
+def test_the_default_time_fits_the_partition_and_too_few_gpus_are_refused(place):
+    place.project.cell("cell", deploy=GPU)
+    place.project.config["slurm"] = {"options": "-p short --gres=gpu:1"}
+    place.project.suite("def test_a(): pass", ranks=2)
     run = place.run()
-    assert (run.status, run.statuses["cell/fits"]) == (3, "passed")
-    assert "Memory specification can not be satisfied" in run.jobs["cell/large"]["reason"]
-    assert "can never start job" in run.jobs["cell/wide"]["reason"]
-    jobs = project.harness("doctor", *place.options, "--json").json["jobs"]
-    assert [bool(why) for why in jobs.values()] == [False, True, True]
+    assert (run.status, run.job["status"]) == (3, "not-run")
+    assert "it needs 2 GPUs on node1, and Slurm gave it 1" in run.job["reason"]
+
+
+def test_a_site_that_counts_no_memory_and_then_closes_the_account(place, tmp_path, monkeypatch):
+    script = REPOSITORY / ".ci/slurm-cluster"
+    home = tmp_path / "plain"
+    monkeypatch.setenv("HARNESS_TESTS_SLURM", str(home))
+    monkeypatch.setenv("SHARE", ":".join((place.home / "etc/shared").read_text().splitlines()))
+    monkeypatch.setenv("MEMORY", "0")
+    place.project.suite("def test_a(): pass")
+    output(script, "start", home)
+    try:
+        with closing(Slurm(place.project)) as plain:
+            assert plain.run().status == 0
+            limit = "MaxSubmitJobsPerUser=0"
+            plain.administer("sacctmgr", "--immediate", "modify", "qos", "normal", "set", limit)
+            wait_until(lambda: "MaxSubmitJobsPU=0" in plain.call("scontrol", "show", "assoc"), "it")
+            assert "you may submit no job at all" in plain.run().job["reason"]
+    finally:
+        output(script, "stop", home)
 
 
 def test_a_job_that_is_taken_away_is_no_test_s_failure(place):
@@ -86,15 +175,33 @@ def test_inside_an_allocation_it_uses_that_one(place):
     project.suite(
         "def test_a(): assert len(set(comm.allgather(os.uname()[1]))) == 2", ranks=2, nodes=2
     )
-    project.suite("def test_a(): assert 'SLURM_NTASKS' not in os.environ", "small")
+    alone = """
+        def test_a():
+            assert not [name for name in os.environ if name.startswith(("SLURM", "HYDRA"))]
+            assert not [name for name in os.environ if "slurm" in name or "I_MPI_HYDRA" in name]
+    """
+    project.suite(alone, "small")
     project.suite("def test_a(): pass", "wide", ranks=3, nodes=3)
     assert project.harness("build").status == 0
+    # Slurm sets these itself from 23.11.
+    project.environment.update(HYDRA_BOOTSTRAP="slurm", OMPI_MCA_plm_slurm_args="--external")
     # It takes the whole cluster, so a job of the harness's own would never start.
-    argv = ["salloc", "-N2", "-n8", "--exclusive", HARNESS, "run", *place.options]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    run = project.finish(subprocess.Popen(argv, cwd=project.root, env=project.environment, **pipes))
+    run = run_within(place, "-N2", "-n8", "--exclusive", "--gpus=4")
     assert list(run.statuses.values()) == ["passed", "passed", "not-run"]
     assert run.status == 3
+
+
+def test_inside_an_allocation_a_job_gets_a_node_with_enough_gpus_or_is_not_run(place):
+    project = place.project
+    code = "def test_a(): print('sees', os.environ['CUDA_VISIBLE_DEVICES'])"
+    project.suite(code, "fits", gpus=2)
+    assert project.harness("build").status == 0
+    project.cell("cell", deploy=GPU)
+    project.suite(code, "wide", ranks=4, nodes=2)
+    run = run_within(place, "-N2", "--gpus=3")
+    assert "sees 0,1" in (run.out / run.jobs["cell/fits"]["log"]).read_text()
+    assert run.statuses["cell/wide"] == "not-run"
+    assert "it needs 2 nodes with 2 GPUs" in run.jobs["cell/wide"]["reason"]
 
 
 def test_a_python_that_the_nodes_cannot_see_is_not_replaced_by_another(place):

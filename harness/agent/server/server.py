@@ -38,7 +38,13 @@ _TEMPORARY_FOLDER = "tmp"
 # A scheduler's signal may reach the command before us. Its death is then no result.
 _SIGNAL_LAG_SECONDS = 0.5
 # With these, MPI and the frameworks would act as if the scheduler had started the ranks.
-_SCHEDULER_VARIABLES = ("SLURM_", "SLURMD_", "SRUN_", "SBATCH_", "PMI_", "PMIX_")
+_SCHEDULER_VARIABLES = (
+    *("SLURM_", "SLURMD_", "SRUN_", "SBATCH_", "PMI_", "PMIX_"),
+    # From Slurm 23.11, these have a test's own mpiexec call srun, which then submits a new job.
+    *("HYDRA_BOOTSTRAP", "HYDRA_LAUNCHER_EXTRA_ARGS", "I_MPI_HYDRA_BOOTSTRAP"),
+    *("OMPI_MCA_plm_slurm_args", "PRTE_MCA_plm_slurm_args"),
+)
+_GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES")
 _RELAY = """
 import os, socket, sys, threading
 server = socket.socket(socket.AF_UNIX)
@@ -216,7 +222,8 @@ def _serve(home: Path, job: Path, carry: Callable[[Link], None], timeout: float)
         server = NodeServer(home, job, link)
         carrier = threading.Thread(target=carry, args=(link,), daemon=True)
         carrier.start()
-        link.send("hello", socket.gethostname())
+        gpus = {name: os.environ[name] for name in _GPU_VARIABLES if name in os.environ}
+        link.send("hello", socket.gethostname(), gpus)
         is_broken = False
         while carrier.is_alive() and time.monotonic() < (link.last_heard or began) + timeout:
             kind, *fields = link.take(0.2) or [None]

@@ -23,6 +23,8 @@ from harness.util.errors import InfrastructureError, Unavailable
 _AUTO_WORKERS = 2
 # For the node server, the agent and the launcher.
 _OVERHEAD_BYTES = 1 << 30
+# A process that has loaded CUDA and cuDNN holds about this much more of the host's memory.
+_CUDA_BYTES = 2 << 30
 # A shorter wait is not worth a line.
 _QUIET_SECONDS = 2
 
@@ -96,7 +98,10 @@ class ClusterBackend(ABC):
 
     @abstractmethod
     def why_never(self, prepared: Prepared, resources: Resources) -> str | None:
-        """Ask the cluster, without submitting anything, whether it could ever run a job."""
+        """Ask the cluster, without submitting anything, whether it could ever run a job.
+
+        What the cluster will repair by itself, such as a node that is down, is no reason.
+        """
 
     @abstractmethod
     def submission(self, prepared: Prepared, resources: Resources) -> str: ...
@@ -146,7 +151,7 @@ class ClusterBackend(ABC):
         half_cores_each = 2 if workers or job.required_metrics else self._half_cores_for_a_rank
         return Resources(
             processes * half_cores_each,
-            processes * suite.memory,
+            processes * (suite.memory + (_CUDA_BYTES if uses_gpus else 0)),
             (suite.gpus or processes) if uses_gpus else 0,
             workers=workers,
             nodes=suite.nodes,

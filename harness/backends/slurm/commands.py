@@ -1,17 +1,18 @@
 """Slurm's programs, and what `squeue` says of our jobs."""
 
-import os
+import contextlib
+import re
 import shutil
 import subprocess
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from harness.util.errors import InfrastructureError
 from harness.util.masking import is_secret
 
-PROGRAMS = ("sbatch", "srun", "squeue", "scancel", "scontrol")
+PROGRAMS = ("sbatch", "srun", "squeue", "scancel", "scontrol", "sinfo")
 
 _TIMEOUT_SECONDS = 120
 # Many jobs wait at once, and share one answer for this long.
@@ -28,6 +29,7 @@ class Refusal(InfrastructureError):
 class JobState:
     state: str
     nodes: str
+    partition: str
     reason: str
 
 
@@ -36,7 +38,7 @@ def without_job_variables(environ: Mapping[str, str]) -> dict[str, str]:
         name: value
         for name, value in environ.items()
         if name in _KEPT_VARIABLES
-        or not name.startswith(("SLURM_", "SRUN_", "SQUEUE_", "SCANCEL_"))
+        or not name.startswith(("SLURM_", "SRUN_", "SQUEUE_", "SCANCEL_", "SINFO_"))
     }
 
 
@@ -44,7 +46,9 @@ class Commands:
     """Runs Slurm's programs for all the jobs of one backend, which share its recent `squeue`."""
 
     def __init__(self, environ: Mapping[str, str]) -> None:
-        self.paths = {name: shutil.which(name, path=environ.get("PATH")) for name in PROGRAMS}
+        # Only a site with accounting needs the last.
+        names = (*PROGRAMS, "sacctmgr")
+        self.paths = {name: shutil.which(name, path=environ.get("PATH")) for name in names}
         # Slurm stores a batch job's variables, so secrets are left out.
         self.environment = {
             name: value
@@ -61,6 +65,11 @@ class Commands:
         raise InfrastructureError(f"{program} is not on PATH. Run the harness on a login node")
 
     def run(self, program: str, *arguments: str, stdin: str = "") -> str:
+        return self.completed(program, *arguments, stdin=stdin).stdout
+
+    def completed(
+        self, program: str, *arguments: str, stdin: str = ""
+    ) -> subprocess.CompletedProcess[str]:
         try:
             done = subprocess.run(
                 [self.path(program), *arguments],
@@ -79,25 +88,33 @@ class Commands:
             output = done.stderr or done.stdout
             message = "; ".join(line.strip() for line in output.split("\n") if line.strip())
             raise Refusal(message or f"{program} exited with code {done.returncode}")
-        return done.stdout
+        return done
 
     def state_of(self, job: str) -> JobState | None:
         """Return None for a job that Slurm has forgotten."""
         with self._mutex:
             if job not in self._states or time.monotonic() > self._listed_at + _FRESH_SECONDS:
-                self._states = self._list_our_jobs()
+                self._states = self.our_jobs()
                 self._listed_at = time.monotonic()
             return self._states.get(job)
 
-    def _list_our_jobs(self) -> dict[str, JobState]:
-        options = ["--noheader", "--all", "--states=all", "--format=%A|%T|%N|%r"]
+    def our_jobs(self) -> dict[str, JobState]:
+        options = ["--me", "--noheader", "--all", "--states=all", "--format=%A|%T|%N|%P|%r"]
         states = {}
-        for line in self.run("squeue", f"--user={os.getuid()}", *options).splitlines():
-            row = line.split("|", 3)
-            if len(row) == 4:
-                job, state, nodes, reason = row
-                states[job] = JobState(state, nodes, reason)
+        for line in self.run("squeue", *options).splitlines():
+            job, *fields = line.split("|", 4)
+            if len(fields) == 4:
+                states[job] = JobState(*fields)
         return states
 
     def host_names(self, nodes: str) -> list[str]:
         return self.run("scontrol", "show", "hostnames", nodes).split()
+
+    def addresses(self, nodes: Sequence[str]) -> dict[str, str]:
+        """A node's name is Slurm's own, and need not be one that a resolver knows."""
+        addresses = {node: node for node in nodes}
+        # A site may keep its nodes' settings private.
+        with contextlib.suppress(Refusal):
+            listing = self.run("scontrol", "--oneliner", "show", "node", ",".join(nodes))
+            addresses.update(re.findall(r"^NodeName=(\S+) .*?\bNodeAddr=(\S+)", listing, re.M))
+        return addresses

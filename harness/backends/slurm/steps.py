@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
-from harness.agent.layout import VISIBLE_GPUS_VARIABLE
+from harness.agent.layout import VISIBLE_GPUS_VARIABLE, visible_gpus
 from harness.backends.cluster.allocation import (
     QUIET_SECONDS,
     SILENCE_SECONDS,
@@ -23,8 +23,8 @@ from harness.backends.server import ServerClient
 from harness.backends.slurm.cells import StepCommand
 from harness.backends.slurm.commands import Commands, Refusal
 from harness.util.concurrency import Cancel
-from harness.util.errors import InfrastructureError
-from harness.util.text import name_nodes
+from harness.util.errors import InfrastructureError, Unavailable
+from harness.util.text import count_of, name_nodes
 
 # A node server's stdin closes when we die. This is for when our whole host does.
 _SERVER_TIMEOUT_SECONDS = 120
@@ -36,12 +36,14 @@ _NOT_FOUND = re.compile(r"No such file|not found|unrecognized option|pyxis")
 _ADVICE = {"TIMEOUT": ". Raise `time_limit_minutes` under [slurm]"}
 
 
-def srun_options(job: str, node: str, gpus: int) -> list[str]:
+def srun_options(job: str, node: str, gpu_options: Sequence[str]) -> list[str]:
     """A step takes all that the job has on its node. The launcher sets up MPI, so srun does not."""
     return [
         *(f"--jobid={job}", f"--nodelist={node}", "--nodes=1", "--ntasks=1", "--overlap"),
-        *("--whole", "--mpi=none", "--chdir=/", "--job-name=harness"),
-        *([f"--gres=gpu:{gpus}"] if gpus else []),
+        # A site may bind each task to one core, and this one is the parent of all the ranks.
+        *("--whole", "--cpu-bind=none"),
+        *("--mpi=none", "--chdir=/", "--job-name=harness"),
+        *gpu_options,
     ]
 
 
@@ -115,13 +117,13 @@ class Steps:
 
     @contextlib.contextmanager
     def started(
-        self, nodes: Sequence[str], has_gpus: bool, own_gpus: int, wait: QueueWait
+        self, nodes: Sequence[str], gpus: int, gpu_options: Sequence[str], wait: QueueWait
     ) -> Iterator[ClusterAllocation]:
-        """`own_gpus` is how many each step takes of the job's. With 0 it takes all there are."""
+        """Each node needs `gpus`, and its step asks for them with `gpu_options`."""
         step_command = self._step_command
         srun = self._commands.path("srun")
         program = [*step_command.argv, *server_arguments(self._home, _SERVER_TIMEOUT_SECONDS, True)]
-        hidden = {} if has_gpus else {VISIBLE_GPUS_VARIABLE: ""}
+        hidden = {} if gpus else {VISIBLE_GPUS_VARIABLE: ""}
 
         def variables(given: Mapping[str, str]) -> dict[str, str]:
             wanted = dict(step_command.variables(given))
@@ -131,10 +133,15 @@ class Steps:
 
         try:
             for node in nodes:
-                argv = [srun, *srun_options(self._job, node, own_gpus), *program]
+                argv = [srun, *srun_options(self._job, node, gpu_options), *program]
                 self._steps[node] = _Step(argv, step_command.environment)
+            addresses = self._commands.addresses(nodes)
             self._await_servers(wait)
-            servers = {Node(name=n, address=n): step.server for n, step in self._steps.items()}
+            self._check_gpus(gpus)
+            servers = {
+                Node(name=node, address=addresses[node]): step.server
+                for node, step in self._steps.items()
+            }
             with ClusterAllocation(
                 servers,
                 0,
@@ -165,6 +172,17 @@ class Steps:
                 raise self._start_error(missing, output)
             detail = f" ({output})" if output else ""
             wait.pause(f"Slurm job {self._job} is starting{detail}", 0.02)
+
+    def _check_gpus(self, needed: int) -> None:
+        """Ranks that had to share a GPU would fail in NCCL, for no fault of the tests."""
+        for node, step in self._steps.items():
+            given = len(visible_gpus(step.server.gpu_variables))
+            # Slurm lists them only where it knows their device files.
+            if 0 < given < needed:
+                raise Unavailable(
+                    f"it needs {count_of(needed, 'GPU')} on {node}, and Slurm gave it {given}. "
+                    "Take the GPUs out of `options` under [slurm], or lower the suite's `gpus`"
+                )
 
     def _start_error(self, nodes: list[str], output: str) -> InfrastructureError:
         if _NODE_FAILURE.search(output):

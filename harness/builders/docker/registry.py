@@ -1,7 +1,8 @@
-"""Put a cell's image where a cluster's nodes can get it: in a registry, or in Apptainer's file."""
+"""Put a cell's image where a cluster's nodes can get it: in a registry, or in a shared file."""
 
 import shutil
 import uuid
+from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +16,7 @@ from harness.builders.docker.recipe import (
     key_of,
     key_with_requirements,
 )
+from harness.builders.enroot import for_enroot
 from harness.builders.packages import Package
 from harness.builders.protocol import Builder, BuildError, BuildRequest, Prepared, Stored
 from harness.config.cell import Cell
@@ -124,8 +126,15 @@ class RegistryBuilder(Builder):
         return Prepared(request.cell, key, location, was_cached, location)
 
 
-class ApptainerBuilder(RegistryBuilder):
+class FileBuilder(RegistryBuilder):
     """Converts each image once, here, into a file that all nodes read."""
+
+    program: str
+    _suffix: str
+
+    @abstractmethod
+    def _conversion(self, image: str, is_in_engine: bool, file: Path) -> list[str]:
+        """Return the command that writes the file."""
 
     def __init__(
         self,
@@ -138,11 +147,11 @@ class ApptainerBuilder(RegistryBuilder):
         super().__init__(engine, registry, refresh)
         self._environ = environ
         self._cancel = cancel
-        self._home = cache_root(environ) / "apptainer"
+        self._home = cache_root(environ) / self.program
 
     def why_not_runnable(self, cell: Cell) -> Unavailable | None:
-        if not shutil.which("apptainer", path=self._environ.get("PATH")):
-            return Unavailable("apptainer is not on PATH")
+        if not shutil.which(self.program, path=self._environ.get("PATH")):
+            return Unavailable(f"{self.program} is not on PATH")
         if self._engine:
             return self._engine.why_not_runnable(cell)
         return super().why_not_runnable(cell)
@@ -150,36 +159,52 @@ class ApptainerBuilder(RegistryBuilder):
     def _expected_location(
         self, cell: Cell, packages: Sequence[Package], requirements: Sequence[str]
     ) -> str:
-        return str(self._home / "CELL.sif")
+        return str(self._home / f"CELL{self._suffix}")
 
     def prepare(self, request: BuildRequest) -> Prepared:
-        if self._engine:
-            image = self._engine.prepare(request)
-            source = f"docker-daemon:{_with_tag(image.location)}"
-        else:
-            image = super().prepare(request)
-            source = f"docker://{_with_tag(image.location)}"
+        image = self._engine.prepare(request) if self._engine else super().prepare(request)
         entry = self._home / digest(image.identity)
-        file = entry.with_suffix(".sif")
+        file = entry.with_suffix(self._suffix)
         with locked(entry, self._cancel):
             mark_used(entry)
             was_cached = file.exists()
             if not was_cached:
                 with request.turn() as log:
-                    self._convert(source, file, log)
+                    self._convert(_with_tag(image.location), file, log)
         return replace(image, location=str(file), cached=image.cached and was_cached)
 
-    def _convert(self, source: str, file: Path, log: OnOutput) -> None:
+    def _convert(self, image: str, file: Path, log: OnOutput) -> None:
         unfinished = file.with_suffix(".part")
-        argv = ["apptainer", "build", "--force", "--disable-cache", str(unfinished), source]
+        unfinished.unlink(missing_ok=True)
+        argv = self._conversion(image, bool(self._engine), unfinished)
         if status := stream_process(argv, self._environ, log, self._cancel):
-            raise BuildError(f"apptainer exited with code {status}")
+            raise BuildError(f"{self.program} exited with code {status}")
         unfinished.rename(file)
 
     def stored(self) -> Iterator[Stored]:
         yield from super().stored()
-        for file in self._home.glob("*.sif"):
+        for file in self._home.glob(f"*{self._suffix}"):
             yield Stored(file.with_suffix(""), file.stat().st_size, file.unlink)
+
+
+class ApptainerBuilder(FileBuilder):
+    program = "apptainer"
+    _suffix = ".sif"
+
+    def _conversion(self, image: str, is_in_engine: bool, file: Path) -> list[str]:
+        source = f"docker-daemon:{image}" if is_in_engine else f"docker://{image}"
+        return [self.program, "build", "--disable-cache", str(file), source]
+
+
+class EnrootBuilder(FileBuilder):
+    """Pyxis would otherwise import the image in every job, and within that job's memory."""
+
+    program = "enroot"
+    _suffix = ".sqsh"
+
+    def _conversion(self, image: str, is_in_engine: bool, file: Path) -> list[str]:
+        source = f"dockerd://{image}" if is_in_engine else f"docker://{for_enroot(image)}"
+        return [self.program, "import", "--output", str(file), source]
 
 
 def _with_tag(image: str) -> str:
