@@ -1,8 +1,11 @@
 """When two runs trained the same model, a different one, or cannot be compared."""
 
+from dataclasses import replace
+
 import pytest
 from support.trainings import training
 
+from harness.results.training import Series, Step
 from harness.verdicts.job.agreement import Pair, compare
 
 ONE_RANK = Pair("one-rank", "test", "one rank")
@@ -42,6 +45,7 @@ def test_runs_that_differ_only_by_rounding_agree(changes):
         ({"gradient": 1.002}, 1, "1.002 times"),
         ({"gradient": 0.85, "since": 4}, 4, "0.85 times"),
         ({"gradient": 1.2, "by_rank": 0.1}, 1, "were not averaged"),
+        ({"gradient": 1.2, "loss": 1.2}, 1, "the loss differs too"),
         ({"moved": 2}, 1, "moved 2 times as far, though the gradient norms agree"),
         ({"moved": -1}, 1, "in another direction"),
         ({"moved": 1.1, "optimizer": "SGD"}, 1, "1.1 times as far"),
@@ -77,6 +81,23 @@ def test_what_could_explain_a_difference_is_no_divergence(changes, words):
     found = against_one_rank(gradient=1.1, loss=1.1, **changes)
     assert found.outcome == "not-compared"
     assert words in found.remark
+
+
+def test_a_first_loss_that_dropout_cannot_reach_proves_nothing():
+    assert against_one_rank(gradient=1.1, traits=("dropout",)).outcome == "not-compared"
+
+
+@pytest.mark.parametrize(
+    ("norms", "outcome"), [((3, 4), "agrees"), ((3, 4, 3, 4), "agrees"), ((6, 8), "differs")]
+)
+def test_shards_add_up_once_each(norms, outcome):
+    def sharded(*norms):
+        series = []
+        for rank, norm in enumerate(norms):
+            series.append(Series(rank, (Step(0), Step(1, loss=1, local_gradient_norm=norm))))
+        return [replace(training(size=0, traits=("sharded",)), series=tuple(series))]
+
+    assert compare(ONE_RANK, sharded(*norms), sharded(5)).outcome == outcome
 
 
 def test_a_wide_tolerance_does_not_pass_other_data_or_another_start():

@@ -6,7 +6,7 @@ docs/guides/verify.md derives the tolerances.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from harness.results.training import Step, Training
 from harness.results.verification import Comparison
@@ -15,7 +15,7 @@ from harness.util.text import count_of
 _T = TypeVar("_T")
 
 # Later, rounding alone can drive two correct runs far apart.
-STEPS_COMPARED = 10
+_STEPS = 10
 # The gap between 1 and the next number. float64 gets float32's, since its data often is float32.
 _EPSILON = {
     "float64": 2**-23,
@@ -26,6 +26,7 @@ _EPSILON = {
 }
 # Figures that were computed from the same numbers, in another order, are as near as this.
 _SAME = 1e-5
+# A gradient below this share of the first keeps the rounding errors of a larger one.
 _VANISHED = 0.01
 # An adaptive optimizer gives a full step to a weight whose gradient is only rounding noise.
 _ADAPTIVE_TOLERANCE = 0.25
@@ -41,6 +42,10 @@ _SCALE_ADVICE = (
     "Gradients are summed in place of averaged, or the loss is scaled by the number of ranks."
 )
 _GRADIENT_ADVICE = "Check that the gradients are averaged once, and before they are clipped."
+_LOSS_ADVICE = (
+    "The same weights and inputs gave another loss. Check how it is reduced, and that the labels "
+    "are the same, since those are not recorded."
+)
 _UPDATE_ADVICE = "The optimizer made another update. Check its learning rate and its defaults."
 _BISECT_ADVICE = "`harness bisect {other} CELL` names the pin or variable that does it."
 
@@ -70,14 +75,14 @@ def compare(pair: Pair, own: Sequence[Training], others: Sequence[Training]) -> 
     return min(found, key=lambda comparison: order.index(comparison.outcome))
 
 
-def gradient_tolerance(precision: str, step: int) -> float:
+def _gradient_tolerance(precision: str, step: int) -> float:
     """Half of the type's digits must agree at the first step. Errors then add up."""
     return math.sqrt(_EPSILON[precision] * step)
 
 
-def weight_tolerance(precision: str, step: int, optimizer: str) -> float:
+def _weight_tolerance(precision: str, step: int, optimizer: str) -> float:
     """As a fraction of how far the weights have moved from their start."""
-    of_gradients = math.sqrt(gradient_tolerance(precision, step))
+    of_gradients = math.sqrt(_gradient_tolerance(precision, step))
     return of_gradients if "SGD" in optimizer else max(of_gradients, _ADAPTIVE_TOLERANCE)
 
 
@@ -98,7 +103,8 @@ class _Run:
         if self.training.size:
             return _known([step.gradient_norm for step in steps])
         shards = _known([step.local_gradient_norm for step in steps])
-        return [math.hypot(*shards)] if shards else []
+        # A shard may have replicas, whose norms are equal bit for bit.
+        return [math.hypot(*set(shards))] if shards else []
 
     def batch(self, number: int) -> list[float]:
         return _known([step.batch for step in self.at(number)])
@@ -111,7 +117,7 @@ class _Run:
 
     def plotted(self) -> tuple[Step, ...]:
         steps = self.training.series[0].steps
-        return tuple(replace(step, sketch=()) for step in steps if step.number <= STEPS_COMPARED)
+        return tuple(replace(step, sketch=()) for step in steps if step.number <= _STEPS)
 
 
 @dataclass(frozen=True)
@@ -121,7 +127,8 @@ class _Gap:
     step: int
     text: str
     advice: str
-    is_in_gradient: bool
+    # With "scale", the gradient is off by the number of ranks.
+    kind: Literal["scale", "gradient", "weights"]
 
 
 class _Runs:
@@ -143,7 +150,7 @@ class _Runs:
         if obstacle := self._obstacle_at_start():
             return pair.not_compared(*obstacle)
         agreed: list[int] = []
-        for number in range(1, STEPS_COMPARED + 1):
+        for number in range(1, _STEPS + 1):
             if not self._has_figures(number):
                 continue
             if self._has_other_data(number) and not self._has_equal_gradients(number):
@@ -218,7 +225,7 @@ class _Runs:
 
     def _gap_in_gradient(self, number: int) -> _Gap | None:
         ratio = self._gradient_ratio(number)
-        tolerance = gradient_tolerance(self._precision, number)
+        tolerance = _gradient_tolerance(self._precision, number)
         if ratio is None or self._gradient_error(number) <= tolerance:
             return None
         text = f"the gradient norm is {ratio:.4g} times as large"
@@ -227,17 +234,18 @@ class _Runs:
             math.isclose(ratio, scale, rel_tol=tolerance) for scale in (ranks, 1 / ranks)
         )
         if is_scaled:
-            return _Gap(number, f"{text}, on {ranks} ranks", _SCALE_ADVICE, True)
+            return _Gap(number, f"{text}, on {ranks} ranks", _SCALE_ADVICE, "scale")
         own = self._own.gradient_norms(number)
         if max(own) > min(own) * (1 + tolerance):
             text += ". The ranks' gradients differ from each other, so they were not averaged"
-        return _Gap(number, text, _GRADIENT_ADVICE, True)
+        elif number == 1 and self._own.loss(1) and not self._has_same_loss(1):
+            return _Gap(number, f"{text}, and the loss differs too", _LOSS_ADVICE, "gradient")
+        return _Gap(number, text, _GRADIENT_ADVICE, "gradient")
 
     def _gradient_error(self, number: int) -> float:
         own = self._own.gradient_norms(number)
         other = self._other.gradient_norms(number)
         gap = max((abs(ours - theirs) for ours, theirs in _paired(own, other)), default=0)
-        # A gradient that has all but vanished keeps the rounding errors of a larger one.
         least = _VANISHED * max(self._other.gradient_norms(1), default=0)
         return gap and gap / max(*own, *other, least)
 
@@ -256,8 +264,8 @@ class _Runs:
         other_norm = self._other.at(number)[0].weight_norm
         if (norm is None) != (other_norm is None):
             where = "here" if norm is None else "there"
-            return _Gap(number, f"the weights are not finite {where}", _UPDATE_ADVICE, False)
-        tolerance = weight_tolerance(self._precision, number, self._own.training.optimizer)
+            return _Gap(number, f"the weights are not finite {where}", _UPDATE_ADVICE, "weights")
+        tolerance = _weight_tolerance(self._precision, number, self._own.training.optimizer)
         if self._weight_error(number) <= tolerance:
             return None
         ratio = _ratio(*self._moved(number))
@@ -267,7 +275,7 @@ class _Runs:
         text = f"the weights have moved {how}"
         if self._gradient_ratio(number) is not None:
             text += ", though the gradient norms agree"
-        return _Gap(number, text, _UPDATE_ADVICE, False)
+        return _Gap(number, text, _UPDATE_ADVICE, "weights")
 
     def _explain(self, gap: _Gap) -> Comparison:
         pair = self._pair
@@ -282,10 +290,12 @@ class _Runs:
 
     def _doubt_about(self, gap: _Gap) -> tuple[str, str] | None:
         """Find what could make two correct runs differ so."""
-        if gap.step == 1 and not gap.is_in_gradient and self._has_equal_gradients(1):
+        if gap.step == 1 and gap.kind == "weights" and self._has_equal_gradients(1):
             return None
         has_same_loss = self._has_same_loss(gap.step)
-        if "dropout" in self._traits and not has_same_loss:
+        # A layer that starts at zero, as in LoRA, hides the draws from the first loss.
+        has_same_draws = has_same_loss and (gap.step > 1 or gap.kind == "scale")
+        if "dropout" in self._traits and not has_same_draws:
             return "dropout or another random layer draws other numbers there", _RANDOM_ADVICE
         if "batch-norm" in self._traits and self._has_other_ranks:
             return "BatchNorm takes its statistics from each rank's own batch", _RANDOM_ADVICE
