@@ -16,6 +16,7 @@ from benchmarks import (
     silent,
     skipping,
     stack,
+    steps,
     warm,
 )
 from benchmarks.tools import Measurement
@@ -35,6 +36,7 @@ ROWS: dict[str, Measurement] = {
     "verdict-horovod": stack.verdict,
     "silent-faults": silent.faults,
     "noise": noise.between_ranks,
+    "replicas": steps.cost,
     "collectives": collectives.cost_of_a_call,
     "reuse": skipping.reuse,
     "shards": skipping.shards,

@@ -2,7 +2,7 @@
 
 import re
 
-AVERAGE = "The gradients differed, so they are not averaged"
+AVERAGE = "The gradients differed: they are not averaged"
 START = "Only the starting weights differed"
 
 

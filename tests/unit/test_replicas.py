@@ -52,7 +52,7 @@ def test_the_odd_rank_is_the_one_outside_the_majority():
 @pytest.mark.parametrize(
     ("other", "gradient", "words"),
     [
-        ({0: 0, 1: 8, 2: 9}, 2.0, "from step 1: kernel. The gradients differed, so"),
+        ({0: 0, 1: 8, 2: 9}, 2.0, "from step 1: kernel. The gradients differed:"),
         ({0: 7, 1: 8, 2: 9}, 2.0, "The starting weights differed too."),
         ({0: 7, 1: 8, 2: 9}, 1.0, "Only the starting weights differed"),
         ({0: 0, 1: 8, 2: 9}, float("nan"), "The gradients differed"),
@@ -82,6 +82,15 @@ def test_last_weights_that_the_program_has_replaced_are_judged_by_their_sample(
     first = series(0, {0: 0, 64: 1}, last={"step": 99, "checksums": [2, 0]})
     message = fault(play(first, series(1, {0: 0, 64: 1}, last=last)))
     assert ("from one of steps 65 to 99" in message) if is_red else message is None
+
+
+@pytest.mark.parametrize("outcome", ["passed", "failed"])
+def test_a_rank_that_stops_early_has_diverged_unless_it_has_failed(outcome):
+    failure = [protocol.Failed(rank, TEST, "call", "OSError", "", "") for rank in (0, 1)]
+    events = series(1, {0: 0, 1: 1}) + (failure if outcome == "failed" else [])
+    recorder = play(series(0, {0: 0, 1: 1, 2: 2}), events, outcome=outcome)
+    texts = [run.message + run.details for run in recorder.runs.by_test()[TEST]]
+    assert ("Rank 1 made 1 step, and rank 0 made 2" in "".join(texts)) == (outcome == "passed")
 
 
 def test_a_model_that_one_rank_trains_first_is_not_taken_for_the_shared_one():

@@ -53,21 +53,28 @@ class Divergence:
     parting: Parting | None = None
 
 
-def find_divergence(model: Sequence[Recorded]) -> Divergence | None:
-    """Return the earliest difference within any set of ranks that share some weights."""
+def find_divergence(model: Sequence[Recorded], has_failed: bool) -> Divergence | None:
+    """Return the earliest difference within any set of ranks that share some weights.
+
+    In a test that has failed, a rank may rightly have stopped before the others.
+    """
     members: dict[Sequence[int] | None, list[Recorded]] = defaultdict(list)
     for one in model:
         for ranks in one.groups:
             members[ranks].append(one)
     found = []
     for ranks, its_members in members.items():
-        if len(its_members) > 1 and (divergence := _Replicas(its_members, ranks).divergence()):
-            found.append(divergence)
-    return min(found, key=lambda one: one.parting.differed if one.parting else 0, default=None)
+        if len(its_members) > 1:
+            found.append(_Replicas(its_members, ranks).divergence(has_failed))
+    return min(filter(None, found), key=_first_step, default=None)
+
+
+def _first_step(divergence: Divergence) -> int:
+    return divergence.parting.differed if divergence.parting else 0
 
 
 class _Replicas:
-    """The ranks that are to hold equal copies of some weights. It holds no state of its own."""
+    """The ranks that are to hold equal copies of some weights. It is made for one comparison."""
 
     def __init__(self, members: Sequence[Recorded], ranks: Sequence[int] | None) -> None:
         self._members = members
@@ -82,7 +89,7 @@ class _Replicas:
             )
             self._norm = "local_gradient_norm" if is_only_group else None
 
-    def divergence(self) -> Divergence | None:
+    def divergence(self, has_failed: bool) -> Divergence | None:
         differences = {}
         for step in sorted(set.intersection(*(set(one.steps) for one in self._members)) - {0}):
             if views := list(self._views_at(step)):
@@ -96,7 +103,7 @@ class _Replicas:
             if differing and step > agreed:
                 return self._explain(agreed, step, view, differing)
             agreed = max(agreed, step)
-        return self._of_uneven_ends(agreed)
+        return None if has_failed else self._of_uneven_ends(agreed)
 
     def _is_first_broadcast(self, step: int) -> bool:
         """Horovod has programs broadcast after their first batch, which may hold a few steps."""
@@ -145,12 +152,11 @@ class _Replicas:
         if not differing:
             return None
         usual, odd = self._split(counts, prefer=[count < max(counts) for count in counts])
-        when = "at the end"
-        message = f"{self._headline(odd, usual, when, differing)} {self._counts(odd, usual)}"
+        headline = self._headline(odd, usual, "at the end", differing)
+        message = f"{headline} {self._counts(odd, usual)}"
         parting = Parting(agreed, max(counts), tuple(one.rank for one in odd))
-        return Divergence(
-            odd[0], message, _COUNT_ADVICE, self._details(parting, differing), parting
-        )
+        details = self._details(parting, differing)
+        return Divergence(odd[0], message, _COUNT_ADVICE, details, parting)
 
     def _explain(
         self, agreed: int, step: int, view: list[list[int]], differing: set[int]
@@ -199,15 +205,15 @@ class _Replicas:
             self._gradients_agree(number) for number in self._members[0].steps if number > agreed
         ]
         if False in verdicts:
-            reason = "The gradients differed, so they are not averaged over the ranks."
+            reason = "The gradients differed: they are not averaged, or are changed afterwards."
             first = self._members[0].started
             advice = _AVERAGE_ADVICE
             if first.framework == "Keras 3" and first.is_distributed:
                 reason = "The gradients differed: Horovod does not average them under Keras 3."
                 advice = _KERAS_3_ADVICE
-            return (
-                f"{reason} The starting weights differed too." if began_apart else reason
-            ), advice
+            if began_apart:
+                reason += " The starting weights differed too."
+            return reason, advice
         # A first broadcast writes to them once.
         if any(len(one.settled.keys() - {0}) > 1 for one in self._members):
             reason = "The program writes to the weights between steps, outside of the optimizer."
@@ -216,10 +222,8 @@ class _Replicas:
                 return reason, f"{_WRITE_ADVICE} {_BROADCAST_ADVICE}"
             return reason, _WRITE_ADVICE
         if began_apart and True in verdicts:
-            return (
-                "Only the starting weights differed, and the gradients agreed.",
-                _BROADCAST_ADVICE,
-            )
+            reason = "Only the starting weights differed, and the gradients agreed."
+            return reason, _BROADCAST_ADVICE
         if began_apart:
             return "The starting weights differed.", _BROADCAST_ADVICE
         if step == agreed + 1 and self._gradients_agree(step):

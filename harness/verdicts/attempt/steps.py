@@ -79,7 +79,8 @@ class StepRecorder:
 
     def _judge(self, test: str, recorded: list[Recorded], runs: list[Run]) -> list[Divergence]:
         models = as_models(recorded)
-        found = list(map(find_divergence, models))
+        has_failed = any(run.is_failure for run in runs)
+        found = [find_divergence(model, has_failed) for model in models]
         self._store(models, found)
         # A test that is marked to fail, or that was skipped, vouches for nothing.
         is_skipped = bool(runs) and all(run.outcome == "skipped" for run in runs)
@@ -88,7 +89,7 @@ class StepRecorder:
         self.evidence.append(self._evidence(test, models))
         if not self._judges_replicas:
             return []
-        if any(found) or any(run.is_failure for run in runs):
+        if any(found) or has_failed:
             return list(filter(None, found))
         return _without_gradients(models)
 

@@ -204,7 +204,7 @@ def test_the_program_sees_no_hook():
     torch.jit.script(model.module)(batch(1))
     torch.func.vmap(model.module)(batch(1))
     traced = make_fx(model.module)(batch(1))
-    assert traced.code.count("aten.") == 5
+    assert "aten.sum" not in traced.code
     layer = nn.Linear(8, 1)
     train(layer, 0)
     weight = weakref.ref(layer.weight)

@@ -108,7 +108,8 @@ class Record:
         A shard or a local weight has none, even in a world of one.
         """
         world = self.world()
-        if self._is_declared_local(name) or (ranks is not None and world.rank not in ranks):
+        is_outside = ranks is not None and (world.rank not in ranks or max(ranks) >= world.size)
+        if is_outside or self._is_declared_local(name):
             ranks = [world.rank]
         elif ranks is not None and len(ranks) == world.size:
             ranks = None
@@ -278,7 +279,8 @@ def _project_line() -> tuple[str | None, int | None]:
 
 def _torch_world() -> World | None:
     distributed = sys.modules["torch.distributed"]
-    if not distributed.is_initialized():
+    # With that backend, one process stands for all the ranks.
+    if not distributed.is_initialized() or distributed.get_backend() == "fake":
         return None
     return World(int(distributed.get_rank()), int(distributed.get_world_size()))
 
