@@ -6,10 +6,8 @@ from harness.agent.protocol import Child, Children, Frame, Raised
 from harness.diagnosis import cause_of
 from harness.verdicts.attempt.child_blame import explain_failure, explain_timeout
 from harness.verdicts.attempt.children import Family
-from harness.verdicts.attempt.halts import Halt
 from harness.verdicts.attempt.process import Fault
 
-HALT = Halt("timeout", [], {}, {}, 100, "", "")
 LIBRARY = "/usr/lib/python3.11"
 LOST_PEER = "RuntimeError: [gloo/transport/tcp/pair.cc:534] Connection closed by peer [::1]:1"
 BAD_STATUS = "CalledProcessError: Command 'x' returned non-zero exit status 1."
@@ -44,7 +42,7 @@ def failure(message, children, source="", output="", **options):
 
 def timeout(children, own=JOINS, **options):
     fault = Fault("Timed out here", cause_of("stall", "Timed out here"), 0)
-    return explain_timeout(fault, family_of(children, **options), [own], HALT, "")
+    return explain_timeout(fault, family_of(children, **options), [own], 100, "")
 
 
 @pytest.mark.parametrize(
@@ -63,6 +61,8 @@ def timeout(children, own=JOINS, **options):
         ("AssertionError: assert 500 == 200", "assert reply.status == 200", False),
         ("AssertionError: no file", "assert file.exists(), f'{child.returncode}'", False),
         ("AssertionError: assert 'a' in 'KeyError: 7'", "assert 'a' in child.stderr", False),
+        ("ValueError: the stride must be non-zero", "load()", False),
+        ("TypeError: unexpected keyword argument 'timeout'", "load(timeout=1)", False),
         ("FileNotFoundError: model.pt", "open(path)", False),
     ],
 )

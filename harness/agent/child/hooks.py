@@ -3,6 +3,7 @@
 import atexit
 import os
 import sys
+from os import waitid
 
 from ..importing import after_import, find_spec
 from . import record
@@ -86,12 +87,27 @@ def headline(error: BaseException) -> str:
 # ---- In every parent
 
 
-def on_waitpid(plain: "Any", *arguments: int) -> "tuple[int, int]":
+def on_waitpid(plain: "Any", wanted: int, options: int) -> "tuple[int, int]":
     __tracebackhide__ = True
-    pid, status = plain(*arguments)
-    if pid and (os.WIFSIGNALED(status) or os.WIFEXITED(status)):
+    is_noted = _note_before_reaping(wanted, options)
+    pid, status = plain(wanted, options)
+    if pid and not is_noted and (os.WIFSIGNALED(status) or os.WIFEXITED(status)):
         record.note("reaped", pid, record.status_of(status))
     return pid, status
+
+
+def _note_before_reaping(pid: int, options: int) -> bool:
+    """A note afterwards lets other threads run, which find the child gone and its status unset."""
+    try:
+        if pid <= 0 or options not in (0, os.WNOHANG):
+            return False
+        ended = waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT | options)
+    except (ChildProcessError, TypeError):
+        return False
+    if ended:
+        has_exited = ended.si_code == os.CLD_EXITED
+        record.note("reaped", pid, ended.si_status if has_exited else -ended.si_status)
+    return bool(ended)
 
 
 def on_kill(plain: "Any", pid: int, signal: int) -> None:

@@ -8,8 +8,8 @@ import faulthandler
 import os
 from _signal import SIG_DFL, SIGRTMIN, SIGTERM, getsignal  # type: ignore[import-not-found]
 
-# Tests patch `os` and `time`, so hold the originals.
-from os import close, getpid, kill, stat, write
+# Tests patch `os`, `open` and `time`, so hold the originals.
+from os import access, close, dup2, fstat, getpid, getppid, kill, read, stat, write
 from os import open as open_file
 from time import CLOCK_MONOTONIC, clock_gettime, sleep
 
@@ -112,8 +112,7 @@ def end(is_well: bool) -> None:
 
 def catches(pid: int, signal: int) -> bool:
     """Say whether a process has a handler. After an `exec` the signal would kill it."""
-    caught = _live_status(pid).partition(b"\nSigCgt:")[2].split()
-    return bool(caught and int(caught[0], 16) >> (signal - 1) & 1)
+    return bool(int(_field(_live_status(pid), b"SigCgt"), 16) >> (signal - 1) & 1)
 
 
 def is_alive(pid: int) -> bool:
@@ -121,12 +120,23 @@ def is_alive(pid: int) -> bool:
 
 
 def _live_status(pid: int) -> bytes:
+    status = _status(pid)
+    return b"" if b"\nState:\tZ" in status else status
+
+
+def _status(pid: int) -> bytes:
     try:
-        with open(f"/proc/{pid}/status", "rb") as file:
-            status = file.read()
+        descriptor = open_file(f"/proc/{pid}/status", os.O_RDONLY)
+        try:
+            return read(descriptor, 1 << 16)
+        finally:
+            close(descriptor)
     except OSError:
         return b""
-    return b"" if b"\nState:\tZ" in status else status
+
+
+def _field(status: bytes, name: bytes) -> bytes:
+    return status.partition(b"\n" + name + b":\t")[2].partition(b"\n")[0] or b"0"
 
 
 def take_last_stack(pid: int) -> None:
@@ -167,16 +177,16 @@ def _open_dump_file() -> int:
         while _inode_of(number) is not None:
             number += 1
     try:
-        os.dup2(opened, number, inheritable=False)
+        dup2(opened, number, inheritable=False)
     finally:
         close(opened)
-    _dump = (number, os.fstat(number).st_ino)
+    _dump = (number, fstat(number).st_ino)
     return number
 
 
 def _inode_of(descriptor: int) -> "int | None":
     try:
-        return os.fstat(descriptor).st_ino
+        return fstat(descriptor).st_ino
     except OSError:
         return None
 
@@ -184,17 +194,13 @@ def _inode_of(descriptor: int) -> "int | None":
 def _ancestors() -> "list[int]":
     """List the parent and its own, up to the nearest child that is watched, or below the test."""
     ancestors: list[int] = []
-    pid = os.getppid()
+    pid = getppid()
     while pid > 1 and len(ancestors) < _MAX_ANCESTORS:
         # A process with a channel offers its stack there.
-        if os.access(f"{SCRATCH}/stack-{_process_index}-{pid}", os.F_OK):
+        if access(f"{SCRATCH}/stack-{_process_index}-{pid}", os.F_OK):
             break
         ancestors.append(pid)
-        if os.access(f"{_folder}/{pid}", os.F_OK):
+        if access(f"{_folder}/{pid}", os.F_OK):
             break
-        try:
-            with open(f"/proc/{pid}/stat", "rb") as file:
-                pid = int(file.read().rpartition(b")")[2].split()[1])
-        except (OSError, IndexError):
-            break
+        pid = int(_field(_status(pid), b"PPid"))
     return ancestors

@@ -15,7 +15,9 @@ from ..stacks import signal_together, wait_until_written
 from .child_records import MAX_THREAD_ERRORS, ChildRecord, Note, NoteFiles, raised
 
 # The words of a failure, or of its line, that say that it gave up waiting.
-GAVE_UP = re.compile(r"(?i:time[ds]?[ _-]?out)|^Empty\b|is_alive|\bNone [=!]= 0|\b0 [=!]= None")
+GAVE_UP = re.compile(
+    r"^[\w.]*(Timeout\w*|Empty)\b|^Failed: Timeout|[Tt]imed out|is_alive|None [=!]= 0|0 [=!]= None"
+)
 
 _SECONDS_BETWEEN_SWEEPS = 1
 # Past this many, the records of children that ended well are dropped before their test ends.
@@ -62,6 +64,9 @@ class ChildWatcher:
 
     def report_before(self, event: Event) -> None:
         if isinstance(event, Failed) and GAVE_UP.search(f"{event.message}\n{event.origin}"):
+            self.report_with_stacks(record.OWN_STACK_SIGNAL)
+        elif isinstance(event, Exited) and event.status:
+            # A time limit of the test's own may have ended it.
             self.report_with_stacks(record.OWN_STACK_SIGNAL)
         elif isinstance(event, (Failed, Finished, Exited)):
             self._read()
@@ -173,8 +178,9 @@ class ChildWatcher:
             self._last_started = one.started
 
     def _on_reaped(self, parent: int, at: float, pid: int, status: int) -> None:
-        if pid in self._records and self._records[pid].reaped is not None:
-            # Its number has come round again.
+        earlier = self._records[pid].reaped if pid in self._records else None
+        # Two threads may note one end. Later than that, the number has come round again.
+        if earlier is not None and at > earlier + _SECONDS_BETWEEN_SWEEPS:
             del self._records[pid]
         self._record_of(pid, parent, at).apply("reaped", at, [status])
 

@@ -4,54 +4,26 @@ A test may expect a child's failure, or survive it. So a child is blamed only if
 fault points at it. Any other fault stays as it is, with the children's deaths quoted beside it.
 """
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from harness.agent.node.children import GAVE_UP
 from harness.agent.protocol import Child
 from harness.agent.rank.failures import CAPTURED_HEADING
-from harness.diagnosis import cause_of, diagnose_exception
+from harness.diagnosis import cause_of
 from harness.results.model import Cause
 from harness.util.text import first_line, printable
+from harness.verdicts.attempt import child_signs
 from harness.verdicts.attempt.child_hangs import Hang, is_of_a_pool, stacks_of, waits_for_others
 from harness.verdicts.attempt.children import Family, Mishap, last_traceback
-from harness.verdicts.attempt.halts import Halt
 from harness.verdicts.attempt.process import Fault
 from harness.verdicts.attempt.stacks import (
     Threads,
     format_stack,
     position,
     project_line,
+    traceback_stack,
 )
 
-# An error which says that some process has failed.
-_REPORTS_A_FAILURE = re.compile(
-    r"^[\w.]*(CalledProcessError|Process(Raised|Exited)Exception|ChildFailedError|BrokenProcessPool)"
-    r"|exited (with|unexpectedly|prematurely)|non-?zero|killed by signal|terminated with"
-    r"|\b(exit|return) ?(code|status)|mpirun failed",
-    re.IGNORECASE,
-)
-_ASSERTION = re.compile(r"AssertionError|assert |Failed: DID NOT RAISE")
-# A line of code that checks how a process ended.
-_CHECKS_A_STATUS = re.compile(
-    r"(return|exit|ret)_?(code|status)|\.(wait|poll)\(|\b(call|system|waitpid)\(", re.IGNORECASE
-)
-# What pytest and PyTorch's MultiProcessTestCase say of such a check.
-_COMPARES_A_STATUS = re.compile(r"where .*\.(return|exit)_?code$|Expected exit code", re.MULTILINE)
-# These names are a status only where it is compared with 0.
-_MAY_BE_A_STATUS = re.compile(r"\b(rcs?|ret|res|result|status(es)?|codes?)\b(?![.\[(])")
-_WANTS_ZERO = re.compile(r"== \[?0\b(?!\.)|\b0 ==|Equal\((0,|.*, \[?0\b(?!\.))|assert not ")
-# What a process raises when the other end has gone.
-_LOST_OTHER_END = re.compile(
-    r"^(EOFError|Broken(Pipe|Barrier)Error|Connection(Reset|Refused)Error|HorovodInternalError)"
-)
-# A test's own words for a child's failure.
-_SAYS_ONE_FAILED = re.compile(
-    r"\b(worker|process|child|rank|script|command|job).{0,30}\b(failed|died|crashed)", re.IGNORECASE
-)
-# The status of a child that the test has stopped itself.
-_WAS_STOPPED = re.compile(r"-(9|15)\b")
 # The part of the timeout for which nothing new must have started.
 _STUCK_SHARE = 0.1
 _MAX_OTHERS_SHOWN = 4
@@ -61,16 +33,17 @@ _STALL_ADVICE = "A process that the test started did not finish in time. See whe
 def explain_failure(fault: Fault, family: Family, source: str, output: str) -> Fault:
     """Explain an exception of the test's own, raised by the line `source`."""
     message = fault.message
-    checks_status = _checks_status(message, source)
+    checks_status = child_signs.checks_status(message, source)
     # Any other assertion may quote an error that it expects.
-    quoted = _quoted_in(message, family) if checks_status or not _ASSERTION.match(message) else []
-    gave_up = _gave_up(message, source)
-    if _insists_on_success(message, source):
+    may_quote = checks_status or not child_signs.is_assertion(message)
+    quoted = _quoted_in(message, family) if may_quote else []
+    gave_up = child_signs.gave_up(message, source)
+    if child_signs.insists_on_success(message, source):
         suspects = _latest_failures(family, quoted)
         suspects = _as_printed(suspects, family, fault, output)
     elif quoted and not checks_status:
         suspects = _around(quoted, family)
-    elif checks_status or gave_up or _may_mean_a_child(message, source):
+    elif checks_status or gave_up or child_signs.may_mean_a_child(message, source):
         suspects = [one for one in _latest_failures(family, quoted) if _is_recent(one, family)]
         suspects = suspects or [one for one in family.mishaps if gave_up and one.child is None]
     else:
@@ -84,17 +57,20 @@ def explain_exit(fault: Fault, family: Family, output: str) -> Fault:
     return _blame(fault, family, suspects, [], False, output)
 
 
-def explain_timeout(fault: Fault, family: Family, own: Threads, halt: Halt, output: str) -> Fault:
+def explain_timeout(
+    fault: Fault, family: Family, own: Threads, seconds: float, output: str
+) -> Fault:
     """Explain a test that timed out at `own`."""
     hang = Hang(family, waits_for_children=waits_for_others(own))
+    prefix = f"Timed out after {seconds:g} s" if seconds else "Timed out"
     # A test that is still starting children, and outliving them, is only slow.
-    long_ago = family.now - _STUCK_SHARE * halt.seconds
+    long_ago = family.now - _STUCK_SHARE * seconds
     suspects = [one for one in _unexcused(family) if hang.may_follow_from(one)]
     root = _first(suspects, family)
     if root and (family.last_started < long_ago or is_of_a_pool(root.child)):
-        return _with_mishap(fault, family, root, output, halt.timed_out)
+        return _with_mishap(fault, family, root, output, prefix)
     if hang.culprits and hang.culprits[0].started < long_ago:
-        return _with_hang(fault, family, hang, halt.timed_out)
+        return _with_hang(fault, family, hang, prefix)
     return with_stacks(fault, family)
 
 
@@ -115,7 +91,9 @@ def _blame(
     if root and (root.is_telling or gave_up):
         return _with_mishap(fault, family, root, output)
     if gave_up or any(map(_has_given_up, suspects)):
-        hang = Hang(family, waits_for_children=True)
+        # A time limit on anything else, such as a download, says nothing about a child.
+        is_about_one = child_signs.is_assertion(fault.message) or not gave_up
+        hang = Hang(family, is_about_one or waits_for_others(traceback_stack(fault.details)))
         if hang.culprits:
             return _with_hang(fault, family, hang, "")
     if suspects and suspects[0].error and not all(map(_is_relay, suspects)):
@@ -123,41 +101,7 @@ def _blame(
     return with_stacks(fault, family) if gave_up else fault
 
 
-# ---- What the test's own failure says
-
-
-def _checks_status(message: str, source: str) -> bool:
-    if not _ASSERTION.match(message):
-        return bool(_REPORTS_A_FAILURE.search(first_line(message)))
-    # What follows a comma may quote a status in a message, and check something else.
-    condition = re.split(r""",\s*(?:msg=)?f?["']""", source)[0]
-    if _CHECKS_A_STATUS.search(condition) or _COMPARES_A_STATUS.search(message):
-        return True
-    return bool(_MAY_BE_A_STATUS.search(condition) and _WANTS_ZERO.search(condition))
-
-
-def _insists_on_success(message: str, source: str) -> bool:
-    """Say whether the failure proves that some process had a bad status."""
-    if _ASSERTION.match(message) and not _WANTS_ZERO.search(source):
-        return False
-    is_vague = _ASSERTION.match(message) and not _CHECKS_A_STATUS.search(source)
-    return _checks_status(message, source) and not is_vague and not _gave_up(message, source)
-
-
-def _gave_up(message: str, source: str) -> bool:
-    headline = first_line(message)
-    if not _ASSERTION.match(message):
-        return bool(GAVE_UP.search(headline))
-    if _checks_status(message, source):
-        return bool(GAVE_UP.search(headline) or _WAS_STOPPED.search(headline))
-    return "is_alive" in source
-
-
-def _may_mean_a_child(message: str, source: str) -> bool:
-    if _ASSERTION.match(message):
-        return False
-    names_one = _SAYS_ONE_FAILED.search(first_line(message)) or _CHECKS_A_STATUS.search(source)
-    return bool(names_one) or _is_bystander(message)
+# ---- Which of the children's mishaps count
 
 
 def _quoted_in(message: str, family: Family) -> list[Mishap]:
@@ -166,9 +110,6 @@ def _quoted_in(message: str, family: Family) -> list[Mishap]:
         if mishap.error and printable(mishap.error.message).partition("\n")[0] in message:
             quoted.append(mishap)
     return quoted
-
-
-# ---- Which of the children's mishaps count
 
 
 def _unexcused(family: Family) -> list[Mishap]:
@@ -197,7 +138,7 @@ def _is_its_own(parents: Mishap, childs: Mishap) -> bool:
     message = parents.error.message
     if childs.error and first_line(childs.error.message) in message:
         return False
-    return not (_is_relay(parents) or _is_bystander(message))
+    return not (_is_relay(parents) or child_signs.is_bystander(message))
 
 
 def _latest_failures(family: Family, quoted: Sequence[Mishap]) -> list[Mishap]:
@@ -260,7 +201,7 @@ def _first(suspects: Sequence[Mishap], family: Family) -> Mishap | None:
         child = mishap.child
         if child and not child.name:
             continue
-        if mishap.error and _is_bystander(mishap.error.message):
+        if mishap.error and child_signs.is_bystander(mishap.error.message):
             continue
         pid = child.pid if child else None
         has_failed_child = any(one.child and pid in one.child.ancestors for one in suspects)
@@ -276,19 +217,11 @@ def _is_relay(mishap: Mishap) -> bool:
     if mishap.error is None:
         return True
     source = mishap.error.frames[0].source if mishap.error.frames else ""
-    return _checks_status(mishap.error.message, source)
+    return child_signs.checks_status(mishap.error.message, source)
 
 
 def _has_given_up(mishap: Mishap) -> bool:
-    return mishap.error is not None and _is_bystander(mishap.error.message)
-
-
-def _is_bystander(message: str) -> bool:
-    """Say whether an error only tells of a peer that was lost, or that did not come."""
-    if _LOST_OTHER_END.match(message) or re.match(r"\w*Timeout\w*\b|Empty\b", message):
-        return True
-    cause = diagnose_exception(message, "", "")
-    return (cause.follow_on and not _REPORTS_A_FAILURE.match(message)) or cause.category == "stall"
+    return mishap.error is not None and child_signs.is_bystander(mishap.error.message)
 
 
 # ---- The fault, with its new cause

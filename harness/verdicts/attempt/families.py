@@ -7,6 +7,7 @@ from harness.verdicts.attempt import child_blame
 from harness.verdicts.attempt.children import Family, notice_of
 from harness.verdicts.attempt.halts import Halt
 from harness.verdicts.attempt.process import Fault, Process
+from harness.verdicts.attempt.stacks import faulthandler_stack
 
 
 class Families:
@@ -49,12 +50,14 @@ class Families:
         if not family:
             return fault
         output = str(process.output)
+        is_stall = fault.cause is not None and fault.cause.category == "stall"
+        # pytest-timeout ends a process that has run out of time.
+        if is_stall and (halt.cause == "timeout" or process.death):
+            own = halt.stacks[process.index] or faulthandler_stack(fault.details)
+            return child_blame.explain_timeout(fault, family, own, halt.seconds, output)
         if process.death:
             has_exited = self._is_script and (process.death.status or 0) > 0
             return child_blame.explain_exit(fault, family, output) if has_exited else fault
-        if halt.cause == "timeout" and fault.cause and fault.cause.category == "stall":
-            own = halt.stacks[process.index]
-            return child_blame.explain_timeout(fault, family, own, halt, output)
         return child_blame.with_stacks(fault, family)
 
 

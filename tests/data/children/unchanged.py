@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 
@@ -72,6 +73,12 @@ def test_a_hooked_function_can_be_a_workers_target():
     worker.start()
     worker.join()
     assert worker.exitcode == 7
+
+
+def test_a_child_is_stopped_while_open_is_mocked():
+    with subprocess.Popen(["sleep", "99"]) as child, mock.patch("builtins.open") as mocked:
+        child.terminate()
+    assert (child.returncode, mocked.called) == (-15, False)
 
 
 def test_a_nested_pytest_gets_the_sessions_plugins(request, tmp_path):
