@@ -474,6 +474,8 @@ class Child(NamedTuple):
     is_stopped: bool = False
     # multiprocessing started it.
     is_worker: bool = False
+    # An earlier test started it.
+    is_older: bool = False
     rank: int | None = None
     # When it last joined a world, if that was not its first.
     rejoined: float | None = None

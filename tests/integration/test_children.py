@@ -1,9 +1,12 @@
 """The processes and threads that a test starts itself."""
 
+import subprocess
 import textwrap
 
 import pytest
+import uv
 from support.fast_clock import with_fast_clock
+from support.needs import need_python
 from support.project import DATA
 
 PLAIN = (DATA / "children/plain.py").read_text()
@@ -22,6 +25,12 @@ def blame_of(test):
 
 def notices_of(test):
     return [(one["message"], one.get("count", 1)) for one in test["runs"][0].get("notices", [])]
+
+
+def find_python(version):
+    need_python(version)
+    command = [uv.find_uv_bin(), "python", "find", "--no-project", version]
+    return subprocess.check_output(command, text=True).strip()
 
 
 def add_suite(project, code, **keys):
@@ -80,6 +89,7 @@ def test_a_hang_is_blamed_on_the_child_that_holds_up_the_rest(project):
 
 @pytest.mark.parametrize("keys", [{}, {"workers": 1}], ids=["alone", "xdist"])
 def test_a_child_does_what_it_would_do_under_plain_pytest(project, keys):
+    keys = {**keys, "env": {"OTHER_PYTHONS": f"{find_python('3.8')}:{find_python('3.15')}"}}
     add_suite(project, (DATA / "children/unchanged.py").read_text(), **keys)
     run = project.run()
 

@@ -129,6 +129,7 @@ def test_a_child_that_is_not_watched_is_judged_by_the_end_of_its_output(after, e
         ([running(1, REDUCES, 0), running(2, SLEEPS, 1), running(3, IDLE, ancestors=[2])], 1, 5),
         ([running(1, REDUCES, 0), running(2, GETS, 1), running(3, SLEEPS, ancestors=[2])], 1, 5),
         ([running(1, REDUCES, 0), dead(2, None, at=2, status=0, rank=1)], 1, None),
+        ([running(1, GETS, 0), running(2, SLEEPS, 1), running(3, REDUCES, 1, is_older=True)], 1, 5),
         # The others have outlived the one that died.
         ([running(1, REDUCES, 0), running(2, SLEEPS, 1), dead(3, "OSError", 2, rank=2)], 1, 5),
         ([running(1, REDUCES, 0), running(2, REDUCES, 1)], None, 9),

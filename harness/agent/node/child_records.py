@@ -103,6 +103,7 @@ class ChildRecord:
     reaped: float | None = None
     is_stopped: bool = False
     is_worker: bool = False
+    is_older: bool = False
     has_run_exit_handlers: bool = False
     # It was forked to run a test, and so is no child.
     is_test: bool = False
@@ -158,6 +159,7 @@ class ChildRecord:
             self.reaped,
             self.is_stopped,
             self.is_worker,
+            self.is_older,
             self.rank,
             rejoined=self.joined[-1] if len(self.joined) > 1 else None,
             errors=list(self.errors),

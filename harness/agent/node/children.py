@@ -108,6 +108,7 @@ class ChildWatcher:
         self._unlisted = 0
         self._records = {pid: one for pid, one in self._records.items() if one.ended is None}
         for one in self._records.values():
+            one.is_older = True
             one.errors = []
             one.dump = ""
 

@@ -155,6 +155,10 @@ def stacks_of(family: Family, without: Child | None = None) -> str:
 def _stuck(family: Family) -> list[Child]:
     """List those that still run. If none of them is busy, add those that were stopped last."""
     with_stack = [child for child in family.children if main_thread(child.threads)]
+    newer = [child for child in with_stack if not child.is_older]
+    if any(_has_own_code(child) and not child.ancestors for child in newer):
+        # What an earlier test has left hanging is not what this one waits for.
+        with_stack = newer
     running = [child for child in with_stack if child.ended is None]
     stopped = [child for child in with_stack if family.was_stopped(child)]
     if any(map(_has_own_code, running)):

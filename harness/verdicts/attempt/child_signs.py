@@ -9,8 +9,8 @@ from harness.util.text import first_line
 # An error which says that some process has failed.
 _REPORTS_A_FAILURE = re.compile(
     r"^[\w.]*(CalledProcessError|Process(Raised|Exited)Exception|ChildFailedError|BrokenProcessPool)"
-    r"|exited (with|unexpectedly|prematurely)|non-?zero (exit|status)|killed by signal|terminated with"
-    r"|\b(exit|return) ?(code|status)|mpirun failed",
+    r"|exited (with|unexpectedly|prematurely)|non-?zero (exit|status)"
+    r"|killed by signal|terminated with|\b(exit|return) ?(code|status)|mpirun failed",
     re.IGNORECASE,
 )
 _ASSERTION = re.compile(r"AssertionError|assert |Failed: DID NOT RAISE")

@@ -2,7 +2,6 @@
 
 import multiprocessing
 import os
-import shutil
 import subprocess
 import sys
 from unittest import mock
@@ -49,11 +48,9 @@ def test_the_output_is_that_of_a_python_without_hooks(code, how):
     assert outcome(sys.executable, *flags, "-c", code, **options) == plain
 
 
-@pytest.mark.parametrize("name", ["python2", "python3.6", "python3.8", "python3.15"])
-def test_another_python(name):
-    python = shutil.which(name)
-    if python and outcome(python, "-E", "-c", "pass")[0] == 0:
-        assert outcome(python, "-c", "1 / 0") == outcome(python, "-E", "-S", "-c", "1 / 0")
+@pytest.mark.parametrize("python", os.environ["OTHER_PYTHONS"].split(":"))
+def test_another_python(python):
+    assert outcome(python, "-c", FORKS) == outcome(python, "-I", "-S", "-c", FORKS)
 
 
 def test_closed_descriptors(tmp_path):
