@@ -26,7 +26,8 @@ from harness.util.errors import ConfigError
 class CommitRunner:
     """Made for one bisection. Each call checks out a commit, and reads the project anew there.
 
-    Set `edits` to the tracked files for which the user's versions stand in.
+    Set `edits` to the tracked files for which the user's versions stand in, and then call
+    `jobs_of_bad_end` before the others.
     """
 
     def __init__(
@@ -50,6 +51,7 @@ class CommitRunner:
         self._cancel = cancel
         self._console = console
         self._last_commit = ""
+        self._references: dict[str, str] = {}
         self._tops = [project.root, *checkouts_of(request, project).values()]
         self._config = worktree.name_of(request.config) if request.config.exists() else None
         # The host's Python may have the user's checkout installed, and has to get the commit's.
@@ -58,6 +60,7 @@ class CommitRunner:
     def jobs_of_bad_end(self) -> list[str]:
         with self._at(self._bad):
             plan = self._plan(self._request)
+        self._references = {job.name: job.reference_cell for job in plan.jobs if job.reference_cell}
         return [job.name for job in plan.jobs if self._metric in (None, *job.metrics)]
 
     def file_of(self, test: str) -> str | None:
@@ -88,7 +91,8 @@ class CommitRunner:
             self._console.line((f"at {self._worktree.git.commit(commit)}", "dim"))
         cell, _, suite = job.partition("/")
         selected = tuple(tests) or self._request.selection.tests
-        request = self._request.selecting(cells=(cell,), suites=(suite,), tests=selected)
+        cells = (cell, self._references[job]) if job in self._references else (cell,)
+        request = self._request.selecting(cells=cells, suites=(suite,), tests=selected)
         try:
             with self._at(commit, borrowed):
                 plan = self._plan(request)

@@ -52,7 +52,8 @@ def test_each_fault_is_charged_to_its_rank(tmp_path, cell, options):
     assert "will not join" in run.tests["test_fails"]["runs"][1]["message"]
     assert "SIGSEGV" in run.tests["test_crashes"]["message"]
     assert "rank 1 was elsewhere" in run.tests["test_hangs"]["message"]
-    waiting = run.tests["test_hangs"]["runs"][1]
-    assert "hvd.allreduce(one)" in waiting["details"]
+    assert "hvd.allreduce(one)" in run.tests["test_hangs"]["runs"][1]["details"]
     # With Gloo, Horovod prints no such warning even under a plain horovodrun.
-    assert "Missing ranks" in waiting["output"] or cell.endswith("gloo")
+    assert "Horovod was missing" in run.tests["test_hangs"]["cause"]["error"] or cell.endswith(
+        "gloo"
+    )

@@ -36,7 +36,7 @@ def test_a_subfolder_with_a_submodule_and_files_that_git_lacks(on_host):
         "app/tests/test_a.py",
         "import lib\ndef test_a(): assert lib.ONE == int(open('.env').read())",
     )
-    on_host.write("app/harness.toml", '[suites.unit]\npaths = ["tests"]')
+    on_host.write("app/harness.toml", '[suites.unit]\npaths = ["tests"]\nfiles = ["."]')
     # As with an editable install, the Python finds the user's checkout.
     on_host.environment["PYTHONPATH"] = str(top / "app/src")
     on_host.root = top / "app"

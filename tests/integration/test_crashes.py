@@ -45,6 +45,7 @@ def test_mpi_abort_names_the_rank_that_called_it(project):
     run = project.run()
     assert run.verdicts == AROUND
     assert run.tests["test_dies"]["cause"]["rank"] == 1
+    assert "code 7, through a call of MPI_Abort" in run.tests["test_dies"]["message"]
 
 
 @pytest.mark.quick

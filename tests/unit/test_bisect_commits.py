@@ -1,14 +1,20 @@
 """`bisect --commits` with real git, on the fake backend. A commit's STATE says how it behaves."""
 
 import itertools
+import random
 import sys
+from types import SimpleNamespace
 
 import pytest
 from support.fake_backend import FakeMachine
 from support.history import commit, snapshot
+from support.metrics import measured_night
 from support.repositories import git
 
 from harness.builders.protocol import BuildError
+from harness.results import model
+from harness.sweep.commits.judges import CommitBisection, MetricJudge
+from harness.sweep.commits.likeness import LIKENESSES
 
 TEST = """
     def test_old(): pass
@@ -159,6 +165,44 @@ def test_a_flaky_test_names_no_commit(project, monkeypatch, pattern):
     commits = line(project, "ok ok ok ok", code="def test_it(): assert next(sys.outcomes) == 'P'")
     found = bisect(project, commits[0])
     assert (found.status, found.json["culprits"]) == (1, [])
+
+
+def test_a_message_that_differs_from_run_to_run(project):
+    code = TEST.replace('"broken"', "__import__('secrets').token_urlsafe()")
+    commits = line(project, "ok other ok bad bad", code=code)
+    assert bisect(project, commits[0]).json["culprits"] == [commits[3]]
+
+
+def test_repeat_finds_a_fault_that_shows_only_sometimes(project, monkeypatch):
+    monkeypatch.setattr(sys, "runs", itertools.count(), raising=False)
+    code = "def test_it(): assert os.environ['STATE'] == 'ok' or next(sys.runs) % 3"
+    commits = line(project, "ok ok bad bad", code=code)
+    assert bisect(project, commits[0]).json["culprits"] == []
+    assert bisect(project, commits[0], "--repeat", "3").json["culprits"] == [commits[2]]
+
+
+def test_the_same_message_from_another_line_is_another_failure():
+    def failing_at(origin):
+        cause = model.Cause("user-code", None, "assert False", "", origin=origin)
+        return model.Test("t", "failed", cause=cause)
+
+    job = model.JobResult("c", "s", "failed", tests=(failing_at("assert is_ready()"),))
+    assert LIKENESSES[0](job, failing_at("assert is_ready()"))
+    assert not LIKENESSES[0](job, failing_at("assert is_right()"))
+
+
+@pytest.mark.parametrize(("speed", "is_culprit"), [(65, True), (90, False)])
+def test_a_metric_s_culprit_makes_most_of_the_change(speed, is_culprit):
+    rng = random.Random(0)
+    speeds = {"good": 100, "parent": 100, "commit": speed, "bad": 60}
+
+    def run(commit, _job, _tests):
+        return measured_night(1, cell=speeds[commit] + rng.random()).jobs[0]
+
+    found = CommitBisection([], metric="speed", good="good", bad="bad")
+    judge = MetricJudge(found, SimpleNamespace(run=run))
+    assert judge.compare_ends(["cell/s"]) is None
+    assert (judge.confirm("commit", "parent") is None) == is_culprit
 
 
 def test_a_test_that_fails_only_behind_another(project):

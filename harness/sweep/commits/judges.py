@@ -9,12 +9,12 @@ from harness.results.names import NO_TESTS, PINS, selector_of
 from harness.sweep.bisection import (
     Bisection,
     Trial,
-    fails_alike,
     first_problem,
     passes,
     selectors_for,
 )
 from harness.sweep.commits.git import Commit
+from harness.sweep.commits.likeness import LIKENESSES
 from harness.sweep.meter import Meter
 from harness.util.errors import InfrastructureError
 from harness.util.text import count_of, first_line
@@ -75,6 +75,7 @@ class FailureJudge:
         self._job = ""
         self._failure = Test("", "failed")
         self._selectors: list[str] = []
+        self._likeness = LIKENESSES[0]
         # Set if the good end lacks the test and cannot pass it: what it made of the borrowed one.
         self._before_the_test: str | None = None
 
@@ -137,17 +138,25 @@ class FailureJudge:
 
     def _repeat_failure(self) -> str | None:
         """A test that fails only behind other tests is run with them."""
-        bad = self._found.bad
-        if self.try_at(bad).outcome == "fails":
+        if self._fails_again():
             return None
         if self._selectors:
             self._selectors = []
-            if self.try_at(bad).outcome == "fails":
-                at_good = self._try_good_end()
-                if at_good.outcome in ("passes", "absent"):
+            if self._fails_again():
+                if self._try_good_end().outcome in ("passes", "absent"):
                     return None
                 return "Beside the other tests, it does not pass at the good end either"
         return _flaky("the bad end")
+
+    def _fails_again(self) -> bool:
+        """Also learn how much of the failure stays the same from run to run."""
+        job = self._runner.run(self._found.bad, self._job, self._selectors)
+        for likeness in LIKENESSES:
+            self._likeness = likeness
+            if self._judge(self._found.bad, job).outcome == "fails":
+                return True
+        self._likeness = LIKENESSES[0]
+        return False
 
     def try_at(self, commit: str) -> Trial:
         trial, is_absent = self._run(commit)
@@ -171,7 +180,7 @@ class FailureJudge:
         for test in job.tests:
             if test.id == PINS != self._failure.id and test.is_red:
                 return Trial((commit,), "inconclusive", first_line(test.message))
-        if fails_alike(job, self._failure):
+        if self._likeness(job, self._failure):
             return Trial((commit,), "fails", detail)
         if passes(job, self._failure):
             return Trial((commit,), "passes", detail)

@@ -27,14 +27,9 @@ def suspects_between(git: Git, good: str, bad: str, outcome: Outcome) -> list[st
         good = mended
 
 
-def first_bad(git: Git, good: str, bad: str, outcome: Outcome) -> tuple[list[str], str]:
-    """Follow the main line only. Return the commits that are good, and the first that is bad."""
-    return _bisect(git, [good], bad, outcome, "--first-parent")
-
-
 def _narrowed(git: Git, good: str, bad: str, outcome: Outcome) -> list[str]:
     """The main line comes first, since a branch may break a test and mend it before its merge."""
-    goods, bad = first_bad(git, good, bad, outcome)
+    goods, bad = _bisect(git, [good], bad, outcome, "--first-parent")
     for commit in _between(git, goods, bad, "--first-parent", "--merges"):
         branches = git.parents(commit)[1:]
         goods += [tip for tip in branches if _MARKS[outcome(tip)] == "good"]
@@ -52,6 +47,7 @@ def _narrowed(git: Git, good: str, bad: str, outcome: Outcome) -> list[str]:
 def _bisect(
     git: Git, goods: Sequence[str], bad: str, outcome: Outcome, *options: str
 ) -> tuple[list[str], str]:
+    """Return the commits that are known to be good, and the oldest that is known to be bad."""
     goods = list(goods)
     skipped: set[str] = set()
     skips_in_a_row = 0
