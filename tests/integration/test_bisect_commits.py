@@ -36,13 +36,10 @@ def test_a_subfolder_with_a_submodule_and_files_that_git_lacks(on_host):
         "app/tests/test_a.py",
         "import lib\ndef test_a(): assert lib.ONE == int(open('.env').read())",
     )
-    on_host.write("app/harness.toml", '[suites.unit]\npaths = ["tests"]\nfiles = ["."]')
     # As with an editable install, the Python finds the user's checkout.
     on_host.environment["PYTHONPATH"] = str(top / "app/src")
     on_host.root = top / "app"
-    assert bisect(on_host, commits[0])["culprits"] == [commits[2]]
-    (top / "app/harness.toml").unlink()
-    assert bisect(on_host, commits[1], "tests")["culprits"] == [commits[2]]
+    assert bisect(on_host, commits[1])["culprits"] == [commits[2]]
 
 
 def test_a_metric_of_a_package(project):

@@ -28,11 +28,11 @@ TEST = """
 @pytest.fixture(autouse=True)
 def builds(monkeypatch):
     def build(_machine, cell, log):
-        if cell.environment["STATE"] == "unbuilt":
+        if cell.environment.get("STATE") == "unbuilt":
             raise BuildError("no such version")
 
     monkeypatch.setattr(FakeMachine, "build", build)
-    monkeypatch.setattr(FakeMachine, "recipe", lambda _machine, cell: cell.environment["STATE"])
+    monkeypatch.setattr(FakeMachine, "recipe", lambda _machine, cell: cell.environment.get("STATE"))
 
 
 def add(project, state, *parents, code=TEST, subject=None):
@@ -260,3 +260,13 @@ def test_the_commits_of_a_source(project):
     assert bisect(project, "HEAD~3", "--source", "up=../up").json["culprits"] == [commits[2]]
     of_project = bisect(project, "HEAD~", "--source", "up=../up", "--checkout", ".").json
     assert (of_project["repository"], of_project["culprits"]) == (str(project.root), [])
+
+
+def test_a_harness_toml_that_no_commit_has_with_no_compose_file(project):
+    commits = []
+    for value in "110":
+        project.write("test_it.py", f"def test_it(): assert {value}")
+        commits.append(commit(project.root, value))
+    settings = '[venv]\ninstall = "cell/install.sh"\n[suites.unit]\npaths = ["test_it.py"]'
+    project.write("harness.toml", settings)
+    assert bisect(project, commits[0]).json["culprits"] == [commits[2]]

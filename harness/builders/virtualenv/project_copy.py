@@ -3,7 +3,6 @@
 So a build leaves nothing in the user's tree, and meets no earlier build's wheel or build/lib.
 """
 
-import contextlib
 import os
 import shutil
 from collections.abc import Collection
@@ -14,12 +13,9 @@ from harness.builders.virtualenv.package_tree import (
     folders_to_repository,
     outermost_package,
 )
+from harness.sources.copying import is_build_output, is_large, link_surroundings
 from harness.sources.ignored import ignored_in, is_bookkeeping
-from harness.util.files import Signature, is_junk, signatures
-
-# A larger file is linked. So is a larger folder that is ignored, mounted or outside the project.
-_MAX_COPIED_BYTES = 256 << 20
-_MAX_COPIED_FILES = 5000
+from harness.util.files import Signature, signatures
 
 
 class ProjectCopy:
@@ -33,7 +29,9 @@ class ProjectCopy:
         self._originals: dict[str, Path] = {}
         real = project.resolve()
         top = outermost_package(project)
-        copy = link_surroundings(top.resolve(), home)
+        # A build may ask git for its version, so go up to the top of the repository too.
+        levels = max(LEVELS_ABOVE, len(folders_to_repository(top.resolve())))
+        copy = link_surroundings(top.resolve(), home, levels)
         self.root = copy / real.relative_to(top.resolve())
         self._places = {project: self.root, real: self.root, top: copy}
         self._project = real
@@ -99,43 +97,3 @@ class ProjectCopy:
         is_outside = not folder.resolve().is_relative_to(self._project)
         may_be_data = is_outside or folder in self._ignored or folder in self._mounted
         return may_be_data and not self._project.is_relative_to(folder) and is_large(folder)
-
-
-def link_surroundings(original: Path, home: Path) -> Path:
-    """Make the folders above the copy of `original`, and return the place for that copy.
-
-    Each folder has links to all else that its original holds.
-    """
-    # A build may ask git for its version, so go up to the top of the repository too.
-    levels = max(LEVELS_ABOVE, len(folders_to_repository(original)))
-    place = home
-    upwards = [original, *original.parents[:-1]]
-    for folder in reversed(upwards[:levels]):
-        place.mkdir(parents=True)
-        with contextlib.suppress(PermissionError):
-            for neighbour in set(folder.parent.iterdir()) - {folder}:
-                (place / neighbour.name).symlink_to(neighbour)
-        place /= folder.name
-    return place
-
-
-def is_build_output(path: Path) -> bool:
-    """Say whether a path is build output, a virtualenv or a cache, which a new checkout lacks."""
-    is_of_setuptools = path.name == "build" and any(path.glob("bdist.*"))
-    is_cache = is_junk(path) and path.name not in (".git", ".hg", ".svn")
-    return is_of_setuptools or is_cache or path.suffix == ".egg-info"
-
-
-def is_large(path: Path) -> bool:
-    if path.is_file():
-        return path.stat().st_size > _MAX_COPIED_BYTES
-    count = 0
-    total = 0
-    for parent, _, names in os.walk(path):
-        for name in names:
-            with contextlib.suppress(OSError):
-                total += Path(parent, name).stat().st_size
-                count += 1
-            if count > _MAX_COPIED_FILES or total > _MAX_COPIED_BYTES:
-                return True
-    return False

@@ -11,7 +11,7 @@ import shutil
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from harness.builders.virtualenv.project_copy import is_build_output, is_large, link_surroundings
+from harness.sources.copying import is_build_output, is_large, link_surroundings
 from harness.sources.ignored import is_bookkeeping
 from harness.sweep.commits.git import Git, GitFailed
 from harness.util.files import remove_tree
@@ -19,6 +19,8 @@ from harness.util.leftovers import scratch_folder
 
 # What a partial clone and LFS need to get a file's content.
 _SETTINGS = r"^(remote\..*\.(url|promisor|partialclonefilter)|filter\..*|lfs\..*url)$"
+# So many folders above the worktree link to all else, so that ../../data leads to the user's.
+_LEVELS_ABOVE = 2
 _SUBMODULE = "160000"
 
 
@@ -35,8 +37,8 @@ class Worktree:
     def __init__(self, origin: Git, home: Path) -> None:
         self.origin = origin
         self._home = home
-        # The folders above it link to all else, so that ../data still leads to the user's.
-        self.git = _borrowing(origin, link_surroundings(origin.folder, home / "worktree"))
+        folder = link_surroundings(origin.folder, home / "worktree", _LEVELS_ABOVE)
+        self.git = _borrowing(origin, folder)
         self.untracked = list(_untracked(origin))
         self._submodules: list[Path] = []
         self._state: object = None
