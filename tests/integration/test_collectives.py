@@ -3,6 +3,7 @@
 from textwrap import dedent
 
 import pytest
+from support.places import each
 from support.project import HEADER
 
 FOR_EVER = {"timeout": 3000, "grace": 3000}
@@ -180,3 +181,17 @@ def test_the_flight_recorder_names_the_call_without_verify(project):
     test = project.run().tests["test_it"]
     assert (test["cause"]["category"], test["cause"]["rank"]) == ("mismatch", 1)
     assert EXTRA_BUCKET in test["message"]
+
+
+@each("docker")
+def test_calls_are_compared_across_nodes(place):
+    code = """
+        def test_alike():
+            for _ in range(5000): comm.allreduce(1)
+        def test_root(): comm.bcast(1, root=rank)
+        def test_after(): assert comm.bcast(2) == 2
+    """
+    place.project.suite(code, ranks=2, nodes=2, verify=["collectives"])
+    run = place.run()
+    assert run.verdicts == {"test_alike": "passed", "test_root": "failed", "test_after": "passed"}
+    assert "rank 1 called bcast(root=1)" in run.tests["test_root"]["message"]

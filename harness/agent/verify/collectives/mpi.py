@@ -97,7 +97,7 @@ class MpiHooks:
                 if known:
                     raised = Raised(_LIBRARY, known.key, isinstance(error, self._mpi.Exception))
                     self._writer.guarded(self._writer.write, raised)
-                # Leave this frame out of the traceback. A bare `raise` does not add it again.
+                # From Python 3.11, this leaves our frame out of the traceback.
                 error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
                 raise
             if is_constructor:

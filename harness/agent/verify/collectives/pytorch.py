@@ -167,7 +167,7 @@ class PytorchHooks:
                 if known and method in _COLLECTIVES:
                     raised = Raised(_LIBRARY, known.name, isinstance(error, RuntimeError))
                     self._writer.guarded(self._writer.write, raised)
-                # Leave this frame out of the traceback. A bare `raise` does not add it again.
+                # From Python 3.11, this leaves our frame out of the traceback.
                 error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
                 raise
             finally:
