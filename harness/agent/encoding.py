@@ -14,6 +14,7 @@ EVENT_PREFIX = "@harness "
 _KINDS: dict[str, Any] = {
     "launched": protocol.Launched,
     "exit": protocol.Exited,
+    "bound": protocol.Bound,
     "cold": protocol.Cold,
     "collecting": protocol.Collecting,
     "skipped_file": protocol.SkippedFile,

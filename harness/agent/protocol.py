@@ -336,6 +336,13 @@ class Stale(NamedTuple):
     packages: dict[str, str]
 
 
+class Bound(NamedTuple):
+    """The process may use only these of its node's cores."""
+
+    process_index: int
+    cores: list[int]
+
+
 class LauncherStarted(NamedTuple):
     pass
 
@@ -610,9 +617,9 @@ class Alive(NamedTuple):
 
 
 class AddressLost(NamedTuple):
-    """The node no longer has the address at which the others reached it."""
+    """The node has no address at which the others can reach it, or no longer has."""
 
-    address: str
+    reason: str
 
 
 class RemoteCall(NamedTuple):
@@ -657,6 +664,7 @@ Event = Union[
     Stepped,
     StepsLost,
     Stale,
+    Bound,
     LauncherStarted,
     LauncherEnded,
     Started,

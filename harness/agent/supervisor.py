@@ -100,7 +100,7 @@ class _HubConnection:
         # The hub waits to hear from every node before it believes a fault, so this comes in time.
         elif self._ready and isinstance(event, (Alive, Failed, Exited)):
             if address_of(self._ready.interface) != self._ready.address:
-                event = AddressLost(self._ready.address)
+                event = AddressLost("it was taken off the network")
         elif isinstance(event, Ended):
             self.has_ended = True
         self._last_sent = monotonic()

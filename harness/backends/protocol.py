@@ -45,6 +45,8 @@ class Resources:
     name: str = "probe"
     # The job measures, so no other may use its cores or its GPUs.
     exclusive: bool = False
+    # How many cores the ranks or workers of one node should have among them.
+    cores_on_a_node: int = 0
 
 
 @dataclass(frozen=True)

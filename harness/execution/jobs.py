@@ -44,6 +44,7 @@ from harness.util.concurrency import Cancelled
 from harness.util.errors import InfrastructureError, Unavailable, describe_os_error
 from harness.util.masking import masked
 from harness.util.text import name_nodes
+from harness.verdicts.job.binding import Bindings
 from harness.verdicts.job.conclusion import conclude
 from harness.verdicts.job.environment import Environment, node_differences
 from harness.verdicts.job.judging import error_test
@@ -138,6 +139,7 @@ class JobRun:
         self._cells = cells
         self._note = note
         self._losses: list[str] = []
+        self._bindings = Bindings()
         self._begin(job, result)
 
     def _begin(self, job: Job, result: JobResult) -> None:
@@ -225,6 +227,7 @@ class JobRun:
     ) -> None:
         self.activity = "waiting for its turn"
         self.is_queued = True
+        self._bindings.held = resources.cores_on_a_node
         with ExitStack() as held:
             allocate = partial(self._allocate, held, prepared, resources)
             allocation = allocate()
@@ -357,6 +360,7 @@ class JobRun:
                 context,
                 agent,
                 self._environment,
+                self._bindings,
                 logs,
                 outputs,
                 self._show,
@@ -399,6 +403,7 @@ class JobRun:
             node_notices=(
                 *self._losses,
                 *self._warm_starts.notices,
+                *self._bindings.notices(),
                 *node_differences(self._environment.by_node),
             ),
         )

@@ -22,6 +22,7 @@ from harness.util.errors import InfrastructureError
 from harness.util.processes import Silent
 from harness.util.text import name_ranks, printable
 from harness.verdicts.attempt.recorder import AttemptRecorder
+from harness.verdicts.job.binding import Bindings
 from harness.verdicts.job.environment import Environment
 
 
@@ -36,6 +37,7 @@ class Launches:
     context: Context
     agent: AgentClient
     environment: Environment
+    bindings: Bindings
     logs: JobLogs
     outputs: Outputs
     on_progress: Callable[[str], None]
@@ -56,6 +58,7 @@ class Launches:
         self.outputs.begin(number, title)
         self.on_progress(f"starting {title}")
         self.environment.begin_attempt(number, spec.ranks)
+        self.bindings.begin_attempt(spec)
 
         def on_event(stamped: protocol.Stamped) -> None:
             recorder.feed(stamped)
@@ -64,6 +67,7 @@ class Launches:
             # What the setup loads says nothing of the tests.
             if number or isinstance(event, protocol.Stale):
                 self.environment.feed(event, spec.nodes[stamped.node])
+                self.bindings.feed(event)
             self.logs.write(event)
             self.outputs.feed(event, stamped.node)
             if isinstance(event, protocol.Started) and event.test:

@@ -203,7 +203,7 @@ class Nodes:
                 self.ended.add(node)
             elif type(stamped.event) is AddressLost:
                 self._publish()
-                raise NodeLost(f"Lost {self._names[node]}: it was taken off the network")
+                raise NodeLost(f"Lost {self._names[node]}: {stamped.event.reason}")
             if self._is_leaving:
                 self._rescue(stamped)
             else:

@@ -429,7 +429,7 @@ class JobResult:
     summaries: tuple[Summary, ...] = ()
     # The nodes of its last allocation, in the order of their ranks.
     nodes: tuple[str, ...] = ()
-    # A sentence for each node that it lost and went on without, and each way its nodes differed.
+    # A sentence for each node that it lost, each way its nodes differed, and too few cores.
     node_notices: tuple[str, ...] = ()
     reused_from: Origin | None = None
     metrics: tuple[Measurement, ...] = ()

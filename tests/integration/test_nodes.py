@@ -1,5 +1,6 @@
 """What holds for ranks on two nodes, alike in Docker, on Slurm and on Kubernetes."""
 
+import os
 import signal
 import time
 
@@ -39,6 +40,7 @@ def test_ranks_are_on_two_hosts_and_each_has_its_setup_and_gives_its_files(place
             assert len(set(map(socket.gethostbyname, hosts))) == 2
             assert len(set(comm.allgather(os.getcwd()))) == 1
             assert os.environ["API_TOKEN"] == "hush" * 3
+            assert len(os.sched_getaffinity(0)) > 1
             open(os.environ["HARNESS_ARTIFACTS"] + "/own", "w").close()
             if rank % 2:
                 open("big.out", "wb").write(bytes([rank]) * 6_000_000)
@@ -69,6 +71,8 @@ def test_faults_on_the_second_node_are_blamed_and_the_other_tests_run(place):
             if rank == 2: ctypes.string_at(0)
             comm.allreduce(1)
         def test_after(): assert comm.allreduce(1) == 4
+        # As some MPIs do, when they start.
+        if rank >= 2: os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     """
     place.project.suite(code, **TWO_NODES, timeout=4)
     run = place.run()
@@ -83,6 +87,19 @@ def test_faults_on_the_second_node_are_blamed_and_the_other_tests_run(place):
     assert ["allreduce(1)" in stacks[rank] for rank in range(4)] == [True, True, True, False]
     assert run.tests["test_crash"]["message"].startswith(f"rank 2 on {second} died of SIGSEGV")
     assert f"rank 2 on {second}" in run.stdout
+    (notice,) = run.job["node_notices"]
+    assert notice.startswith(f"On {second} it had 2 cores, but its processes were bound to 1 core.")
+
+
+def test_on_one_machine_ranks_that_share_a_core_are_reported_and_one_each_is_not(project):
+    cores = sorted(os.sched_getaffinity(0))
+    code = f"os.sched_setaffinity(0, [{cores}[rank]])\ndef test_a(): pass"
+    project.suite(code, "apart", ranks=2)
+    project.suite("def test_a(): pass", "together", ranks=2, wrapper=f"taskset -c {cores[0]}")
+    run = project.run()
+    assert run.status == 0
+    assert [len(job["node_notices"]) for job in run.jobs.values()] == [0, 1]
+    assert "its processes were bound to 1 core" in " ".join(run.stdout.split())
 
 
 @each()

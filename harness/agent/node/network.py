@@ -10,11 +10,14 @@ from typing import Callable
 
 from ..clock import monotonic
 from ..protocol import NodeReady
-from .processes import StartError
 
 _SIOCGIFADDR = 0x8915
 # Docker knows a container's name only once it has started.
 _NAME_TIMEOUT_SECONDS = 30
+
+
+class NoRoute(Exception):
+    """This node cannot reach the others, which is no fault of the tests."""
 
 
 def find_own_address(peer: str, pause: Callable[[], None]) -> NodeReady:
@@ -28,7 +31,7 @@ def find_own_address(peer: str, pause: Callable[[], None]) -> NodeReady:
                 break
             except OSError as error:
                 if monotonic() > deadline:
-                    raise StartError(f"There is no IPv4 route to {peer} ({error})") from error
+                    raise NoRoute(f"it has no IPv4 route to {peer} ({error})") from error
                 pause()
         address = probe.getsockname()[0]
         listener.bind((address, 0))
@@ -46,4 +49,4 @@ def _interface_with(address: str) -> str:
     for _, name in socket.if_nameindex():
         if address_of(name) == address:
             return name
-    raise StartError(f"No network interface has {address} as its first address")
+    raise NoRoute(f"none of its interfaces has {address} as its first address")

@@ -25,12 +25,13 @@ from ..status_recorder import read_record
 from . import processes
 from .call_pipe import CallPipe
 from .children import ChildWatcher
+from .cores import CoreWatcher
 from .event_server import Client, EventServer, Readable
 from .imports import arrange_imports, stale_packages
 from .junit_files import JunitFiles
 from .launch import NodeLaunch
 from .leftovers import Leftovers
-from .network import find_own_address
+from .network import NoRoute, find_own_address
 from .output import BoundedOutput, LineSearch, NumberSearch
 from .questions import Questions
 from .script_hooks import mark_keeper
@@ -107,6 +108,7 @@ class NodeAgent:
         self._questions = Questions(spec.local_processes, emit)
         self._call_pipe = CallPipe("collectives" in spec.verify, emit)
         self._leftovers = Leftovers(bool(spec.workers), emit)
+        self._cores = CoreWatcher(emit)
         self._step_files = StepFiles(spec.local_processes if "steps" in spec.verify else (), emit)
 
     def __enter__(self) -> NodeAgent:
@@ -144,6 +146,8 @@ class NodeAgent:
                 self._start_launcher(self._launch.command_on_one_node())
         except processes.StartError as error:
             self._emit(protocol.LauncherEnded(None, str(error)))
+        except NoRoute as error:
+            self._emit(protocol.AddressLost(str(error)))
 
     def poll(self) -> None:
         """Wait a moment for events and output, and emit them."""
@@ -295,6 +299,7 @@ class NodeAgent:
             self._terminal.request(process_index, client.reply)
             return
         self._leftovers.observe(event, client.pid)
+        self._cores.observe(event, client.pid)
         event = self._questions.observe(event, client.pid)
         if isinstance(event, protocol.World):
             self._with_known_world.add(process_index)

@@ -157,4 +157,5 @@ class ClusterBackend(ABC):
             nodes=suite.nodes,
             name=job.name,
             exclusive=bool(job.required_metrics),
+            cores_on_a_node=processes // suite.nodes,
         )

@@ -1,5 +1,6 @@
 """The local backend. A job's node is this machine, or its nodes are containers on it."""
 
+import math
 import socket
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -218,6 +219,7 @@ class LocalBackend:
             nodes=suite.nodes,
             name=job.name,
             exclusive=bool(job.required_metrics),
+            cores_on_a_node=min(math.ceil(processes / suite.nodes), machine.cores),
         )
 
     def _gpu_choices(self, job: Job) -> tuple[str, ...]:

@@ -144,6 +144,7 @@ class AttemptRecorder:
                 | protocol.Calls()
                 | protocol.FlightRecord()
                 | protocol.Cold()
+                | protocol.Bound()
                 | protocol.Disconnected()
                 | protocol.LauncherStarted()
                 | protocol.LauncherEnded()
