@@ -16,7 +16,7 @@ EXTRA = $(if $(findstring --backend kubernetes,$(PLAIN_ARGS)),kubernetes)
 PINS = $(or $(EXTRA),run)
 
 .PHONY: help install test-matrix sweep check-gpu wheels rehearse-gpu lift-guards compare-horovod bench
-.PHONY: test test-all test-fast lint format pins declared schema commands
+.PHONY: test test-all test-fast test-slurm lint format pins declared schema commands
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -63,6 +63,16 @@ test-all: $(VENV)/dev.installed ## Run all of the harness's own tests
 
 test-fast: $(VENV)/dev.installed ## Run only the tests that start no ranks, in under a minute
 	@$(VENV)/bin/pytest --quiet tests/unit $(ARGS)
+
+DEBIAN ?= trixie
+
+test-slurm: $(VENV)/dev.installed ## Run the Slurm tests on Debian 13's Slurm 24.11; needs root
+	@home=$$(mktemp -d) && mkdir "$$home/shared" && export DEBIAN=$(call quote,$(DEBIAN)) && \
+	trap '.ci/slurm-cluster stop "$$home/slurm"; rm -rf "$$home"' EXIT && trap exit INT TERM && \
+	SHARE=$$home/shared .ci/slurm-cluster start "$$home/slurm" >/dev/null && \
+	"$$home/slurm/bin/sinfo" --version && \
+	HARNESS_TESTS_SLURM=$$home/slurm $(VENV)/bin/pytest --quiet -rfEs -k slurm tests/integration \
+		--basetemp "$$home/shared/tests" $(ARGS)
 
 # Biome lints the JavaScript, and checks its format. It has no dependencies, so this pins it all.
 BIOME_VERSION := 2.6.9
