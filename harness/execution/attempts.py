@@ -206,7 +206,7 @@ class Attempts:
         disputed = self._disputed_files(recorder)
         if recorder.collected and not disputed:
             collected = tuple(chain.from_iterable(recorder.collected.values()))
-        counted = counted_in(recorder, collected, launch, self._job, job_recorder)
+        counted = counted_in(recorder, collected, launch, self._job, job_recorder.orders)
         collected = counted.collected
         job_recorder.record(attempt, collected or (), counted.runs, target.ranks)
         job_recorder.printed |= recorder.printed

@@ -159,7 +159,7 @@ class JobRun:
         self._job_recorder = JobRecorder(result.rules, job.suite.ranks, self._environment)
         self._job_recorder.shard = self._part.shard
         self._job_recorder.is_rerun = job.is_rerun
-        self._job_recorder.orders = Orders(job.orders, job.after)
+        self._job_recorder.orders = Orders(result.rules, job.orders, job.after)
         self._warm_starts = WarmStarts(job, context.request, context.cancel)
 
     def run(self, resources: Resources) -> None:

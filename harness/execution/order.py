@@ -10,8 +10,7 @@ from harness.plan.jobs import Job
 from harness.plan.order import RunOrder
 from harness.results.model import Run
 from harness.verdicts.attempt.recorder import AttemptRecorder
-from harness.verdicts.job.order import Shown, common_path
-from harness.verdicts.job.recorder import JobRecorder
+from harness.verdicts.job.order import Orders, Shown, common_path
 
 
 @dataclass(frozen=True)
@@ -28,14 +27,14 @@ def counted_in(
     collected: tuple[str, ...] | None,
     launch: Launch,
     job: Job,
-    job_recorder: JobRecorder,
+    orders: Orders,
 ) -> Counted:
     has_earlier_tests = launch.order or (job.after and not launch.is_alone)
     only = launch.only if has_earlier_tests else None
     all_runs = recorder.runs.by_test()
-    orders = _orders_in(recorder, job)
-    shown = Shown(all_runs, orders, only, launch.is_alone, is_replay=bool(launch.order))
-    runs, unproved = job_recorder.orders.sift(shown, job_recorder.is_declared)
+    ran = _orders_in(recorder, job)
+    shown = Shown(all_runs, ran, only, launch.is_alone, is_replay=bool(launch.order))
+    runs, unproved = orders.sift(shown)
     if launch.order:
         # A relaunch cannot go on with a replay.
         collected = tuple(test for test in collected or () if test in runs)
@@ -45,7 +44,7 @@ def counted_in(
         collected = tuple(test for test in collected if test in runs or is_selected(test, only))
     if launch.order or launch.is_alone:
         missed = set(launch.only or ()).difference(collected or ())
-        unproved.update(job_recorder.orders.of(missed))
+        unproved.update(orders.of(missed))
     return Counted(runs, collected, frozenset(unproved))
 
 

@@ -78,6 +78,25 @@ def test_a_failure_that_needs_an_earlier_test_stays_red(project):
     assert project.run(*shlex.split(command), "--out", "again").status == 1
 
 
+def test_a_value_that_an_earlier_test_spoils_stays_red(project):
+    code = """
+        state = []
+
+        def test_leaks(record_property):
+            state.append(1)
+            record_property("accuracy", 0.9)
+
+        def test_victim(record_property):
+            record_property("accuracy", 0.1 if state else 0.9)
+    """
+    project.suite(code, retries=1)
+    project.add("metrics", "accuracy", min=0.5)
+    outcome = project.run()
+    values = [metric["values"] for metric in outcome.job["metrics"]]
+    assert (outcome.status, values) == (1, [[0.9], [0.1, 0.1]])
+    assert project.run("--failed").status == 1
+
+
 def test_a_replay_has_the_tests_of_one_worker(project):
     code = """
         state = []

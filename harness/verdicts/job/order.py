@@ -7,25 +7,25 @@ runs those tests again, in their order and in one process.
 
 import os
 import shlex
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from harness.agent.spec import is_selected
 from harness.plan.order import RunOrder, by_test, joined
-from harness.results.model import Run, Test, cause_key
+from harness.results.model import Rules, Run, Test, cause_key
 from harness.results.names import NO_TESTS
 from harness.util.cache import digest
 from harness.util.text import count_of
-from harness.verdicts.job.judging import error_test, has_silent_fault
+from harness.verdicts.job.judging import error_test, has_silent_fault, judge
+from harness.verdicts.job.metrics import measurement_of, with_numbers
+from harness.verdicts.job.rules import apply_to_test
 
 # If it is not known that a test needs its earlier tests, its rerun command has only cheap ones.
 _CHEAP_SECONDS = 10
 _FEW_SELECTORS = 3
 _MAX_SELECTORS = 20
 _AFTER_ADVICE = "Check the id. If files are isolated, as under ranks, name one of the same file."
-
-# Says whether an [[expect]] covers the runs of a test.
-IsDeclared = Callable[[str, Sequence[Run]], bool]
+_OUT_OF_BOUNDS = "out of bounds"
 
 
 @dataclass(frozen=True)
@@ -48,14 +48,18 @@ class Orders:
     the job ends, `explained` adds to each red test, and `to_store` gives what `--failed` needs.
     """
 
-    def __init__(self, earlier: Sequence[RunOrder] = (), after: Sequence[str] = ()) -> None:
+    def __init__(
+        self, rules: Rules, earlier: Sequence[RunOrder] = (), after: Sequence[str] = ()
+    ) -> None:
         """`earlier` has the failures of the last run. `after` is each --after."""
+        self._rules = rules
         self._earlier = earlier
         self._orders = by_test(earlier)
         # The tests that have to pass in their order, each with its first cause.
         self._owing = {test: order.failures[test] for test, order in self._orders.items()}
+        # A failure of one of these leaves a replay as the first run was.
         self._failed_at_first = set(self._orders)
-        self._replayed: dict[str, None] = {}
+        self._replayed: set[str] = set()
         self._after = tuple(after)
         # Each --after that has selected no test so far.
         self._unmatched = list(after)
@@ -75,13 +79,11 @@ class Orders:
 
     def afresh(self) -> "Orders":
         """Return those for the next repetition of --repeat."""
-        orders = Orders(self._earlier, self._after)
+        orders = Orders(self._rules, self._earlier, self._after)
         orders._replayed = self._replayed
         return orders
 
-    def sift(
-        self, shown: Shown, is_declared: IsDeclared
-    ) -> tuple[dict[str, Sequence[Run]], set[str]]:
+    def sift(self, shown: Shown) -> tuple[dict[str, Sequence[Run]], set[str]]:
         """Return the runs that count, and the tests whose runs proved nothing."""
         ran_in: dict[str, RunOrder] = {}
         for of_process in shown.orders:
@@ -95,11 +97,12 @@ class Orders:
             order = ran_in.get(test)
             has_failed = runs[0].is_failure
             if not is_selected(test, shown.only):
-                has_failed = has_failed and not is_declared(test, runs)
-                counts = has_failed and _cause_of(runs) not in self._causes.get(test, ())
+                fault = None if self._is_declared(test, runs) else self._fault_in(test, runs)
+                has_failed &= fault is not None
+                counts = fault is not None and fault not in self._causes.get(test, ())
             elif order and test in self._owing:
                 is_in_order = is_intact if shown.is_replay else self._is_as_before(test, order)
-                counts = self._settle(test, runs, order, is_in_order, is_declared)
+                counts = self._settle(test, runs, order, is_in_order)
                 if not counts:
                     unproved.add(test)
                 if not (counts or shown.is_replay) and runs[0].outcome == "passed":
@@ -138,7 +141,7 @@ class Orders:
             return test
         order = self._shortest(test.id)
         before = order.before(test.id)
-        if test.id in self._passed_alone & self._failed_in_order:
+        if test.id in self._passed_alone and test.id in self._failed_in_order:
             notes = (_passes_alone(test.id, before), *test.notes)
             test = replace(test, passes_alone=True, notes=notes)
         if self._after and test.id not in self._failed_too:
@@ -149,20 +152,14 @@ class Orders:
             return replace(test, after=selectors_before(test.id, order))
         return test
 
-    def _settle(
-        self,
-        test: str,
-        runs: Sequence[Run],
-        order: RunOrder,
-        is_in_order: bool,
-        is_declared: IsDeclared,
-    ) -> bool:
+    def _settle(self, test: str, runs: Sequence[Run], order: RunOrder, is_in_order: bool) -> bool:
         """Take in a new run of a test that has failed, and say whether it counts."""
+        is_first_result = test not in self._seconds
         if not runs[0].is_failure:
             if is_in_order and runs[0].outcome == "passed":
                 del self._owing[test]
-                self._replayed[test] = None
-            return is_in_order
+                self._replayed.add(test)
+            return is_in_order or (is_first_result and self._fault_in(test, runs) is not None)
         if is_in_order:
             self._failed_in_order.add(test)
             return True
@@ -172,13 +169,28 @@ class Orders:
         if has_silent_fault(runs):
             return True
         # It may only lack what the earlier tests set up. Under `--failed`, the code has changed.
-        is_first_result = test not in self._seconds
-        return is_first_result and not is_declared(test, runs)
+        return is_first_result and not self._is_declared(test, runs)
+
+    def _fault_in(self, test: str, runs: Sequence[Run]) -> str | None:
+        """Return a key for the cause of a failure, or for a value that is out of its bounds."""
+        if runs[0].is_failure:
+            return _cause_of(runs)
+        rules = self._rules.metrics
+        for rule in rules if any(run.properties for run in runs) else ():
+            numbered = tuple(with_numbers(run, rules) for run in runs)
+            measurement = measurement_of(Test(test, "passed", runs=numbered), rule, 0)
+            if measurement and not all(map(rule.is_within_bounds, measurement.values)):
+                return _OUT_OF_BOUNDS
+        return None
+
+    def _is_declared(self, test: str, runs: Sequence[Run]) -> bool:
+        """Say whether the runs are a failure that an [[expect]] covers."""
+        return runs[0].is_failure and not apply_to_test(self._rules, judge(test, runs, None)).is_red
 
     def _note(self, test: str, runs: Sequence[Run], order: RunOrder | None) -> None:
         self._seconds.setdefault(test, max(run.seconds for run in runs))
-        if runs[0].is_failure:
-            self._causes.setdefault(test, set()).add(_cause_of(runs))
+        if fault := self._fault_in(test, runs):
+            self._causes.setdefault(test, set()).add(fault)
         if order is None:
             return
         self._orders.setdefault(test, order)

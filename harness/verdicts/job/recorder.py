@@ -75,7 +75,7 @@ class JobRecorder:
         self.evidence: list[Evidence] = []
         self.trainings: list[Training] = []
         self.comparisons: list[Comparison] = []
-        self.orders = Orders()
+        self.orders = Orders(rules)
         self.neighbours: dict[str, list[Neighbour]] = {}
         self._repeats = Repeats(rules)
         self._rules = rules
@@ -117,10 +117,6 @@ class JobRecorder:
         for test in tests:
             if not self._runs.get(test):
                 self.add_error(error_test(test, f"Never ran: {why}", advice))
-
-    def is_declared(self, test: str, runs: Sequence[Run]) -> bool:
-        """Say whether an [[expect]] covers a failure that is not recorded."""
-        return not apply_to_test(self._rules, judge(test, runs, None)).is_red
 
     def end_repetition(self, is_finished: bool, with_red_metric: Collection[str]) -> None:
         tests = self._results(is_finished)
