@@ -7,6 +7,7 @@ source "$(dirname "$0")/wheels.sh"
 
 source_folder=/opt/nvidia-apt
 libraries=usr/lib/x86_64-linux-gnu
+# shellcheck disable=SC2153
 cuda=${CUDNN#*+cuda}
 suffix=cu${cuda%.*}
 mkdir -p "$source_folder"

@@ -4,9 +4,9 @@ import pytest
 
 from harness.backends.kubernetes.statuses import (
     fits_too_few_nodes,
+    is_worth_retrying,
     lacks_a_volume,
     last_warning,
-    refusal_to_create,
 )
 
 UNFIT = " preemption: 0/4 nodes are available: {} Preemption is not helpful for scheduling."
@@ -34,19 +34,20 @@ def test_a_busy_cluster_is_told_from_one_that_is_too_small(message, nodes, is_ho
 
 
 @pytest.mark.parametrize(
-    ("message", "may_pass"),
+    ("failure", "is_retried"),
     [
-        ("exceeded quota: q, requested: cpu=4,pods=1, used: cpu=2,pods=1, limited: cpu=5", True),
-        ("exceeded quota: q, requested: cpu=4, used: cpu=0, limited: cpu=2", False),
-        ('violates PodSecurity "restricted:latest"', False),
+        ("ErrImagePull: failed to copy: read tcp: connection reset by peer", True),
+        ("ErrImagePull: 429 Too Many Requests - Server message: toomanyrequests", True),
+        ('ImagePullBackOff: Back-off pulling image "cells:403"', True),
+        ("CreateContainerError: context deadline exceeded", True),
+        ('ErrImagePull: failed to resolve reference "cells:a": cells:a: not found', False),
+        ("ErrImagePull: pull access denied, repository does not exist", False),
+        ("ErrImagePull: failed to fetch anonymous token: 401 Unauthorized", False),
+        ("InvalidImageName: Failed to apply default image tag", False),
     ],
 )
-def test_a_quota_in_use_is_told_from_a_refusal(message, may_pass):
-    event = {
-        "reason": "FailedCreate",
-        "message": f'Error creating: pods "x" is forbidden: {message}',
-    }
-    assert refusal_to_create([event])[1] == may_pass
+def test_a_registry_s_hiccup_is_told_from_its_answer(failure, is_retried):
+    assert is_worth_retrying(failure) == is_retried
 
 
 def test_a_missing_secret_is_found_among_a_pod_s_events():

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from http import HTTPStatus
@@ -25,7 +26,8 @@ _ANSWER_SECONDS = 5
 _TIMEOUTS = (_ANSWER_SECONDS, 2 * _ANSWER_SECONDS)
 _MAX_CONNECTIONS = 64
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
-_GROUPS = {"jobs": "/apis/batch/v1", "pods": "/api/v1", "events": "/api/v1"}
+# In a token's last five minutes, the client runs the credential plugin whenever we ask it for one.
+_TOKEN_SECONDS = 60
 
 
 class Unreachable(InfrastructureError):
@@ -43,7 +45,8 @@ class Refusal(InfrastructureError):
 class Api:
     """The backend makes one on first use, and its threads share it until the process ends.
 
-    Making one loads the credentials. No call is retried here: that is up to the caller.
+    Making one loads the credentials. A call is retried here only with a new token. Any other retry
+    is up to the caller.
     """
 
     def __init__(self, settings: Kubernetes, environ: Mapping[str, str]) -> None:
@@ -56,16 +59,29 @@ class Api:
         self._client = client.ApiClient(configuration)
         # When a call last went unanswered, on the monotonic clock.
         self.last_failure = 0.0
+        self._token_lock = threading.Lock()
+        self._token_headers: dict[str, str] = {}
+        self._token_kept_until = 0.0
         # The client has no other way to limit the time that a connection takes.
         setdefaulttimeout(_ANSWER_SECONDS)
 
     def path(self, kind: str, *names: str) -> str:
-        return "/".join([_GROUPS[kind], "namespaces", self.namespace, kind, *names])
+        group = "/apis/batch/v1" if kind == "jobs" else "/api/v1"
+        return "/".join([group, "namespaces", self.namespace, kind, *names])
 
     def list(self, kind: str, **selectors: str) -> list[Object]:
         return list(self.call("GET", self.path(kind), None, **selectors)["items"])
 
     def call(self, method: str, path: str, body: Object | None = None, **query: object) -> Object:
+        try:
+            return self._call(method, path, body, query)
+        except Refusal as refusal:
+            if refusal.status != HTTPStatus.UNAUTHORIZED:
+                raise
+        self._token_kept_until = 0
+        return self._call(method, path, body, query)
+
+    def _call(self, method: str, path: str, body: Object | None, query: Object) -> Object:
         content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
         try:
             url, headers = self._url_and_headers(method, path, tuple(query.items()), content_type)
@@ -107,6 +123,8 @@ class Api:
             with contextlib.suppress(ValueError, KeyError):
                 message = json.loads(body)["message"]
             status = getattr(error, "status_code", 0)
+            if status == HTTPStatus.UNAUTHORIZED:
+                self._token_kept_until = 0
             if status == HTTPStatus.FORBIDDEN:
                 raise Refusal(status, message) from error
             raise ConnectionError(message) from error
@@ -116,13 +134,17 @@ class Api:
     ) -> tuple[str, dict[str, str]]:
         headers = {"Accept": "application/json", "Content-Type": content_type}
         _, url, headers, _, _ = self._client.param_serialize(
-            method,
-            path,
-            query_params=list(query),
-            header_params=headers,
-            auth_settings=["BearerToken"],
+            method, path, query_params=list(query), header_params=headers | self._authorization()
         )
         return url, headers
+
+    def _authorization(self) -> dict[str, str]:
+        with self._token_lock:
+            if time.monotonic() > self._token_kept_until:
+                schemes = self._client.configuration.auth_settings().values()
+                self._token_headers = {scheme["key"]: scheme["value"] for scheme in schemes}
+                self._token_kept_until = time.monotonic() + _TOKEN_SECONDS
+            return self._token_headers
 
     def _unreachable(self, reason: str) -> Unreachable:
         self.last_failure = time.monotonic()

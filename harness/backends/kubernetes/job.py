@@ -11,7 +11,7 @@ from websocket import ABNF, WebSocket, WebSocketException
 from harness.agent.server.server import ATTACH_SCRIPT
 from harness.backends.cluster.allocation import QUIET_SECONDS, SILENCE_SECONDS
 from harness.backends.cluster.backend import QueueWait
-from harness.backends.kubernetes import statuses
+from harness.backends.kubernetes import admission, statuses
 from harness.backends.kubernetes.api import Api, Object, Refusal, Unreachable
 from harness.backends.kubernetes.manifest import (
     CONTAINER,
@@ -20,6 +20,7 @@ from harness.backends.kubernetes.manifest import (
     RENEW_SECONDS,
     deadline_after,
 )
+from harness.backends.kubernetes.waiting import Obstacles
 from harness.backends.protocol import Node, NodeLost
 from harness.backends.server import ServerClient
 from harness.config.clusters import Kubernetes
@@ -29,8 +30,6 @@ from harness.util.text import name_nodes
 
 _NOT_FOUND = 404
 _ALREADY_EXISTS = 409
-# An autoscaler takes this long to say that it will add nodes, and an operator to add a Secret.
-_REPAIR_SECONDS = 20
 _ENTRYPOINT_SECONDS = 300
 _LONGEST_POLL_SECONDS = 3
 _STDIN = b"\0"
@@ -107,8 +106,8 @@ class IndexedJob:
         self._size = manifest["spec"]["completions"]
         self._pods: dict[int, _Pod] = {}
         self._created = self._renewed = self._answered = time.monotonic()
-        self._unfit_since: float | None = None
-        self._warned: dict[str | None, float] = {}
+        self._obstacles = Obstacles(api, manifest, settings.repair_seconds)
+        self._uid = ""
         self._is_created = self._is_suspended = False
 
     def start(self, wait: QueueWait, on_placed: Callable[[], None]) -> dict[Node, ServerClient]:
@@ -188,7 +187,8 @@ class IndexedJob:
 
     def _advance(self, on_placed: Callable[[], None]) -> str | None:
         """Return why the Job is not ready yet."""
-        self._create()
+        if refusal := self._create():
+            return refusal
         self._renew()
         pods = self._list_pods()
         if sum("nodeName" in pod["spec"] for pod in pods) >= self._size or self._is_suspended:
@@ -200,40 +200,29 @@ class IndexedJob:
             raise NodeLost(f"Lost {name_nodes(gone)}: its pod was deleted")
         if sum(pod.server.has_greeted() for pod in self._pods.values()) == self._size:
             return None
-        if len(pods) < self._size:
-            return self._why_no_pods()
-        waiting = [pod for pod in pods if not statuses.is_running(pod)]
-        unplaced = [pod for pod in waiting if "nodeName" not in pod["spec"]]
-        self._require_room(unplaced)
-        warning = self._warning_about(waiting[0]) if waiting and not unplaced else None
-        return warning or statuses.why_waiting((unplaced or waiting or pods)[0])
+        if len(pods) >= self._size:
+            return self._obstacles.why_not_running(pods)
+        if self._is_suspended:
+            return self._obstacles.why_suspended(self._uid)
+        return self._obstacles.why_no_pods()
 
-    def _warning_about(self, pod: Object) -> str | None:
-        """Only its events say why a pod that has a node does not start."""
-        name = pod["metadata"]["name"]
-        warning = statuses.last_warning(self._events(name))
-        since = self._warned.setdefault(warning, time.monotonic())
-        if (
-            warning
-            and statuses.lacks_a_volume(warning)
-            and time.monotonic() > since + _REPAIR_SECONDS
-        ):
-            raise InfrastructureError(f"Pod {name} cannot start: {warning}")
-        return warning
-
-    def _create(self) -> None:
-        if not self._is_created:
-            try:
-                self._accept(
-                    self._api.call(
-                        "POST", self._api.path("jobs"), self._manifest, fieldValidation="Strict"
-                    )
-                )
-            except Refusal as refusal:
-                # The answer to an earlier try was lost.
-                if refusal.status != _ALREADY_EXISTS:
-                    raise
-            self._is_created = True
+    def _create(self) -> str | None:
+        """Return why the cluster does not take the Job yet."""
+        if self._is_created:
+            return None
+        api = self._api
+        manifest = admission.admissible(api, self._manifest)
+        try:
+            self._accept(api.call("POST", api.path("jobs"), manifest, fieldValidation="Strict"))
+        except Refusal as refusal:
+            if admission.may_pass(str(refusal), 1):
+                self._created = self._answered = time.monotonic()
+                return str(refusal)
+            # The answer to an earlier try was lost.
+            if refusal.status != _ALREADY_EXISTS:
+                raise
+        self._is_created = True
+        return None
 
     def _renew(self) -> None:
         now = time.monotonic()
@@ -244,6 +233,7 @@ class IndexedJob:
 
     def _accept(self, job: Object) -> None:
         self._renewed = self._answered = time.monotonic()
+        self._uid = job["metadata"]["uid"]
         self._is_suspended = bool(job["spec"].get("suspend"))
         for condition in job.get("status", {}).get("conditions", ()):
             has_failed = condition["type"] == "Failed" and condition["status"] == "True"
@@ -256,9 +246,6 @@ class IndexedJob:
         self._answered = time.monotonic()
         return pods
 
-    def _events(self, name: str) -> list[Object]:
-        return self._api.list("events", fieldSelector=f"involvedObject.name={name}")
-
     def _raise_if_unreachable_too_long(self, error: Unreachable) -> None:
         """Raise once the API server has been gone for longer than the pods wait for us."""
         heard = min((pod.server.link.last_heard or 0 for pod in self._pods.values()), default=0)
@@ -270,7 +257,7 @@ class IndexedJob:
         index = statuses.index_of(found)
         if why := statuses.why_taken_away(found):
             raise NodeLost(f"Lost {found['spec'].get('nodeName', name)}: {why}")
-        if why := statuses.why_it_cannot_start(found) or statuses.why_ended(found):
+        if why := statuses.why_ended(found):
             raise InfrastructureError(f"Pod {name} cannot start: {why}")
         if index not in self._pods and statuses.is_running(found) and "podIP" in found["status"]:
             self._pods[index] = _Pod(self._api, found)
@@ -280,31 +267,6 @@ class IndexedJob:
                 raise InfrastructureError(
                     f"Cannot enter pod {name}. {pod.refusal or pod.last_error}"
                 )
-
-    def _why_no_pods(self) -> str:
-        if self._is_suspended:
-            return "it is suspended until its queue admits it"
-        refused = statuses.refusal_to_create(self._events(self._name))
-        if not refused:
-            return "its pods are being made"
-        message, may_pass = refused
-        if not may_pass:
-            raise InfrastructureError(f"Kubernetes can never run Job {self._name}: {message}")
-        return message
-
-    def _require_room(self, unplaced: list[Object]) -> None:
-        unfit = next((p for p in unplaced if statuses.fits_too_few_nodes(p, self._size)), None)
-        if not unfit:
-            self._unfit_since = None
-            return
-        self._unfit_since = self._unfit_since or time.monotonic()
-        if time.monotonic() <= self._unfit_since + _REPAIR_SECONDS:
-            return
-        if not statuses.is_scaling_up(self._events(unfit["metadata"]["name"])):
-            raise InfrastructureError(
-                f"Kubernetes has no room for Job {self._name}, even on idle nodes. "
-                f"{statuses.why_waiting(unfit).rstrip('.')}"
-            )
 
     def _why_lost(self, pod: _Pod, found: Object | None) -> str | None:
         why = statuses.why_ended(found) if found else "its pod was deleted"

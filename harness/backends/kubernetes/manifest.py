@@ -2,6 +2,7 @@
 
 import re
 import secrets
+from pathlib import Path
 from typing import Any
 
 from harness.agent.layout import CELL_PYTHON
@@ -23,6 +24,16 @@ RENEW_SECONDS = 10
 _KEPT_SECONDS = 20
 # A pod's host name is this with its index, and has at most 63 characters.
 _MAX_TITLE = 36
+# Where the cluster forbids root. The shipped images have this user, as many others do.
+ORDINARY_USER = 1000
+_VOLUME = HOME.rpartition("/")[0]
+_CUDA_CACHE = "/harness-cuda-cache"
+_SCRIPT = Path(__file__).with_name("pod.sh")
+# Autoscalers move pods off nodes that they want to give back, which would end a job.
+_STAY = {
+    "karpenter.sh/do-not-disrupt": "true",
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+}
 
 
 def deadline_after(seconds: float, settings: Kubernetes) -> int:
@@ -38,11 +49,11 @@ def job_manifest(
     name = f"{prefix}-{secrets.token_hex(4)}"
     labels = {**settings.labels, OWNER_LABEL: own_mark(), JOB_LABEL: name}
     server = server_arguments(HOME, settings.reconnect_seconds + RENEW_SECONDS, is_on_stdio=False)
+    program = [*_script(settings, prepared, resources), *CELL_PYTHON, *server]
     if is_for_show:
-        server = ["NODE_SERVER"]
-    program = [*CELL_PYTHON, *server]
+        program = ["NODE_SERVER"]
     template = {
-        "metadata": {"labels": dict(labels)},
+        "metadata": {"labels": dict(labels), "annotations": _STAY},
         "spec": _pod(settings, prepared, resources, program),
     }
     template = patched(template, settings.pod_template_patch)
@@ -71,11 +82,83 @@ def job_manifest(
     }
 
 
+def restricted(manifest: dict[str, Any]) -> dict[str, Any]:
+    """Add what the Pod Security level `restricted` asks for, where the Job says nothing else."""
+    pod = dict(manifest["spec"]["template"]["spec"])
+    if manifest["spec"]["completions"] > 1:
+        pod = _with_writable_hosts(pod)
+    defaults = {
+        "runAsNonRoot": True,
+        "runAsUser": ORDINARY_USER,
+        "seccompProfile": {"type": "RuntimeDefault"},
+    }
+    pod["securityContext"] = defaults | pod.get("securityContext", {})
+    for kind in pod.keys() & {"containers", "initContainers"}:
+        pod[kind] = [_without_privileges(container) for container in pod[kind]]
+    template = manifest["spec"]["template"] | {"spec": pod}
+    return manifest | {"spec": manifest["spec"] | {"template": template}}
+
+
+def _without_privileges(container: dict[str, Any]) -> dict[str, Any]:
+    context = patched(container.get("securityContext", {}), {"capabilities": {"drop": ["ALL"]}})
+    # With both, the pod would be invalid, and the policy's own words would be lost.
+    if not context.get("privileged"):
+        context.setdefault("allowPrivilegeEscalation", False)
+    return container | {"securityContext": context}
+
+
+def _with_writable_hosts(pod: dict[str, Any]) -> dict[str, Any]:
+    """Mount a copy of /etc/hosts, to which an ordinary user can add the job's other pods."""
+    ours = pod["containers"][0]
+    copier = {
+        "name": "hosts",
+        "image": ours["image"],
+        "command": ["sh", "-c", f"cp /etc/hosts {_VOLUME} && chmod a+w {_VOLUME}/hosts"],
+        "env": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}],
+        # A quota may ask every container for these. The pod needs no more for it.
+        "resources": ours["resources"],
+        "volumeMounts": [{"name": "harness", "mountPath": _VOLUME}],
+    }
+    mount = {"name": "harness", "mountPath": "/etc/hosts", "subPath": "hosts"}
+    ours = ours | {"volumeMounts": [*ours["volumeMounts"], mount]}
+    return pod | {
+        "initContainers": [*pod.get("initContainers", ()), copier],
+        "containers": [ours, *pod["containers"][1:]],
+    }
+
+
+def amounts_of(pod: dict[str, Any]) -> dict[str, Any]:
+    """List what our container needs of each resource."""
+    ours = next(container for container in pod["containers"] if container["name"] == CONTAINER)
+    return {**ours["resources"].get("limits", {}), **ours["resources"]["requests"]}
+
+
 def mount_paths(settings: Kubernetes) -> set[str | None]:
     """List where a pod has volumes: ours, and those that the project's patch adds."""
-    template = {"spec": {"containers": [{"name": CONTAINER, "volumeMounts": _volume_mounts()}]}}
-    container = patched(template, settings.pod_template_patch)["spec"]["containers"][0]
+    container = _patched_container(settings, {"volumeMounts": _volume_mounts()})
     return {mount.get("mountPath") for mount in container["volumeMounts"]}
+
+
+def _patched_container(settings: Kubernetes, container: dict[str, Any]) -> dict[str, Any]:
+    template = {"spec": {"containers": [{"name": CONTAINER, **container}]}}
+    return dict(patched(template, settings.pod_template_patch)["spec"]["containers"][0])
+
+
+def _script(settings: Kubernetes, prepared: Prepared, resources: Resources) -> list[str]:
+    """Return the command of pod.sh, up to the program that it starts."""
+    security = {"securityContext": _security(prepared.cell.container)}
+    is_privileged = _patched_container(settings, security)["securityContext"].get("privileged")
+    return [
+        *("sh", "-c", _escape_variables(_SCRIPT.read_text("utf-8")), _SCRIPT.name),
+        f"{_VOLUME}/home",
+        str(Share.of(resources).gpus),
+        "yes" if is_privileged else "no",
+        _CUDA_CACHE if _has_cuda_cache(settings, resources) else "",
+    ]
+
+
+def _has_cuda_cache(settings: Kubernetes, resources: Resources) -> bool:
+    return bool(settings.cuda_cache_claim and resources.gpus)
 
 
 def patched(base: Any, patch: Any) -> Any:
@@ -110,6 +193,13 @@ def _pod(
 ) -> dict[str, Any]:
     placement = {"nodeSelector": settings.node_selector, "tolerations": settings.tolerations}
     shared_memory = {"medium": "Memory", "sizeLimit": prepared.cell.container.shm_size}
+    volumes = [
+        {"name": "harness", "emptyDir": {}},
+        {"name": "shm", "emptyDir": _without_empty(shared_memory)},
+    ]
+    if _has_cuda_cache(settings, resources):
+        claim = {"claimName": settings.cuda_cache_claim}
+        volumes.append({"name": "cuda-cache", "persistentVolumeClaim": claim})
     return {
         "restartPolicy": "Never",
         "terminationGracePeriodSeconds": 5,
@@ -117,10 +207,7 @@ def _pod(
         "enableServiceLinks": False,
         **_without_empty(placement),
         "containers": [_container(settings, prepared, resources, program)],
-        "volumes": [
-            {"name": "harness", "emptyDir": {}},
-            {"name": "shm", "emptyDir": _without_empty(shared_memory)},
-        ],
+        "volumes": volumes,
     }
 
 
@@ -148,12 +235,14 @@ def _container(
     spec["securityContext"] = _security(container)
     spec["terminationMessagePolicy"] = "FallbackToLogsOnError"
     spec["volumeMounts"] = _volume_mounts()
+    if _has_cuda_cache(settings, resources):
+        spec["volumeMounts"].append({"name": "cuda-cache", "mountPath": _CUDA_CACHE})
     return _without_empty(spec)
 
 
 def _volume_mounts() -> list[dict[str, str]]:
     return [
-        {"name": "harness", "mountPath": HOME.rpartition("/")[0]},
+        {"name": "harness", "mountPath": _VOLUME},
         {"name": "shm", "mountPath": "/dev/shm"},
     ]
 

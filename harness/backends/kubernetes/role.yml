@@ -20,3 +20,18 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [list]
+  # The rest is for finding, before any build, what the cluster would refuse. Pods are only tried,
+  # in dry runs.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [get]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [localqueues]
+    verbs: [get]
+  # Only a Workload says why Kueue holds its Job back.
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [workloads]
+    verbs: [list]

@@ -9,6 +9,12 @@ from harness.backends.kubernetes.manifest import CONTAINER
 Object = dict[str, Any]
 
 _CANNOT_START = re.compile(r"ErrImage\w+|ImagePullBackOff|InvalidImageName|CreateContainer\w*Error")
+# What a node or a registry will answer again, however often the kubelet tries.
+_LASTING_FAILURE = re.compile(
+    r"^(InvalidImageName|ErrImageNeverPull|CreateContainerConfigError)|not found|(manifest|name) "
+    r"unknown|unauthorized|denied|forbidden|no basic auth|no match for platform|x509|to HTTPS",
+    re.IGNORECASE,
+)
 _NODES = re.compile(r"0/(\d+) nodes are available")
 # The scheduler's words for the nodes that would not do even if they were empty.
 _UNFIT = re.compile(r"(\d+) Preemption is not helpful")
@@ -17,7 +23,9 @@ _ABOUT_PREEMPTION = re.compile(r" (no new claims to deallocate, )?preemption: .*
 # Those nodes may come back.
 _OUT_OF_SERVICE = re.compile(r"node\.kubernetes\.io/|were unschedulable")
 _SCALING_UP = ("TriggeredScaleUp", "Nominated")
-_QUOTA_USED = re.compile(r"exceeded quota.* used: (\S+), limited")
+_NOT_SCALING_UP = ("NotTriggerScaleUp", "FailedScaleUp")
+# A pool that would do, but cannot grow just now.
+_POOL_IS_HELD = re.compile(r"backoff|not ready|max .*reached|exceeded")
 
 
 def index_of(pod: Object) -> int:
@@ -57,7 +65,7 @@ def why_waiting(pod: Object) -> str:
     return _ABOUT_PREEMPTION.sub("", _describe(found))
 
 
-def why_it_cannot_start(pod: Object) -> str | None:
+def failure_to_start(pod: Object) -> str | None:
     status = pod.get("status", {})
     containers = [*status.get("containerStatuses", ()), *status.get("initContainerStatuses", ())]
     for container in containers:
@@ -66,6 +74,14 @@ def why_it_cannot_start(pod: Object) -> str | None:
         if _CANNOT_START.fullmatch(waiting.get("reason", "")) and "QPS" not in _describe(waiting):
             return _describe(waiting)
     return None
+
+
+def is_worth_retrying(failure: str) -> bool:
+    return not _LASTING_FAILURE.search(failure)
+
+
+def meets_a_taint(pod: Object) -> bool:
+    return "untolerated taint" in why_waiting(pod)
 
 
 def fits_too_few_nodes(pod: Object, nodes: int) -> bool:
@@ -95,24 +111,34 @@ def lacks_a_volume(warning: str) -> bool:
     return bool(re.match(r"FailedMount: .*(not found|type check failed|non-existent)", warning))
 
 
-def is_scaling_up(events: Sequence[Object]) -> bool:
-    return any(event.get("reason") in _SCALING_UP for event in events)
+def autoscaler_answer(events: Sequence[Object]) -> str:
+    """Give the last word of the cluster autoscaler or of Karpenter, if either has spoken."""
+    answers = [event for event in events if event.get("reason") in _SCALING_UP + _NOT_SCALING_UP]
+    return _describe(max(answers, key=_last_seen)) if answers else ""
 
 
-def refusal_to_create(events: Sequence[Object]) -> tuple[str, bool] | None:
-    """Return why a Job cannot make its pods, and whether that will pass when others end."""
+def is_scaling_up(answer: str) -> bool:
+    return answer.startswith(_SCALING_UP)
+
+
+def rules_out_new_nodes(answer: str) -> bool:
+    return answer.startswith("NotTriggerScaleUp") and not _POOL_IS_HELD.search(answer)
+
+
+def refusal_to_create(events: Sequence[Object]) -> str | None:
+    """Say why a Job could not make its pods."""
     refusals = [event for event in events if event.get("reason") == "FailedCreate"]
-    if not refusals:
-        return None
-    original = refusals[-1].get("message", "")
-    # A pod's name is new at each try.
-    message = re.sub(r'pods "\S+" is ', "a pod is ", original)
-    used = _QUOTA_USED.search(original)
-    if used and any(not amount.endswith("=0") for amount in used[1].split(",")):
-        # Other pods hold some of the quota.
-        return message, True
-    is_final = re.search("forbidden|invalid|denied", message)
-    return message, not is_final
+    return refusals[-1].get("message") if refusals else None
+
+
+def is_rejection(refusal: str) -> bool:
+    """The others are failures, as of a webhook that is down."""
+    return bool(re.search("forbidden|invalid|denied", refusal))
+
+
+def _last_seen(event: Object) -> str:
+    """An event that repeats keeps its place in the list."""
+    return event.get("lastTimestamp") or event.get("eventTime") or ""
 
 
 def _state(pod: Object) -> Object:
