@@ -77,6 +77,9 @@ def test_a_dry_run_on_kubernetes_prints_a_manifest(project):
     assert [volume["name"] for volume in pod["volumes"]] == ["harness", "shm", "data"]
     assert pod["containers"][0]["resources"]["limits"] == {"nvidia.com/gpu": 2}
     assert "API_TOKEN" not in run.stdout
+    assert pod["securityContext"]["runAsNonRoot"]
+    annotations = job["spec"]["template"]["metadata"]["annotations"]
+    assert annotations["karpenter.sh/do-not-disrupt"] == "true"
     rules = pod["affinity"]["podAntiAffinity"][REQUIRED]
     assert [rule["topologyKey"] for rule in rules] == ["zone", "kubernetes.io/hostname"]
 

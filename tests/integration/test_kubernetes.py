@@ -14,7 +14,14 @@ from support.relay import Relay
 pytestmark = each("kubernetes")
 
 GPU = {"resources": {"reservations": {"devices": [{"capabilities": ["gpu"]}]}}}
-NO_REGISTRY = ["INPUT", "--source=node3", "--protocol=tcp", "--dport=5000", "--jump=REJECT"]
+NO_REGISTRY = ["INPUT", "-s", "node3", "-p", "tcp", "--dport", "5000", "-j", "REJECT"]
+RESTRICTED = {
+    "runAsNonRoot": True,
+    "runAsUser": 1,
+    "allowPrivilegeEscalation": False,
+    "capabilities": {"drop": ["ALL"]},
+    "seccompProfile": {"type": "RuntimeDefault"},
+}
 ANY = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
 LOCAL_QUEUES = {
     "apiVersion": "apiextensions.k8s.io/v1",
@@ -80,7 +87,10 @@ def test_what_can_never_run_fails_in_the_cluster_s_words_and_the_rest_fans_out(p
 
 def test_a_job_waits_for_its_quota_and_an_evicted_pod_is_replaced_with_a_retry(place):
     place.kubectl("create", "quota", "one", "--hard=pods=1")
-    place.kubectl("run", "other", "--image=localhost/pause:1")
+    spec = {
+        "containers": [{"name": "a", "image": "localhost/pause:1", "securityContext": RESTRICTED}]
+    }
+    apply(place, {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "other"}, "spec": spec})
     code = """
         seen = []
         def test_a(): seen.append(1)

@@ -129,7 +129,7 @@ class Slurm(Cluster):
 
 
 class Kubernetes(Cluster):
-    """The harness gets a namespace of its own, and only the Role that we ship."""
+    """The harness gets a `restricted` namespace of its own, and only the Role that we ship."""
 
     script = "kube-cluster"
     variable = "HARNESS_TESTS_KUBERNETES"
@@ -146,6 +146,8 @@ class Kubernetes(Cluster):
         self.registry = f"127.0.0.1:{json.loads(settings['registry_port'])}/cells"
         self.options = ("--backend", "kubernetes", "--registry", self.registry)
         self.kubectl("create", "namespace", self.namespace)
+        level = "pod-security.kubernetes.io/enforce=restricted"
+        self.kubectl("label", "namespace", self.namespace, level)
         self.kubectl("create", "--filename", ROLE)
         self.kubectl("create", "serviceaccount", "ci")
         account = f"--serviceaccount={self.namespace}:ci"
