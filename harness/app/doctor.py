@@ -131,7 +131,8 @@ class _Doctor:
         if why := builder.why_not_pullable(job.cell):
             return why
         (resources,) = backend.resources_for([job])
-        return backend.why_never(builder.preview(job.cell, packages, requirements), resources)
+        preview = builder.preview(job.cell, packages, requirements)
+        return backend.why_never(preview, resources) or backend.why_no_room(preview, resources)
 
     def _why_it_would_fail(self, job: Job) -> str | None:
         """Say what would make the job red, whatever its tests do."""

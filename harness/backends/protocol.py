@@ -160,6 +160,9 @@ class Backend(Protocol):
     def why_never(self, prepared: Prepared, resources: Resources) -> str | None:
         """Ask a cluster, without submitting anything, whether it could ever run a job."""
 
+    def why_no_room(self, prepared: Prepared, resources: Resources) -> str | None:
+        """Say, for `doctor`, if too few of today's nodes fit a job. A run waits for more."""
+
     def warnings(self, job: Job) -> Sequence[str]:
         """Say what will go otherwise here than the job's settings lead one to expect."""
 

@@ -130,6 +130,9 @@ class FakeBackend:
     def why_never(self, prepared, resources):
         return None
 
+    def why_no_room(self, prepared, resources):
+        return None
+
     def warnings(self, job):
         return []
 

@@ -117,6 +117,9 @@ class ClusterBackend(ABC):
             return confinement.refusal("its nodes reach each other over the cluster's network")
         return None
 
+    def why_no_room(self, prepared: Prepared, resources: Resources) -> str | None:
+        return None
+
     def warnings(self, job: Job) -> Sequence[str]:
         return ()
 

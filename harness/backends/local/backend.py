@@ -140,6 +140,9 @@ class LocalBackend:
     def why_never(self, prepared: Prepared, resources: Resources) -> str | None:
         return None
 
+    def why_no_room(self, prepared: Prepared, resources: Resources) -> str | None:
+        return None
+
     def warnings(self, job: Job) -> Sequence[str]:
         inventory = self._machine.inventory
         choices = self._gpu_choices(job)
