@@ -5,9 +5,12 @@ The header of .ci/slurm-cluster says how strict it is.
 
 import subprocess
 import sys
+import textwrap
 from contextlib import closing, contextmanager
+from pathlib import Path
 
 import pytest
+from support.fast_clock import with_fast_clock
 from support.places import Slurm, each, output
 from support.project import HARNESS, REPOSITORY, wait_until
 
@@ -24,6 +27,14 @@ def run_within(place, *allocation):
     return project.finish(
         subprocess.Popen(argv, cwd=project.root, env=project.environment, **pipes)
     )
+
+
+def stand_in(place, program, script):
+    """Put a shell script first on PATH. In it, $real is the cluster's program of that name."""
+    text = f"#!/bin/bash\nreal={place.home}/bin/{program}\n{textwrap.dedent(script)}"
+    file = place.project.write(f"../bin/{program}", text)
+    file.chmod(0o755)
+    place.project.environment["PATH"] = f"{file.parent}:{place.project.environment['PATH']}"
 
 
 def next_wait(process, words):
@@ -84,13 +95,61 @@ def test_a_full_queue_and_busy_nodes_are_waited_for_and_count_towards_no_timeout
     assert place.finish(process).status == 0
 
 
-def test_a_node_that_is_out_of_service_is_waited_for(place):
+def test_a_controller_that_restarts_and_a_node_that_is_out_of_service_are_waited_for(place):
+    """This cluster has a plainer reason for a drained node than PartitionNodeLimit."""
+    silent = """
+        [[ -e ../silent ]] || exec $real "$@"
+        [[ $1 == --test-only ]] || rm ../silent
+        echo "sbatch: error: Unable to contact slurm controller (connect failure)" >&2; exit 1
+    """
+    stand_in(place, "sbatch", silent)
+    stand_in(place, "squeue", """$real "$@" | sed '/PENDING/s/[^|]*$/PartitionNodeLimit/'""")
+    place.project.write("../silent", "")
     place.project.suite("def test_a(): pass", ranks=2, nodes=2)
     with drained(place, "node2"):
         assert place.project.harness("doctor", *place.options).status == 0
         process = place.start()
-        next_wait(process, "is PENDING")
+        next_wait(process, "is PENDING (PartitionNodeLimit)")
     assert place.finish(process).status == 0
+
+
+def test_nodes_that_cannot_find_each_other_are_no_test_s_failure(place):
+    stand_in(place, "scontrol", '[[ $* != *"show node"* ]] && exec $real "$@"')
+    keys = with_fast_clock(place.project)
+    place.project.suite("def test_a(): pass", ranks=2, nodes=2, setup="touch hung", **keys)
+    run = place.run()
+    assert (run.status, run.job["status"]) == (3, "infrastructure")
+    assert "it has no IPv4 route to node" in run.job["reason"]
+
+
+def test_pyxis_gets_one_imported_file_the_driver_and_the_node_s_folders(place, light_venv):
+    """No package has Pyxis or Enroot, so stand-ins note what they are asked for."""
+    project = place.project
+    stand_in(place, "enroot", 'echo "$1 $4" >>imports; touch "$3"')
+    without_container = """
+        echo "$NVIDIA_VISIBLE_DEVICES $NVIDIA_DRIVER_CAPABILITIES $CUDA_CACHE_PATH" \
+            $(printf '%s\\n' "$@" | grep -E '^--container-(image|mounts)') >>steps
+        for word; do [[ $word == --*container-* ]] || words+=("$word"); done
+        exec $real "${words[@]}"
+    """
+    stand_in(place, "srun", without_container)
+    project.environment["PATH"] = f"{light_venv}/bin:{project.environment['PATH']}"
+    project.environment["DOCKER_HOST"] = f"unix://{project.root}/absent"
+    project.runtime = "auto"
+    project.config["slurm"] = {"containers": "pyxis", "scratch": "/dev/shm"}
+    image = f"registry.example.com/{project.mark}@sha256:{64 * '0'}"
+    project.services = {"cpu": {"image": image}, "gpu": {"image": image, "deploy": GPU}}
+    project.suite("def test_a(): pass")
+    assert place.run("-j1").statuses["cpu/suite"] == "passed"
+    assert (project.root / "imports").read_text() == f"import docker://{image.replace('/', '#')}\n"
+    cache = Path(project.environment["HARNESS_CACHE"])
+    (file,) = cache.glob("enroot/*.sqsh")
+    kernels = cache / "cuda-0"
+    both = f"--container-image={file} --container-mounts=/dev/shm:/dev/shm"
+    assert sorted((project.root / "steps").read_text().splitlines()) == [
+        f"all compute,utility {kernels} {both},{kernels}:{kernels}",
+        f"void   {both}",
+    ]
 
 
 def test_sigkill_in_the_queue_leaves_no_job(place):

@@ -8,7 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from harness.backends.cluster.backend import ClusterBackend, QueueWait, Share
 from harness.backends.local.process import ProcessRunner
 from harness.backends.protocol import Allocation, Resources
-from harness.backends.slurm.batch import SCRIPT, batch_job, why_never
+from harness.backends.slurm.admission import why_never
+from harness.backends.slurm.batch import SCRIPT, batch_job
 from harness.backends.slurm.cells import (
     EnvironmentOf,
     StepCommand,

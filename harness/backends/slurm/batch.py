@@ -30,67 +30,11 @@ while [ "$left" -gt 0 ]; do sleep 1; left=$((left - 1)); done
 """
 # Runs its arguments when its stdin closes, which is when we are done or when we die.
 _GUARD = 'read -r _; exec "$@"'
-_STARTING = ("PENDING", "CONFIGURING", "REQUEUED")
 # A job waits for one of these until someone changes it or the cluster.
 _PERMANENT_REASONS = re.compile(
     r"Partition(Config|TimeLimit)|BadConstraints|Invalid\w+|\w+NotAllowed"
     r"|(QOS|Assoc)(Max\w+Per(Job|Node)\w*|Min\w+)|MaxMemPerLimit|DependencyNeverSatisfied"
 )
-# sbatch refuses a job for one of these until others have left the queue.
-_FULL_QUEUE = re.compile(r"(Max|Grp)Submit|temporarily un")
-# These count only the user's own jobs.
-_OWN_SUBMIT_LIMIT = re.compile(r"QOSMaxSubmitJobPerUserLimit|AssocMaxSubmitJobLimit")
-_NO_CONTROLLER = re.compile(r"Unable to contact|Socket timed out|Zero Bytes|did not answer|standby")
-_NO_NODES = re.compile(r"configuration (is )?not available|Required node not available|are busy")
-_IN_PARTITION = re.compile(r" in partition (\S+)")
-
-
-def why_never(commands: Commands, partitions: Partitions, submission: Submission) -> str | None:
-    """Ask without submitting. What will pass by itself is no reason."""
-    try:
-        plan = _test(commands, submission)
-    except Refusal as refusal:
-        words = str(refusal)
-        if _OWN_SUBMIT_LIMIT.search(words) and _has_a_limit_of_zero(commands, submission):
-            return f"you may submit no job at all under this account and QOS ({words})"
-        if _FULL_QUEUE.search(words) or _NO_CONTROLLER.search(words):
-            return None
-        if _NO_NODES.search(words):
-            return partitions.why_never(submission.partition, submission.size, words)
-        return words
-    # --test-only ignores the time limit. It does name the partition, which a site may have changed.
-    chosen = _IN_PARTITION.search(plan)
-    if not chosen:
-        return None
-    partition = chosen[1]
-    if partition in (submission.partition or "").split(","):
-        # The job may go to any of those that were named.
-        partition = submission.partition
-    limit = partitions.time_limit(partition)
-    if limit and (submission.minutes or 0) > limit:
-        return (
-            f"it asks for {submission.minutes} min, and the partition {partition} allows {limit}. "
-            "Set `time_limit_minutes` under [slurm] to that or less"
-        )
-    return None
-
-
-def _test(commands: Commands, submission: Submission) -> str:
-    return commands.completed("sbatch", "--test-only", *submission.options, stdin=SCRIPT).stderr
-
-
-def _has_a_limit_of_zero(commands: Commands, submission: Submission) -> bool:
-    """Sites close an account in this way. Ask again, since our last job may just have ended."""
-    try:
-        if not _has_jobs(commands):
-            _test(commands, submission)
-    except Refusal as refusal:
-        return bool(_OWN_SUBMIT_LIMIT.search(str(refusal))) and not _has_jobs(commands)
-    return False
-
-
-def _has_jobs(commands: Commands) -> bool:
-    return any(map(_is_in_the_queue, commands.our_jobs().values()))
 
 
 @contextlib.contextmanager
@@ -140,14 +84,13 @@ def _submit(commands: Commands, options: list[str], wait: QueueWait) -> str:
             submitted = commands.run("sbatch", "--parsable", *options, stdin=SCRIPT)
             break
         except Refusal as refusal:
-            words = str(refusal)
             is_overdue = wait.seconds > last_answer + _CONTROLLER_TIMEOUT_SECONDS
-            if _FULL_QUEUE.search(words):
+            if refusal.is_for_a_full_queue:
                 last_answer = wait.seconds
-            elif is_overdue or not _NO_CONTROLLER.search(words):
+            elif is_overdue or not refusal.is_unanswered:
                 raise
             seconds = min(1 + wait.seconds / 10, _LONGEST_RESUBMIT_SECONDS)
-            wait.pause(f"Slurm takes no more jobs for now ({words})", seconds)
+            wait.pause(f"Slurm takes no more jobs for now ({refusal})", seconds)
     # A site's plugins may print lines of their own.
     ids: list[str] = re.findall(r"^(\d+)(?:;.*)?$", submitted, re.MULTILINE)
     if not ids:
@@ -170,13 +113,13 @@ def _await_start(
             continue
         if job_state and job_state.state == "RUNNING":
             return job_state
-        if not (job_state and job_state.state in _STARTING):
+        if not (job_state and job_state.is_starting):
             how = f" as {job_state.state} ({job_state.reason})" if job_state else ""
             raise InfrastructureError(f"Slurm job {job} ended{how} before it was of any use")
         why = job_state.reason if _PERMANENT_REASONS.fullmatch(job_state.reason) else None
         if job_state.reason == "PartitionNodeLimit":
             # It can also mean that nodes are down.
-            why = partitions.why_never(job_state.partition, submission.size, job_state.reason)
+            why = partitions.shortage(job_state.partition, submission.size)
         if why:
             raise InfrastructureError(
                 f"Slurm can never start job {job}: {why}. Compare what `--dry-run` "
@@ -193,4 +136,4 @@ def _keep_alive(commands: Commands, job: str, is_over: threading.Event) -> None:
 
 
 def _is_in_the_queue(job_state: JobState | None) -> bool:
-    return bool(job_state and job_state.state in (*_STARTING, "RUNNING", "SUSPENDED", "COMPLETING"))
+    return bool(job_state and job_state.is_in_the_queue)

@@ -19,10 +19,21 @@ _TIMEOUT_SECONDS = 120
 _FRESH_SECONDS = 0.3
 # The variables of an enclosing job would change what we ask for. These few do not, and are kept.
 _KEPT_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_ACCOUNT")
+_FULL_QUEUE = re.compile(r"(Max|Grp)Submit|temporarily un")
+_NO_CONTROLLER = re.compile(r"Unable to contact|Socket timed out|Zero Bytes|did not answer|standby")
 
 
 class Refusal(InfrastructureError):
     """A program of Slurm's has failed. The message is in its own words."""
+
+    @property
+    def is_for_a_full_queue(self) -> bool:
+        """Say whether the job would be taken once others have left the queue."""
+        return bool(_FULL_QUEUE.search(str(self)))
+
+    @property
+    def is_unanswered(self) -> bool:
+        return bool(_NO_CONTROLLER.search(str(self)))
 
 
 @dataclass(frozen=True)
@@ -31,6 +42,14 @@ class JobState:
     nodes: str
     partition: str
     reason: str
+
+    @property
+    def is_starting(self) -> bool:
+        return self.state in ("PENDING", "CONFIGURING", "REQUEUED")
+
+    @property
+    def is_in_the_queue(self) -> bool:
+        return self.is_starting or self.state in ("RUNNING", "SUSPENDED", "COMPLETING")
 
 
 def without_job_variables(environ: Mapping[str, str]) -> dict[str, str]:

@@ -104,26 +104,28 @@ class Partitions:
             return None
         return max(limits)
 
-    def why_never(self, names: str | None, size: Size, refusal: str) -> str | None:
-        """Explain why Slurm has no nodes for a job. Return None if it may have them later."""
+    def shortage(self, names: str | None, size: Size) -> str | None:
+        """Say why no partition could hold a job, even with all its nodes in service."""
         by_partition: dict[str, list[_Group]] = {}
         for group in _named(self._read(), names):
             by_partition.setdefault(group.partition, []).append(group)
-        if not by_partition:
-            return None
         shortages = []
         for partition, groups in by_partition.items():
-            fitting = [group for group in groups if group.fits(size)]
-            count = sum(group.count for group in fitting)
+            count = sum(group.count for group in groups if group.fits(size))
             if count < size.nodes:
                 shortages.append(f"{partition} has {count or 'none'}")
             elif not groups[0].allows(size.nodes):
                 shortages.append(f"{partition} allows a job {groups[0].job_sizes}")
-            elif not all(group.is_in_service for group in fitting):
+            else:
                 return None
-        if len(shortages) < len(by_partition):
-            return refusal
-        return f"it needs {size}, and the partition {', and '.join(shortages)} ({refusal})"
+        if not shortages:
+            return None
+        return f"it needs {size}, and the partition {', and '.join(shortages)}"
+
+    def are_in_service(self, names: str | None, size: Size) -> bool:
+        """Say whether all the nodes that fit a job are known to be in service."""
+        fitting = [group for group in _named(self._read(), names) if group.fits(size)]
+        return bool(fitting) and all(group.is_in_service for group in fitting)
 
     def _chosen(self, names: str | None) -> list[_Group]:
         groups = _named(self._groups.get("", self._read), names)
