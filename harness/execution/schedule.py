@@ -5,28 +5,27 @@ A launch is an attempt that is yet to start. A target is one script, or the path
 `next_launch` reads a schedule, and `advanced` gives the schedule after a launch. The targets run
 one after another. Each gets a first round, and then a round for each retry or new measurement. A
 round takes as many launches as it needs to give each of its tests a result.
-
-A failed test is retried alone first, which is quick. If it passes so, a replay runs it behind the
-tests that it first ran behind. One replay serves all the tests of one process.
 """
 
-from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
 
 from harness.agent.shard import Shard
 from harness.agent.spec import Isolation, lies_in
-from harness.plan.order import RunOrder, joined
+from harness.execution.rounds import (
+    Kind,
+    Progress,
+    Round,
+    beyond_replay,
+    to_retry,
+    with_measurements,
+    with_retries,
+)
+from harness.plan.order import RunOrder
 from harness.results.names import START_UP
 from harness.results.parts import encloses
 from harness.sources.workload import Target
 from harness.util.text import count_of
-from harness.verdicts.job.baselines import MAX_VALUES
-
-# A relaunch runs the tests that remain after a fault. A retry runs tests again, because they failed
-# or a metric needs another value.
-Kind = Literal["first", "relaunch", "retry"]
 
 _NO_START = (
     "its launch ended before any test",
@@ -36,10 +35,6 @@ _NO_REPLAY = (
     "it has to pass behind the tests that it failed behind, and one of those now fails",
     "Fix the failure before it.",
 )
-# Up to this many failed tests are each retried in a launch of their own. More share one.
-_MAX_ALONE = 3
-# A replay proves nothing if an earlier test fails in it, which may be by chance.
-_MAX_REPLAYS = 2
 _LIMIT_ADVICE = "Fix the failures before it, or raise the suite's `max_relaunches`."
 
 
@@ -114,52 +109,10 @@ class Abandoned:
 
 
 @dataclass(frozen=True)
-class _Round:
-    kind: Kind
-    only: tuple[str, ...] | None
-    # The tests that it still owes a result, as far as they are known.
-    pending: tuple[str, ...] = ()
-    done: frozenset[str] = frozenset()
-    is_alone: bool = False
-    order: RunOrder | None = None
-
-
-@dataclass(frozen=True)
-class _Progress:
-    """How far one target has got."""
-
-    target: Target
-    dealt: int
-    first: _Round | None
-    # A retry or a new measurement that is under way. With -x it interrupts the first round.
-    again: _Round | None = None
-    queued: tuple[_Round, ...] = ()
-    fatal_imports: tuple[str, ...] = ()
-    is_collected: bool = False
-    # Its tests, in their order.
-    due: tuple[str, ...] = ()
-    red: frozenset[str] = frozenset()
-    retryable: frozenset[str] = frozenset()
-    unsure: frozenset[str] = frozenset()
-    unproved: frozenset[str] = frozenset()
-    orders: Mapping[str, RunOrder] = field(default_factory=dict)
-    retried: Counter[str] = field(default_factory=Counter)
-    # How often in a row each test's run has not counted.
-    in_vain: Counter[str] = field(default_factory=Counter)
-    measured_again: Counter[str] = field(default_factory=Counter)
-
-    @property
-    def current_round(self) -> _Round:
-        current = self.again or self.first
-        assert current
-        return current
-
-
-@dataclass(frozen=True)
 class Schedule:
     policy: Policy
     waiting: tuple[Target, ...]
-    current: _Progress | None = None
+    current: Progress | None = None
     done_files: tuple[str, ...] = ()
     relaunches: int = 0
     dealt: int = 0
@@ -204,7 +157,7 @@ def advanced(schedule: Schedule, report: LaunchReport) -> Schedule:
     return _with_next_round(_with_rest_of_round(schedule, report))
 
 
-def _progress(schedule: Schedule) -> _Progress:
+def _progress(schedule: Schedule) -> Progress:
     assert schedule.current
     return schedule.current
 
@@ -277,7 +230,7 @@ def _with_rest_of_round(schedule: Schedule, report: LaunchReport) -> Schedule:
     return _relaunching(schedule, rest, is_counted=report.has_failure and not policy.exit_first)
 
 
-def _after_no_collection(schedule: Schedule, report: LaunchReport, rest: _Round) -> Schedule:
+def _after_no_collection(schedule: Schedule, report: LaunchReport, rest: Round) -> Schedule:
     """Leave out a file that killed its importer, so that the other files still run."""
     policy = schedule.policy
     progress = _progress(schedule)
@@ -296,7 +249,7 @@ def _after_no_collection(schedule: Schedule, report: LaunchReport, rest: _Round)
     return _abandoning(schedule, Abandoned(rest.pending or silent, *_NO_START))
 
 
-def _fatal_imports_among(failed: Iterable[str], policy: Policy, progress: _Progress) -> list[str]:
+def _fatal_imports_among(failed: Iterable[str], policy: Policy, progress: Progress) -> list[str]:
     if progress.target.file:
         return []
     fatal_imports = []
@@ -307,7 +260,7 @@ def _fatal_imports_among(failed: Iterable[str], policy: Policy, progress: _Progr
     return fatal_imports
 
 
-def _relaunching(schedule: Schedule, rest: _Round, is_counted: bool) -> Schedule:
+def _relaunching(schedule: Schedule, rest: Round, is_counted: bool) -> Schedule:
     limit = schedule.policy.max_relaunches
     if is_counted:
         schedule = replace(schedule, relaunches=schedule.relaunches + 1)
@@ -321,7 +274,7 @@ def _abandoning(schedule: Schedule, abandoned: Abandoned) -> Schedule:
     return _with_round(replace(schedule, abandoned=(*schedule.abandoned, abandoned)), None)
 
 
-def _with_round(schedule: Schedule, rest: _Round | None) -> Schedule:
+def _with_round(schedule: Schedule, rest: Round | None) -> Schedule:
     """Put this in place of the round that is under way."""
     progress = _progress(schedule)
     if progress.again:
@@ -338,10 +291,10 @@ def _with_next_round(schedule: Schedule) -> Schedule:
     if progress.again or (progress.first and not policy.exit_first):
         return schedule
     if not progress.queued:
-        schedule = _with_retries(_without_hopeless(schedule))
+        schedule = _with_retries(schedule)
         progress = _progress(schedule)
     if not (progress.queued or progress.first):
-        progress = _with_measurements(progress)
+        progress = with_measurements(progress)
     if progress.queued:
         progress = replace(progress, again=progress.queued[0], queued=progress.queued[1:])
         return replace(schedule, current=progress)
@@ -354,59 +307,16 @@ def _with_next_round(schedule: Schedule) -> Schedule:
     return _with_next_target(replace(schedule, current=None, done_files=done, is_listed=is_listed))
 
 
-def _without_hopeless(schedule: Schedule) -> Schedule:
-    """Give up on the tests that no replay gets to. They keep the result that they have."""
-    progress = _progress(schedule)
-    unproved = _in_their_order(progress, progress.unproved)
-    hopeless = tuple(test for test in unproved if progress.in_vain[test] >= _MAX_REPLAYS)
-    if not hopeless:
-        return schedule
-    progress = replace(progress, unproved=progress.unproved.difference(hopeless))
-    abandoned = (*schedule.abandoned, Abandoned(hopeless, *_NO_REPLAY))
-    return replace(schedule, current=progress, abandoned=abandoned)
-
-
 def _with_retries(schedule: Schedule) -> Schedule:
-    """Queue the retries that are alone, or else the replays, which then serve the most tests."""
+    """A test that no replay gets to keeps the result that it has."""
     progress = _progress(schedule)
-    retryable = _in_their_order(progress, progress.retryable - progress.unproved)
-    failed = [test for test in retryable if progress.retried[test] < schedule.policy.retries]
-    if progress.red.difference(failed, progress.unproved):
-        schedule = replace(schedule, has_failed=True)
-    if alone := [test for test in failed if test not in progress.orders]:
-        groups = [[test] for test in alone] if len(alone) <= _MAX_ALONE else [alone]
-        progress = replace(
-            progress,
-            queued=tuple(_Round("retry", tuple(tests), is_alone=True) for tests in groups),
-            retried=progress.retried + Counter(alone),
-        )
-    else:
-        unproved = _in_their_order(progress, progress.unproved)
-        progress = replace(
-            progress,
-            queued=_replays(progress, [*failed, *unproved]),
-            retried=progress.retried + Counter(failed),
-            in_vain=progress.in_vain + Counter(unproved),
-        )
-    return replace(schedule, current=progress)
-
-
-def _with_measurements(progress: _Progress) -> _Progress:
-    unsure = _in_their_order(progress, progress.unsure - progress.red)
-    tests = [test for test in unsure if progress.measured_again[test] < MAX_VALUES - 1]
-    rounds = _replays(progress, [test for test in tests if test in progress.orders])
-    if together := tuple(test for test in tests if test not in progress.orders):
-        rounds += (_Round("retry", together),)
-    return replace(progress, queued=rounds, measured_again=progress.measured_again + Counter(tests))
-
-
-def _replays(progress: _Progress, tests: Sequence[str]) -> tuple[_Round, ...]:
-    orders = joined(progress.orders, dict.fromkeys(tests, ""))
-    return tuple(_Round("retry", tuple(order.failures), order=order) for order in orders)
-
-
-def _in_their_order(progress: _Progress, tests: Collection[str]) -> list[str]:
-    return [test for test in progress.due if test in tests]
+    if hopeless := beyond_replay(progress):
+        progress = replace(progress, unproved=progress.unproved.difference(hopeless))
+        abandoned = (*schedule.abandoned, Abandoned(hopeless, *_NO_REPLAY))
+        schedule = replace(schedule, abandoned=abandoned)
+    failed = to_retry(progress, schedule.policy.retries)
+    has_failed = schedule.has_failed or bool(progress.red.difference(failed, progress.unproved))
+    return replace(schedule, current=with_retries(progress, failed), has_failed=has_failed)
 
 
 def _with_next_target(schedule: Schedule) -> Schedule:
@@ -420,8 +330,8 @@ def _with_next_target(schedule: Schedule) -> Schedule:
                 left_out.append(target.file)
                 continue
         tests = tuple(target.tests)
-        first = _Round("first", only=tests or policy.tests or None, pending=tests)
-        progress = _Progress(target, schedule.dealt, first, fatal_imports=target.fatal_imports)
+        first = Round("first", only=tests or policy.tests or None, pending=tests)
+        progress = Progress(target, schedule.dealt, first, fatal_imports=target.fatal_imports)
         waiting = schedule.waiting[index + 1 :]
         return replace(schedule, current=progress, waiting=waiting, left_out=tuple(left_out))
     return replace(schedule, waiting=(), left_out=tuple(left_out))
