@@ -197,7 +197,7 @@ def test_what_the_cluster_forbids_is_found_by_doctor_and_before_any_build(place)
         "root/a": "must not set runAsUser=0",
         "privileged/a": "must not set securityContext.privileged=true",
         "gpu/a": 'persistentvolumeclaims "absent" not found',
-        "cell/wide": "exceeded quota",
+        "cell/wide": "pods 2 x 1, and the quota few allows 1",
         "cell/a": 'localqueues.kueue.x-k8s.io "typo" not found',
     }
     place.kubectl("wait", "--for=jsonpath={.status.used.pods}=0", "quota/few")

@@ -6,7 +6,7 @@ from http import HTTPStatus
 from kubernetes.utils import parse_quantity
 
 from harness.backends.kubernetes.api import Api, Object, Refusal
-from harness.backends.kubernetes.manifest import restricted
+from harness.backends.kubernetes.manifest import amounts_of, restricted
 
 _QUOTA = re.compile(r"exceeded quota.* requested: (\S+), used: \S+, limited: (\S+)")
 # A controller has yet to catch up with a new quota or namespace, or with another's request.
@@ -43,7 +43,7 @@ def why_refused(api: Api, manifest: Object) -> str | None:
     # A policy may look for the signature of an image that has yet to be built and pushed.
     if why and not _UNVERIFIED_IMAGE.search(why):
         return why
-    return _why_no_claim(api, manifest)
+    return _why_no_claim(api, manifest) or _why_above_quota(api, manifest)
 
 
 def pod_as_admitted(api: Api, manifest: Object) -> Object:
@@ -97,4 +97,27 @@ def _why_no_claim(api: Api, manifest: Object) -> str | None:
             except Refusal as refusal:
                 if refusal.status == HTTPStatus.NOT_FOUND:
                     return str(refusal)
+    return None
+
+
+def _why_above_quota(api: Api, manifest: Object) -> str | None:
+    """A quota may admit each of a Job's pods, and never all of them together."""
+    try:
+        quotas = api.list("resourcequotas")
+    except Refusal:
+        return None
+    pods = manifest["spec"]["completions"]
+    each = {"pods": 1, "count/pods": 1}
+    for name, amount in amounts_of(manifest["spec"]["template"]["spec"]).items():
+        each[name] = each[f"requests.{name}"] = amount
+    for quota in quotas:
+        # Only the cluster knows whether a quota with a scope applies.
+        if quota["spec"].keys() & {"scopes", "scopeSelector"}:
+            continue
+        for name, limit in quota["spec"].get("hard", {}).items():
+            if pods * parse_quantity(each.get(name, 0)) > parse_quantity(limit):
+                return (
+                    f"it needs {name} {pods} x {each[name]}, and the quota "
+                    f"{quota['metadata']['name']} allows {limit} in all"
+                )
     return None

@@ -12,7 +12,13 @@ ROLE = Path(__file__).with_name("role.yml")
 
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 # Jobs run without these, but then we cannot ask what the cluster admits.
-_FOR_ASKING = {"create pods", "get persistentvolumeclaims", "get localqueues", "list workloads"}
+_FOR_ASKING = {
+    "create pods",
+    "get persistentvolumeclaims",
+    "list resourcequotas",
+    "get localqueues",
+    "list workloads",
+}
 
 
 def check_permissions(api: Api) -> Check:
