@@ -28,9 +28,11 @@ def test_mpi4py(record_property):
     sent, received = numpy.ones(4), numpy.ones(4)
     measure(record_property, lambda: MPI.COMM_WORLD.Allreduce(sent, received))
 def test_pytorch(record_property, tmp_path):
-    dist.init_process_group("gloo", f"file://{tmp_path}/store", rank=0, world_size=1)
+    store = MPI.COMM_WORLD.bcast(f"file://{tmp_path}/store")
+    dist.init_process_group("gloo", store, rank=MPI.COMM_WORLD.rank, world_size=2)
+    own, _ = dist.new_subgroups(1)
     tensor = torch.ones(4)
-    measure(record_property, lambda: dist.all_reduce(tensor))
+    measure(record_property, lambda: dist.all_reduce(tensor, group=own))
 """
 _WORK = ("An `Allreduce` of mpi4py", "An `all_reduce` of PyTorch, in a group of one")
 
