@@ -52,6 +52,7 @@ _COLLECTIVES: dict[str, tuple[str, int | None]] = {
 # These are no collectives, but a group may count them.
 _COUNTED = ("send", "recv", "recv_anysource", "_start_coalescing", "_end_coalescing")
 _OF_ONE_LENGTH = ("all_reduce", "broadcast", "reduce")
+_ROOTED = ("broadcast", "reduce", "gather", "scatter")
 _BUCKET: Signature = "all_reduce", None, None, OF_DDP, None
 _NATIVE: Signature = None, None, None, None, None
 # Under `join`, a rank that has run out of batches makes DDP's calls from these files.
@@ -211,6 +212,8 @@ class PytorchHooks:
             return
         count = group._get_sequence_number_for_group()
         made = count - known.counted
+        if not (made or known.expected):
+            return
         known.counted = count
         if known.expected:
             self._writer.write(Withdrawn(_LIBRARY, known.name))
@@ -305,8 +308,9 @@ def _signature(
 ) -> Signature:
     name, position = _COLLECTIVES[method]
     options = keywords.get("opts", arguments[-1])
-    op = getattr(options, "reduceOp", None)
-    root = getattr(options, "rootRank", None)
+    # To look up what these lack is slow.
+    op = getattr(options, "reduceOp", None) if "reduce" in name else None
+    root = getattr(options, "rootRank", None) if name in _ROOTED else None
     dtype = None
     length = None
     tensor = arguments[position] if position and position < len(arguments) else None
