@@ -123,12 +123,13 @@ def test_nodes_that_cannot_find_each_other_are_no_test_s_failure(place):
 
 
 def test_pyxis_gets_one_imported_file_the_driver_and_the_node_s_folders(place, light_venv):
-    """No package has Pyxis or Enroot, so stand-ins note what they are asked for."""
+    """Debian has no Pyxis or Enroot, so stand-ins note what they are asked for."""
     project = place.project
     stand_in(place, "enroot", 'echo "$1 $4" >>imports; touch "$3"')
     without_container = """
         echo "$NVIDIA_VISIBLE_DEVICES $NVIDIA_DRIVER_CAPABILITIES $CUDA_CACHE_PATH" \
             $(printf '%s\\n' "$@" | grep -E '^--container-(image|mounts)') >>steps
+        [[ $ENROOT_LOGIN_SHELL == n ]] || PATH=/usr/bin:/bin
         for word; do [[ $word == --*container-* ]] || words+=("$word"); done
         exec $real "${words[@]}"
     """

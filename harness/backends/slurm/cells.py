@@ -98,6 +98,8 @@ def in_container(
     if settings.containers == "pyxis":
         argv = _pyxis_options(prepared, binds)
         kept |= _driver_variables(has_gpus) | own
+        # A login shell reads /etc/profile, and Debian's replaces the image's PATH.
+        kept["ENROOT_LOGIN_SHELL"] = "n"
         variables = dict
     else:
         argv = _apptainer_command(prepared, binds, has_gpus)

@@ -131,9 +131,10 @@ class FileBuilder(RegistryBuilder):
 
     program: str
     _suffix: str
+    _reads_the_engine: bool
 
     @abstractmethod
-    def _conversion(self, image: str, is_in_engine: bool, file: Path) -> list[str]:
+    def _conversion(self, image: str, file: Path) -> list[str]:
         """Return the command that writes the file."""
 
     def __init__(
@@ -147,13 +148,15 @@ class FileBuilder(RegistryBuilder):
         super().__init__(engine, registry, refresh)
         self._environ = environ
         self._cancel = cancel
+        # The engine, if images go from there to the program without a registry.
+        self._direct = engine if self._reads_the_engine else None
         self._home = cache_root(environ) / self.program
 
     def why_not_runnable(self, cell: Cell) -> Unavailable | None:
         if not shutil.which(self.program, path=self._environ.get("PATH")):
             return Unavailable(f"{self.program} is not on PATH")
-        if self._engine:
-            return self._engine.why_not_runnable(cell)
+        if self._direct:
+            return self._direct.why_not_runnable(cell)
         return super().why_not_runnable(cell)
 
     def _expected_location(
@@ -162,7 +165,7 @@ class FileBuilder(RegistryBuilder):
         return str(self._home / f"CELL{self._suffix}")
 
     def prepare(self, request: BuildRequest) -> Prepared:
-        image = self._engine.prepare(request) if self._engine else super().prepare(request)
+        image = self._direct.prepare(request) if self._direct else super().prepare(request)
         entry = self._home / digest(image.identity)
         file = entry.with_suffix(self._suffix)
         with locked(entry, self._cancel):
@@ -176,7 +179,7 @@ class FileBuilder(RegistryBuilder):
     def _convert(self, image: str, file: Path, log: OnOutput) -> None:
         unfinished = file.with_suffix(".part")
         unfinished.unlink(missing_ok=True)
-        argv = self._conversion(image, bool(self._engine), unfinished)
+        argv = self._conversion(image, unfinished)
         if status := stream_process(argv, self._environ, log, self._cancel):
             raise BuildError(f"{self.program} exited with code {status}")
         unfinished.rename(file)
@@ -190,9 +193,10 @@ class FileBuilder(RegistryBuilder):
 class ApptainerBuilder(FileBuilder):
     program = "apptainer"
     _suffix = ".sif"
+    _reads_the_engine = True
 
-    def _conversion(self, image: str, is_in_engine: bool, file: Path) -> list[str]:
-        source = f"docker-daemon:{image}" if is_in_engine else f"docker://{image}"
+    def _conversion(self, image: str, file: Path) -> list[str]:
+        source = f"docker-daemon:{image}" if self._direct else f"docker://{image}"
         return [self.program, "build", "--disable-cache", str(file), source]
 
 
@@ -201,10 +205,11 @@ class EnrootBuilder(FileBuilder):
 
     program = "enroot"
     _suffix = ".sqsh"
+    # From an engine, it cannot import an image that has no command.
+    _reads_the_engine = False
 
-    def _conversion(self, image: str, is_in_engine: bool, file: Path) -> list[str]:
-        source = f"dockerd://{image}" if is_in_engine else f"docker://{for_enroot(image)}"
-        return [self.program, "import", "--output", str(file), source]
+    def _conversion(self, image: str, file: Path) -> list[str]:
+        return [self.program, "import", "--output", str(file), f"docker://{for_enroot(image)}"]
 
 
 def _with_tag(image: str) -> str:
