@@ -1,5 +1,7 @@
 """How long a Job waits for each obstacle, with stand-ins for an autoscaler and for Kueue."""
 
+from types import SimpleNamespace
+
 import pytest
 
 pytest.importorskip("kubernetes", reason="`make install EXTRA=kubernetes` adds the client")
@@ -171,3 +173,23 @@ def test_a_policy_s_refusal_of_a_pod_is_final(wait):
     event = ("FailedCreate", 'pods "x" is forbidden: violates PodSecurity "restricted:latest"')
     ended, said = wait(Cluster(events={10: event}), waiting.Obstacles.why_no_pods)
     assert (ended, "a pod is forbidden: violates" in said) == (10, True)
+
+
+@pytest.mark.parametrize(
+    ("refusal", "is_final"),
+    [
+        ("denied the request: the label team is required", True),
+        ("denied the request: failed to verify image a:1: no signatures found", False),
+        ('User "ci" cannot create resource "pods" in API group ""', False),
+        ('admission webhook "a" does not support dry run', False),
+    ],
+)
+def test_only_a_refusal_that_would_outlast_the_build_prevents_it(refusal, is_final):
+    def call(method, path, body, **query):
+        if path == "pods":
+            raise Refusal(403, refusal)
+
+    api = SimpleNamespace(call=call, path=str, list=lambda kind: [])
+    template = {"metadata": {}, "spec": {"containers": [CONTAINER], "volumes": []}}
+    manifest = MANIFEST | {"spec": {"completions": 1, "template": template}}
+    assert bool(admission.why_refused(api, manifest)) == is_final

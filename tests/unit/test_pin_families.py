@@ -72,9 +72,13 @@ BROKEN = [
     (f"3.11 tensorflow==2.19.1 {TFRA}==0.7.2", "tfra-tensorflow", "tensorflow==2.15.1"),
     # CUDA and cuDNN.
     (f"3.11 tensorflow==2.20.0 {CUDA_13} {CUDNN_9}", "tensorflow-cuda", "12.3.2-devel"),
-    (f"3.11 tensorflow==2.18.1 {CUDA_12} CUDNN_VERSION=8.9.6.50-1", "tensorflow-cudnn", "2.17.1"),
+    (
+        f"3.11 tensorflow==2.18.1 {CUDA_12} CUDNN_VERSION=8.9.6.50-1",
+        "tensorflow-cudnn",
+        "9.3.0.75-1",
+    ),
     (f"3.11 tensorflow==2.19.1 {CUDA_12} CUDNN_VERSION=9.1.0.70-1", "tensorflow-cudnn", None),
-    (f"3.11 tensorflow==2.22.1 {CUDA_12} {CUDNN_9}", "tensorflow-cudnn-unknown", "2.21.0"),
+    (f"3.11 tensorflow==2.22.1 {CUDA_12} {CUDNN_9}", "tensorflow-cudnn-unknown", "9.10.2.21-1"),
     (
         "tensorflow==2.18.1 CUDA_DOCKER_VERSION=12.4.1-cudnn-devel-ubuntu22.04",
         "image-old-cudnn",
