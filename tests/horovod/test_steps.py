@@ -43,6 +43,9 @@ def run_in(cell, folder, file, module):
     shutil.copy(DATA / "steps" / file, project.root)
     with (project.root / "harness.toml").open("a") as config:
         config.write(SUITE.format(file=file, module=module))
+    # One of the cells runs only the suites that its label names.
+    compose = project.root / "docker-compose.test.yml"
+    compose.write_text(compose.read_text().replace('harness.suites: "', 'harness.suites: "steps '))
     return project.run("--cell", cell, "--suite", "steps", save=False)
 
 
