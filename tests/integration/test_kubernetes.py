@@ -99,8 +99,14 @@ def test_a_job_waits_for_its_quota_and_an_evicted_pod_is_replaced_with_a_retry(p
             time.sleep(999 * len(seen))
     """
     place.project.suite(code, retries=1)
+    template = {"spec": spec | {"restartPolicy": "Never"}}
+    job = {"metadata": {"name": "other"}, "spec": {"suspend": True, "template": template}}
+    apply(place, {"apiVersion": "batch/v1", "kind": "Job", **job})
+    place.kubectl("create", "quota", "jobs", "--hard=count/jobs.batch=1")
     process = place.start()
-    assert any("exceeded quota" in line for line in process.stdout)
+    assert any("exceeded quota: jobs" in line for line in process.stdout)
+    place.kubectl("delete", "quota/jobs", "job/other")
+    assert any("exceeded quota: one" in line for line in process.stdout)
     place.kubectl("delete", "quota/one", "pod/other", "--wait=false")
     place.project.wait_for_log("waits")
     place.kubectl("delete", "pods", "--selector=harness.job", "--wait=false")
