@@ -37,6 +37,9 @@ def members_awaited(frame: FrameType, ranks: int) -> Sequence[int] | None:
         return range(ranks)
     if _PYTORCH_WAITS.search(frame.f_code.co_filename):
         return ()
+    # Parse only if need be. In Python 3.11, that can break a parse in another thread.
+    if not any(name == "wait" or _MPI_COLLECTIVE.fullmatch(name) for name in frame.f_code.co_names):
+        return None
     callee = _callee(frame)
     if not isinstance(callee, ast.Attribute):
         return None

@@ -53,8 +53,10 @@ def judge(
 
 def has_silent_fault(runs: Sequence[Run]) -> bool:
     """Say whether a check of `verify` has failed a run. A later pass does not make that good."""
-    causes = [run.cause for run in runs if run.cause and not run.cause.follow_on]
-    return any(cause.category in SILENT_FAULTS for cause in causes)
+    causes = [run.cause for run in runs if run.cause]
+    for run in runs:
+        causes += [fault.cause for fault in run.later_faults]
+    return any(cause.category in SILENT_FAULTS and not cause.follow_on for cause in causes)
 
 
 def by_attempt(runs: Sequence[Run]) -> list[list[Run]]:
