@@ -9,7 +9,7 @@ from harness.results.store import load_results
 from harness.results.verification import Comparison
 
 _SUITE = """
-[suites.noise]
+[suites.torch-noise]
 paths = ["test_noise.py"]
 files = []
 needs = ["torch"]
@@ -24,7 +24,7 @@ def between_ranks(folder: Path) -> Iterator[Row]:
     shutil.copy(REPOSITORY / "tests/data/noise/test_noise.py", folder)
     with (folder / "harness.toml").open("a") as config:
         config.write(_SUITE)
-    argv = [HARNESS, "run", "--runtime=venv", "--cell=cpu-torch2.13", "--suite=noise"]
+    argv = [HARNESS, "run", "--runtime=venv", "--cell=cpu-torch2.13", "--suite=torch-noise"]
     timed(argv, folder, statuses=(0, 1))
     by_kind: dict[str, list[Comparison]] = {}
     for job in load_results(folder / "harness-results").jobs:

@@ -69,7 +69,7 @@ def test_metric_callback_averages_the_loss():
 
 
 def test_warmup_callback_reaches_the_full_rate():
-    model = linear_model(tf.keras.optimizers.SGD(RATE))
+    model = linear_model(hvd.DistributedOptimizer(tf.keras.optimizers.SGD(RATE)))
     # Horovod's momentum correction works with legacy optimizers only.
     warmup = hvd.callbacks.LearningRateWarmupCallback(
         RATE, warmup_epochs=2, steps_per_epoch=1, momentum_correction=False
