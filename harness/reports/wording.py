@@ -238,8 +238,8 @@ def _check_notices(results: Results) -> Iterator[str]:
     jobs_by_sentence: dict[str, list[str]] = {}
     for job in results.jobs:
         for check in job.checks:
-            is_waived = check.kind == "verify" and check.state == "waived"
-            for sentence in [check.remark, *check.notices] if is_waived else check.notices:
+            is_unproven = check.kind == "verify" and check.state in ("waived", "open")
+            for sentence in [check.remark, *check.notices] if is_unproven else check.notices:
                 jobs_by_sentence.setdefault(sentence, []).append(job.name)
     for sentence, jobs in jobs_by_sentence.items():
         yield f"{first_and_count(jobs)}: {sentence}"

@@ -229,8 +229,10 @@ def _of_its_ending(job: JobResult, is_strict: bool, has_failure: bool) -> Obliga
 def _of_its_results(
     job: JobResult, old: set[tuple[str, str]], terms: Terms
 ) -> Iterator[Obligation]:
-    yield from _of_its_tests(job, old)
-    yield from _of_its_checks(job)
+    tests = list(_of_its_tests(job, old))
+    yield from tests
+    is_excused = job.status == "failed" and all(test.is_settled for test in tests)
+    yield from _of_its_checks(job, is_excused)
     for measurement in job.metrics:
         # A red one is among the job's tests.
         if not measurement.is_red:
@@ -282,10 +284,14 @@ def _has_run_a_test(job: JobResult) -> bool:
     return False
 
 
-def _of_its_checks(job: JobResult) -> Iterator[Obligation]:
+def _of_its_checks(job: JobResult, is_excused: bool) -> Iterator[Obligation]:
+    """`is_excused` says that --fail-on new excuses all of the job's failures."""
     for check in job.checks:
         complaint = f"{job.name}: nothing shows that its {check.kind} '{check.name}' was met."
         state = _state_of_check(check, job)
+        if is_excused and (check.kind, check.state) == ("verify", "open"):
+            state = "open"
+            complaint = f"{job.name}: --fail-on new does not excuse the check '{check.name}'."
         yield Obligation(check.kind, check.name, Shortfall.RED, state, job.name, complaint)
 
 

@@ -98,15 +98,15 @@ def test_checks_that_saw_steps_are_met(project):
         ({"verify": "collectives"}, "{}", "(collectives)", "saw no collective call"),
         ({"verify": "replicas"}, '{"trainers": [0]}', "(replicas)", "no record from rank 1"),
         ({"verify": "one-rank"}, '{"trainers": [0]}', "(one-rank)", "no record from rank 1"),
-        ({"verify": "one-rank"}, '{"lost": "a hook failed"}', "(one-rank)", "a hook failed"),
-        ({"verify": "replicas"}, '{"lost": "a hook failed"}', "(replicas)", "a hook failed"),
+        ({"verify": "one-rank"}, '{"lost": "a hook failed"}', "fit::(one-rank)", "a hook failed"),
+        ({"verify": "replicas"}, '{"lost": "a hook failed"}', "fit::(replicas)", "a hook failed"),
     ],
 )
 def test_a_check_that_saw_nothing_is_red(project, keys, how, name, words):
     train(project, env={"fit": how, "other": how}, **keys)
     run = project.run()
     assert (run.status, red(run)[f"cell/script {name}"]) == (1, "harness")
-    assert words in run.tests[name]["message"]
+    assert words in {test["id"]: test["message"] for test in run.job["tests"]}[name]
     assert project.run("--failed").status == 1
 
 
@@ -161,6 +161,22 @@ def test_a_check_that_saw_nothing_is_never_an_old_failure(project):
     train(project, verify="replicas", env={"fit": UNTRAINED, "other": UNTRAINED})
     for _ in range(2):
         assert project.run("--history", "h.db", "--fail-on", "new").status == 1
+
+
+@pytest.mark.parametrize(("other", "status"), [(UNTRAINED, 1), ("{}", 0)])
+def test_an_old_failure_does_not_excuse_a_check_that_saw_nothing(project, other, status):
+    early = json.dumps({"trainers": [], "status": 3})
+    train(project, verify="replicas", env={"fit": early, "other": other})
+    assert red(project.run("--history", "h.db")).keys() == {"cell/script fit"}
+    run = project.run("--history", "h.db", "--fail-on", "new")
+    assert (run.status, "does not excuse the check" in run.stdout) == (status, bool(status))
+
+
+def test_a_lost_record_that_is_declared_hides_no_other(project):
+    lost = '{"lost": "a hook failed"}'
+    train(project, verify="replicas", env={"fit": lost, "other": lost})
+    project.expect(message="lacks a record of fit")
+    assert red(project.run()) == {"cell/script other::(replicas)": "harness"}
 
 
 def test_a_script_that_is_known_to_fail_first_owes_no_steps(project):

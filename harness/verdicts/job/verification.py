@@ -30,8 +30,8 @@ _ABSENT_ADVICE = "Look at what that rank does instead. The check needs a record 
 _ALONE_ADVICE = "Give the suite `ranks`, or turn the check off for it."
 _GAP_ADVICE = "The check cannot vouch for this test. Read the job's log."
 
-# A check, and the result that says why it is broken, unless a test does.
-_Settled = tuple[Check, Test | None]
+# A check, and the results that say why it is broken, unless a test does.
+_Settled = tuple[Check, list[Test]]
 
 
 class Verification:
@@ -61,8 +61,8 @@ class Verification:
         results = list(_compared_tests(standing_comparisons(parts), tests))
         finished = [part for part in parts if part.ending == "finished"]
         for name in finished[-1].verify if finished else ():
-            check, failure = judge.settle(name, finished[-1])
-            results += [failure] if failure else []
+            check, failures = judge.settle(name, finished[-1])
+            results += failures
             held = self._checks.get(name)
             if not held or held.state in ("met", "waived"):
                 self._checks[name] = check
@@ -90,22 +90,22 @@ class _Judge:
 
     def settle(self, name: str, last: Part) -> _Settled:
         if name != REFERENCE_CELL and last.setup.get("options", {}).get("ranks") == "1":
-            return _check(name, "waived", f"{name} has nothing to compare on one rank."), None
+            return _check(name, "waived", f"{name} has nothing to compare on one rank."), []
         # The evidence of `replicas` tells every check of steps whether their record is whole.
         kind = "collectives" if name == "collectives" else "replicas"
         evidence = [one for one in standing_evidence(self._parts) if one.check == kind]
         if lacking := self._lack_of_records(name, evidence):
             return lacking
         if name in (ONE_RANK, REFERENCE_CELL):
-            return self._between_runs(name, last), None
+            return self._between_runs(name, last), []
         return self._among_ranks(name, [one for one in evidence if one.count])
 
     def _lack_of_records(self, name: str, evidence: Sequence[Evidence]) -> _Settled | None:
         failed = {test.id for test in self._tests if test.is_red or test.verdict == "known"}
-        for one in evidence:
-            # A rank that died has taken its record with it.
-            if one.gap and one.test not in failed:
-                return _broken(name, f"{name} lacks a record of {one.test}: {one.gap}", _GAP_ADVICE)
+        # A rank that died has taken its record with it.
+        gaps = [_gap(name, one) for one in evidence if one.gap and one.test not in failed]
+        if gaps:
+            return _check(name, "broken", gaps[0].message), gaps
         if not any(one.count for one in evidence):
             what, advice = _NO_CALL if name == "collectives" else _NO_STEP
             return self._unproven(name, f"saw {what}", advice)
@@ -124,7 +124,7 @@ class _Judge:
         causes = [test.cause.category for test in self._tests if test.cause]
         has_fault = ("mismatch" if name == "collectives" else "divergence") in causes
         state: State = "broken" if has_fault else "met"
-        return Check("verify", name, state, remark, _notices(evidence)), None
+        return Check("verify", name, state, remark, _notices(evidence)), []
 
     def _between_runs(self, name: str, last: Part) -> Check:
         comparisons = [one for one in standing_comparisons(self._parts) if one.check == name]
@@ -149,19 +149,26 @@ class _Judge:
     def _unproven(self, name: str, lack: str, advice: str) -> _Settled:
         """A check that has shown nothing is red, unless the selection or a failure explains it."""
         has_passed = any(test.verdict in ("passed", "flaky") for test in self._tests)
-        if not has_passed or any(test.is_red for test in self._tests):
-            return _check(name, "waived", f"{name} {lack}, as tests did not pass."), None
+        if not has_passed:
+            return _check(name, "waived", f"{name} {lack}, as tests did not pass."), []
         if not self._ran_every_test:
-            return _check(name, "waived", f"{name} {lack} in the tests that were selected."), None
-        return _broken(name, f"{name} {lack} in the whole job", advice)
+            return _check(name, "waived", f"{name} {lack} in the tests that were selected."), []
+        if any(test.is_red for test in self._tests):
+            # The failure may not be why, so to excuse it does not settle the check.
+            return _check(name, "open", f"{name} {lack}, perhaps because tests failed."), []
+        message = f"{name} {lack} in the whole job"
+        return _check(name, "broken", message), [error_test(names.check_of(name), message, advice)]
 
 
 def _check(name: str, state: State, remark: str) -> Check:
     return Check("verify", name, state, remark)
 
 
-def _broken(name: str, message: str, advice: str) -> _Settled:
-    return _check(name, "broken", message), error_test(names.check_of(name), message, advice)
+def _gap(name: str, evidence: Evidence) -> Test:
+    """Each test has its own result, so that one which is declared hides no other."""
+    message = f"{name} lacks a record of {evidence.test}: {evidence.gap}"
+    test = None if names.is_synthetic(evidence.test) else evidence.test
+    return error_test(names.check_of(name, test), message, _GAP_ADVICE)
 
 
 def _awaiting(name: str, tests: Sequence[str], part: Part) -> Check:
