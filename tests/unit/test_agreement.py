@@ -132,3 +132,27 @@ def test_batch_norm_explains_nothing_between_cells_with_the_same_ranks():
 def test_each_model_of_a_test_is_compared():
     assert compare(CELL, [training(), training(gradient=3)], [training()] * 2).outcome == "differs"
     assert compare(CELL, [training()], [training()] * 2).outcome == "not-compared"
+
+
+@pytest.mark.parametrize(
+    ("changes", "framework", "outcome"),
+    [
+        # The learning rate is divided by the ranks, or the weights are averaged.
+        ({"gradient": 2}, "PyTorch", "agrees"),
+        ({"gradient": 1.2, "by_rank": 0.1}, "PyTorch", "agrees"),
+        ({"gradient": 2, "moved": 2}, "PyTorch", "differs"),
+        ({"gradient": 1.002, "moved": 1.002}, "PyTorch", "differs"),
+        ({"gradient": 2, "since": 2}, "PyTorch", "differs"),
+        # Its SGD may clip.
+        ({"gradient": 2}, "Keras 2", "differs"),
+    ],
+)
+def test_sgd_may_make_up_for_other_gradients(changes, framework, outcome):
+    own = replace(training(optimizer="SGD", **changes), framework=framework)
+    assert compare(ONE_RANK, [own], [training(ranks=1, optimizer="SGD")]).outcome == outcome
+
+
+def test_a_learning_rate_of_zero_makes_up_for_nothing():
+    own = training(optimizer="SGD", gradient=2, moved=0)
+    other = training(ranks=1, optimizer="SGD", moved=0)
+    assert compare(ONE_RANK, [own], [other]).outcome == "differs"

@@ -156,3 +156,17 @@ def test_the_stored_form_is_bounded_and_keeps_the_steps_around_the_parting():
     assert len(numbers) < 20
     assert {*range(11), 512, 1024, steps[-1]} <= set(numbers)
     json.dumps(asdict(training), allow_nan=False)
+
+
+@pytest.mark.parametrize(
+    ("copied_steps", "drift", "is_red"),
+    [((0, 1, 2), 0, False), ((0, 1, 2), 1, True), ((0, 2), 0, True), ((7, 8, 9), 0, True)],
+)
+def test_working_copies_of_a_model_may_differ(copied_steps, drift, is_red):
+    ranks = []
+    for rank in range(2):
+        events = series(rank, {0: 0, 1: 1, 2: 2, 3: 3 + drift * rank}, line=1)
+        for step in copied_steps:
+            events += series(rank, {0: step, 1: 50 + rank}, name=f"copy {step}", line=2)
+        ranks.append(events)
+    assert bool(fault(play(*ranks))) == is_red

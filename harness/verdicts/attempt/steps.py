@@ -14,7 +14,12 @@ from harness.util.text import count_of, name_ranks, printable
 from harness.verdicts.attempt.process import Fault, Process
 from harness.verdicts.attempt.replicas import Divergence, find_divergence
 from harness.verdicts.attempt.runs import AttemptRuns
-from harness.verdicts.attempt.trainings import Recorded, as_models, as_training
+from harness.verdicts.attempt.trainings import (
+    Recorded,
+    as_models,
+    as_training,
+    without_working_copies,
+)
 
 # For one test. All of its models are judged.
 _MAX_STORED = 16
@@ -78,7 +83,7 @@ class StepRecorder:
         self._gaps = {}
 
     def _judge(self, test: str, recorded: list[Recorded], runs: list[Run]) -> list[Divergence]:
-        models = as_models(recorded)
+        models = as_models(without_working_copies(recorded))
         has_failed = any(run.is_failure for run in runs)
         found = [find_divergence(model, has_failed) for model in models]
         self._store(models, found)

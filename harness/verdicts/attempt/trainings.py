@@ -12,6 +12,8 @@ from harness.results.training import Parting, Series, Step, Training
 FIRST_STEPS = 10
 # Besides these, a stored series has its last step and the two between which the ranks parted.
 _LATER_STEPS = 5
+# A test of checkpoints may also start from a model's weights, but not at so many steps in a row.
+_COPIED_STEPS = 3
 _LEAST_PRECISE_FIRST = ("bfloat16", "float16", "tf32", "float32", "float64")
 _STORED_TRAITS = {"dropout", "batch-norm"}
 
@@ -68,6 +70,34 @@ class Recorded:
 
 def _as_weight(name: str, shape: Sequence[int], ranks: Sequence[int] | None = None) -> Weight:
     return Weight(name, tuple(shape), None if ranks is None else tuple(ranks))
+
+
+def without_working_copies(recorded: Sequence[Recorded]) -> list[Recorded]:
+    """Leave out the copies of a model that a rank trains alone, as in MAML's inner loop.
+
+    One line of the program trains them, each from the weights that the model has at another step.
+    """
+    starts: dict[Hashable, set[Hashable]] = defaultdict(set)
+    for one in recorded:
+        if not one.started.is_distributed:
+            starts[_origin_of(one)].add(_weights_after(one, 0))
+    starts = {origin: its for origin, its in starts.items() if len(its) >= _COPIED_STEPS}
+    copying: set[Hashable] = set()
+    for model in recorded:
+        firsts = {_weights_after(model, step) for step in range(_COPIED_STEPS)}
+        if model.count >= len(firsts) == _COPIED_STEPS and None not in firsts:
+            others = starts.keys() - {_origin_of(model)}
+            copying.update(origin for origin in others if firsts <= starts[origin])
+    return [one for one in recorded if one.started.is_distributed or _origin_of(one) not in copying]
+
+
+def _origin_of(one: Recorded) -> Hashable:
+    return one.rank, one.started.file, one.started.line, _shapes_of(one)
+
+
+def _weights_after(one: Recorded, step: int) -> Hashable:
+    event = one.settled.get(step) or one.after.get(step)
+    return tuple(event.checksums) if event and event.checksums else None
 
 
 def as_models(recorded: Sequence[Recorded]) -> list[list[Recorded]]:

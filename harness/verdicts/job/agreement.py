@@ -30,6 +30,8 @@ _SAME = 1e-5
 _VANISHED = 0.01
 # An adaptive optimizer gives a full step to a weight whose gradient is only rounding noise.
 _ADAPTIVE_TOLERANCE = 0.25
+# A difference in the gradients is made up for if less than this share of it reaches the weights.
+_MADE_UP = 0.01
 
 _START_ADVICE = "Give every rank of both runs the same first weights, with a fixed seed or a file."
 _DATA_ADVICE = (
@@ -115,6 +117,11 @@ class _Run:
     def sketch(self, number: int) -> tuple[float, ...]:
         return self.at(number)[0].sketch
 
+    def ends_apart_at(self, number: int) -> bool:
+        """An average of the weights that follows the last step is not recorded."""
+        is_last = number == self.training.series[0].count
+        return is_last and len({step.weight_norm for step in self.at(number)}) > 1
+
     def plotted(self) -> tuple[Step, ...]:
         steps = self.training.series[0].steps
         return tuple(replace(step, sketch=()) for step in steps if step.number <= _STEPS)
@@ -150,14 +157,18 @@ class _Runs:
         if obstacle := self._obstacle_at_start():
             return pair.not_compared(*obstacle)
         agreed: list[int] = []
+        by_weights = self._makes_up_for_its_gradients()
         for number in range(1, _STEPS + 1):
             if not self._has_figures(number):
                 continue
+            if by_weights and self._own.ends_apart_at(number):
+                break
             if self._has_other_data(number) and not self._has_equal_gradients(number):
                 if agreed:
                     break
                 return pair.not_compared(self._describe_data(number), _DATA_ADVICE)
-            if gap := self._gap_in_gradient(number) or self._gap_in_weights(number):
+            gap = None if by_weights else self._gap_in_gradient(number)
+            if gap := gap or self._gap_in_weights(number, by_weights):
                 return self._explain(gap)
             agreed.append(number)
         if not agreed:
@@ -166,7 +177,7 @@ class _Runs:
         remark = f"Agrees with {pair.other} in {count_of(len(agreed), 'step')}"
         return replace(
             Comparison(pair.check, pair.test, pair.other, "agrees", remark),
-            gradient_error=max(map(self._gradient_error, agreed)),
+            gradient_error=0 if by_weights else max(map(self._gradient_error, agreed)),
             weight_error=max(map(self._weight_error, agreed)),
         )
 
@@ -188,6 +199,26 @@ class _Runs:
             if not math.isclose(ours.weight_norm or 0, theirs.weight_norm or 0, rel_tol=_SAME):
                 return "its ranks start from different weights", _START_ADVICE
         return None
+
+    def _makes_up_for_its_gradients(self) -> bool:
+        """Say whether other gradients led to the same first step, so that only weights can tell.
+
+        A program may sum its gradients and divide the learning rate, or average the weights.
+        Other optimizers than PyTorch's SGD could hide a wrong scale, by adapting or clipping.
+        """
+        training = self._own.training
+        is_linear = (training.framework, training.optimizer) == ("PyTorch", "SGD")
+        if not (is_linear and self._has_other_ranks) or "sharded" in self._traits:
+            return False
+        if not (self._has_figures(1) and self._gap_in_gradient(1)):
+            return False
+        own = self._own.sketch(1)
+        other = self._other.sketch(1)
+        if not (own and other) or self._own.ends_apart_at(1):
+            return False
+        # The step has to be large enough for the gradients' difference to have shown in it.
+        shown = self._gradient_error(1) * min(self._moved(1))
+        return max(_distance(own, other), self._rounding(1)) < _MADE_UP * shown
 
     def _has_figures(self, number: int) -> bool:
         """Weights that are finite in only one run are a difference."""
@@ -256,10 +287,13 @@ class _Runs:
     def _weight_error(self, number: int) -> float:
         """Measure by the way that the weights have come. Beside their size, any step is small."""
         gap = _distance(self._own.sketch(number), self._other.sketch(number))
-        rounding = 4 * _EPSILON[self._precision] * (self._own.at(number)[0].weight_norm or 0)
+        rounding = self._rounding(number)
         return (gap - rounding) / max(*self._moved(number), gap) if gap > rounding else 0
 
-    def _gap_in_weights(self, number: int) -> _Gap | None:
+    def _rounding(self, number: int) -> float:
+        return 4 * _EPSILON[self._precision] * (self._own.at(number)[0].weight_norm or 0)
+
+    def _gap_in_weights(self, number: int, ignores_gradients: bool) -> _Gap | None:
         norm = self._own.at(number)[0].weight_norm
         other_norm = self._other.at(number)[0].weight_norm
         if (norm is None) != (other_norm is None):
@@ -273,7 +307,7 @@ class _Runs:
         if abs(ratio - 1) > tolerance:
             how = f"{ratio:.3g} times as far"
         text = f"the weights have moved {how}"
-        if self._gradient_ratio(number) is not None:
+        if not ignores_gradients and self._gradient_ratio(number) is not None:
             text += ", though the gradient norms agree"
         return _Gap(number, text, _UPDATE_ADVICE, "weights")
 
