@@ -44,5 +44,5 @@ def test_a_stack_is_not_read_while_its_process_is_paused_in_the_middle(tmp_path,
     states = [header] * 4 + [f'{header}  File "a.py", line 1 in <module>\n'] * 2
     clock = SimpleNamespace(monotonic=lambda: 0, sleep=lambda _: dump.write_text(states.pop(0)))
     monkeypatch.setattr(stacks, "time", clock)
-    stacks._wait_until_written([str(dump)])
+    stacks.wait_until_written([str(dump)])
     assert states == []
