@@ -113,6 +113,8 @@ def network_environment(hosts: Hosts) -> dict[str, str]:
     interface = hosts.interfaces[hosts.node]
     all_interfaces = ",".join(sorted(set(hosts.interfaces)))
     environment = {"GLOO_SOCKET_IFNAME": interface, "HOROVOD_GLOO_IFACE": interface}
+    # For libfabric, which Intel MPI uses.
+    environment["FI_TCP_IFACE"] = interface
     # mpirun gives its own list to every node.
     return {**environment, **_tcp_only_on(all_interfaces)}
 
@@ -164,6 +166,21 @@ def _hydra_across(hosts: Hosts) -> list[str]:
     return argv
 
 
+def _intel_mpi_across(hosts: Hosts) -> list[str]:
+    # Its mpirun sets variables that the ranks need, such as where libfabric's providers are.
+    return [word for word in _hydra_across(hosts) if word != "-genvnone"]
+
+
+def _intel_mpi_environment(spec: AttemptSpec) -> dict[str, str]:
+    environment = {}
+    # By default each job pins its ranks to the same first cores.
+    if not any(name.startswith("I_MPI_PIN") for name in os.environ):
+        environment["I_MPI_PIN"] = "0"
+    if not spec.is_across_nodes:
+        environment["FI_TCP_IFACE"] = "lo"
+    return environment
+
+
 def _horovodrun(ranks: int) -> list[str]:
     return ["horovodrun", "--gloo", *_on_localhost(ranks)]
 
@@ -203,17 +220,32 @@ def _torchrun_across(hosts: Hosts) -> list[str]:
 
 def _is_hydra() -> bool:
     """Say whether `mpirun` is Hydra, the launcher of MPICH and of the MPIs made from it."""
+    return b"HYDRA" in _version_of_mpirun(proxy="hydra_pmi_proxy")
+
+
+def _is_intel_mpi() -> bool:
+    return b"Intel(R) MPI" in _version_of_mpirun(proxy="hydra_bstrap_proxy")
+
+
+def _version_of_mpirun(proxy: str) -> bytes:
     mpirun = shutil.which("mpirun")
-    # Running mpirun takes time, so first look for the proxy that Hydra always comes with.
-    if not (mpirun and shutil.which("hydra_pmi_proxy")):
-        return False
+    # Running mpirun takes time, so first look for the proxy that the launcher comes with.
+    if not (mpirun and shutil.which(proxy)):
+        return b""
     version = subprocess.run([mpirun, "--version"], stdin=subprocess.DEVNULL, capture_output=True)
-    return b"HYDRA" in version.stdout or b"Intel(R) MPI" in version.stdout
+    return version.stdout
 
 
 # Each name that a suite can give as its `launcher`.
 LAUNCHERS = {
     "mpi": [
+        Launcher(
+            argv=_hydra,
+            rank_variable="PMI_RANK",
+            environment=_intel_mpi_environment,
+            is_present=_is_intel_mpi,
+            argv_across=_intel_mpi_across,
+        ),
         Launcher(
             argv=_hydra,
             rank_variable="PMI_RANK",

@@ -276,7 +276,7 @@ def rendezvous_store(c10d: Any) -> object:
 #   `_flatten_layers`, `_trainable_weights` and `_trainable_variables`
 # - Horovod: `_local_vars`, `_local_sources`, `_agg_helper` and `_compression`
 
-# Open MPI 4, and MPICH with its launcher Hydra
+# Open MPI 4 and 5, and MPICH and Intel MPI with their launcher Hydra
 #
 # - the ABI versions in their libraries' names, and their PMI and PMIx variables (node/worlds)
 # - Hydra's `PMI_FD` (rank/keeper), and its proxy's file in /tmp (node/processes)

@@ -6,7 +6,7 @@ Tests patch `os` and `socket`, so this holds their C originals from before any t
 from __future__ import annotations
 
 import os
-from _socket import AF_UNIX, socket
+from _socket import AF_UNIX, socket, timeout
 from _thread import RLock
 from functools import lru_cache
 from json import dumps, loads
@@ -17,9 +17,11 @@ from ..encoding import to_dict
 from ..layout import PROCESS_INDEX_VARIABLE, SOCKET_VARIABLE, TESTS_FOLDER, in_root
 from ..protocol import Event, Failed, Prompt, Ready, Stage
 from .failures import captured_output, errors_in, origin_of, place_of
+from .mpi_progress import loaded_mpi, make_progress
 
 MESSAGE_LIMIT = 8_000
 DETAILS_LIMIT = 48_000
+_MPI_PROGRESS_SECONDS = 0.02
 
 
 def shorten(text: str, limit: int) -> str:
@@ -92,7 +94,13 @@ class Channel:
         # A forked child that has found its way back into pytest ends here.
         if getpid() != self._pid:
             _exit(1)
-        self.send(Ready(self.process_index, next_test))
+        mpi = loaded_mpi()
+        with self._lock:
+            self.send(Ready(self.process_index, next_test), wait=mpi is None)
+            while self._unanswered:
+                self._take_replies_within(_MPI_PROGRESS_SECONDS)
+                if self._unanswered:
+                    make_progress(mpi)
 
     def send_failure(
         self,
@@ -120,6 +128,15 @@ class Channel:
             source = origin.source[:MESSAGE_LIMIT]
             failed = failed._replace(origin=source, file=origin.file, line=origin.line)
         self.send(failed)
+
+    def _take_replies_within(self, seconds: float) -> None:
+        self._socket.settimeout(seconds)
+        try:
+            self._unanswered -= len(self._receive(self._unanswered))
+        except timeout:
+            pass
+        finally:
+            self._socket.settimeout(None)
 
     def _receive(self, size: int) -> bytes:
         data = self._socket.recv(size)
