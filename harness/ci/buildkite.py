@@ -1,5 +1,6 @@
 """Buildkite as a CI provider. docs/guides/buildkite.md has the limits that shape this."""
 
+import re
 import shlex
 from collections import Counter
 from collections.abc import Mapping
@@ -22,6 +23,16 @@ _MAX_JOBS_PER_BUILD = 4000
 _SPARE_JOBS = 20
 # The timeout of a step that neither builds nor tests.
 _SHORT_MINUTES = 20
+_FREE_PLAN_MINUTES = 240
+# The names that Buildkite's agent takes for secrets, and a few like them.
+_SECRET_NAME = re.compile(
+    r"(^|_)(PASSW(OR)?D|SECRET|TOKEN|(API|PRIVATE|ACCESS|SECRET|SSH)_KEY|CONNECTION_STRING)$",
+    re.IGNORECASE,
+)
+# The agent takes a shorter value for a switch, such as HF_HUB_DISABLE_IMPLICIT_TOKEN=1.
+_MIN_SECRET_LENGTH = 6
+_URL_PASSWORD = re.compile(r"://[^/\s:@]*:[^/\s$][^/\s]*@")
+_REFERENCE = re.compile(r"\$+(\w+|\{\w+\})")
 _DOWNLOAD_LOG = DEFAULT_OUT / "download.log"
 _RETRY = int(ExitStatus.INFRASTRUCTURE)
 _RETRIES = [
@@ -57,6 +68,7 @@ class BuildkiteProvider:
 
     def render(self, pipeline: Pipeline, part: int) -> str:
         """Return one upload. If more steps remain, its last step uploads the next part."""
+        _refuse_secrets(pipeline)
         count = len(pipeline.steps) - 1
         if count > _MAX_JOBS_PER_BUILD - _SPARE_JOBS:
             raise ConfigError(
@@ -109,19 +121,40 @@ class BuildkiteProvider:
             )
         if pipeline.has_tolerance and pipeline.carries_history:
             lines.append("A metric has a tolerance, so the report step needs BUILDKITE_API_TOKEN.")
+        if long := sum(_minutes(settings, step) > _FREE_PLAN_MINUTES for step in pipeline.steps):
+            lines.append(
+                f"Buildkite's Free plan stops a step after 4 hours, and {count_of(long, 'step')} "
+                "may take longer. For shorter ones, set step_for_each_job or a registry under "
+                "[buildkite], or lower its timeouts."
+            )
         return lines
+
+
+def _refuse_secrets(pipeline: Pipeline) -> None:
+    for name, value in _as_text(_settings(pipeline).env).items():
+        is_literal = len(value) >= _MIN_SECRET_LENGTH and not _REFERENCE.fullmatch(value)
+        if (is_literal and _SECRET_NAME.search(name)) or _URL_PASSWORD.search(value):
+            raise ConfigError(
+                f"{pipeline.request.config}: buildkite.env.{name} holds a secret, which all who "
+                "can see the build could read. Remove it, and set it in the agent's environment "
+                "hook or with a secrets plugin."
+            )
+
+
+def _minutes(settings: Buildkite, step: Step) -> int:
+    minutes = settings.test_timeout_minutes * step.jobs
+    if step.builds:
+        minutes += settings.build_timeout_minutes
+    return minutes or _SHORT_MINUTES
 
 
 def _render_step(pipeline: Pipeline, step: Step) -> dict[str, Any]:
     settings = _settings(pipeline)
-    minutes = settings.test_timeout_minutes * step.jobs
-    if step.builds:
-        minutes += settings.build_timeout_minutes
     rendered: dict[str, Any] = {
         "label": step.label,
         "key": step.key,
         "command": "\n".join(_script(pipeline, step, settings)),
-        "timeout_in_minutes": minutes or _SHORT_MINUTES,
+        "timeout_in_minutes": _minutes(settings, step),
     }
     agents = _as_text(settings.agents)
     if queue := _queue(settings, step):
@@ -152,6 +185,8 @@ def _script(pipeline: Pipeline, step: Step, settings: Buildkite) -> list[str]:
         return [f"{call} > part.yml", "buildkite-agent pipeline upload --no-interpolation part.yml"]
     if step.kind == "report":
         return _report_script(pipeline, call, settings)
+    if step.kind == "test":
+        call += " --buildkite-step"
     if step.out:
         return [f"rm -rf {DEFAULT_OUT}", call]
     return [call]

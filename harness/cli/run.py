@@ -1,5 +1,7 @@
 """harness run"""
 
+import os
+
 import click
 
 from harness.app.forecast import print_submissions
@@ -64,9 +66,15 @@ from harness.util.errors import ExitStatus
     help="Print the resources that each job would ask for, and run nothing.",
 )
 @click.option("--allow-deselected", is_flag=True, hidden=True)
+@click.option("--buildkite-step", is_flag=True, hidden=True)
 @options.as_request
 def command(
-    request: RunRequest, failed: bool, watch: bool, dry_run: bool, allow_deselected: bool
+    request: RunRequest,
+    failed: bool,
+    watch: bool,
+    dry_run: bool,
+    allow_deselected: bool,
+    buildkite_step: bool,
 ) -> ExitStatus:
     """Run suites in cells, in parallel, and write JUnit and other reports.
 
@@ -79,14 +87,7 @@ def command(
       harness run --cell cpu-tf2.15 --suite horovod-keras --source horovod=../horovod
     """
     options.check_fail_on(request)
-    if request.split and not request.shard:
-        raise click.UsageError("--split needs --shard I/N.")
-    if request.shard and failed:
-        raise click.UsageError("--failed runs the failures of the last shard. Leave out --shard.")
-    if request.reuse and failed:
-        raise click.UsageError("An earlier pass cannot clear a failure. Leave out --reuse.")
-    if request.selection.after and (failed or not request.selection.tests):
-        raise click.UsageError("--after needs --test ID, and no --failed.")
+    _check_selection(request, failed)
     if dry_run and failed:
         raise click.UsageError("Give --dry-run or --failed, not both.")
     modes = {"--failed": failed, "--dry-run": dry_run}
@@ -103,7 +104,25 @@ def command(
         return print_submissions(plan_for(request), request, Console())
     if failed:
         return run_failed(request, Console())
-    return run(request, Console(), allow_deselected)
+    status = run(request, Console(), allow_deselected)
+    # A step's command may be copied to a laptop.
+    if buildkite_step and os.environ.get("BUILDKITE_JOB_ID"):
+        # Imported late: other runs have no use for it.
+        from harness.app.buildkite_artifacts import hand_over
+
+        hand_over(request.out)
+    return status
+
+
+def _check_selection(request: RunRequest, failed: bool) -> None:
+    if request.split and not request.shard:
+        raise click.UsageError("--split needs --shard I/N.")
+    if request.shard and failed:
+        raise click.UsageError("--failed runs the failures of the last shard. Leave out --shard.")
+    if request.reuse and failed:
+        raise click.UsageError("An earlier pass cannot clear a failure. Leave out --reuse.")
+    if request.selection.after and (failed or not request.selection.tests):
+        raise click.UsageError("--after needs --test ID, and no --failed.")
 
 
 def _refuse_beside(option: str, others: dict[str, bool]) -> None:

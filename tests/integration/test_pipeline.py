@@ -212,3 +212,29 @@ def test_a_setting_that_buildkite_cannot_take_is_refused(project, line, key):
     config = project.write("other.toml", f"{text}\n[buildkite]\n{line}\n")
     run = project.harness("pipeline", "--config", str(config))
     assert (run.status, key in run.stderr, run.stdout) == (2, True, "")
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "is_refused"),
+    [
+        ("HF_TOKEN", "hf_hunter2", True),
+        ("WANDB_API_KEY", "hunter2", True),
+        ("PIP_INDEX_URL", "https://ci:hunter2@example.com/simple", True),
+        ("HF_TOKEN", "$FROM_THE_AGENT", False),
+        ("HF_HUB_DISABLE_IMPLICIT_TOKEN", True, False),
+        ("HF_TOKEN_PATH", "/run/secrets/token", False),
+    ],
+)
+def test_a_literal_secret_is_refused(project, name, value, is_refused):
+    project.suite("")
+    project.config["buildkite"] = {"env": {name: value}}
+    result = project.harness("pipeline")
+    assert (result.status, "hunter2" in result.text) == (2 if is_refused else 0, False)
+    assert (f"buildkite.env.{name} holds a secret" in result.stderr) == is_refused
+
+
+def test_a_step_that_may_outlast_the_free_plan_is_named(project):
+    project.suite("")
+    for minutes, is_named in ((150, False), (151, True)):
+        project.config["buildkite"] = {"test_timeout_minutes": minutes}
+        assert ("4 hours, and 1 step may" in project.harness("pipeline").stderr) == is_named

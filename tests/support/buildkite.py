@@ -16,6 +16,7 @@ import yaml
 from support.project import DATA, HARNESS, REPOSITORY
 
 LOST = -1
+MAX_ARTIFACTS = 5000
 
 
 class Build:
@@ -107,8 +108,10 @@ class Build:
             for file in checkout.glob(pattern):
                 if file.is_file():
                     target = artifacts / file.relative_to(checkout)
+                    assert not target.exists(), "it could not be downloaded"
                     target.parent.mkdir(parents=True, exist_ok=True)
                     shutil.copy(file, target)
+        assert sum(file.is_file() for file in artifacts.rglob("*")) <= MAX_ARTIFACTS
         return done.returncode
 
 
