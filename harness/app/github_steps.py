@@ -9,6 +9,7 @@ from typing import Literal
 from pydantic import BaseModel, ValidationError
 
 from harness.app.publishing import REPORT_SWITCH, annotate, summarise
+from harness.ci.github import FORK_NOTICE
 from harness.ci.github_files import WORKFLOW, attempt_folder, drop_earlier_attempts
 from harness.ci.logs import Annotation
 from harness.ci.steps import REPORT_FOLDER, lost_history
@@ -19,12 +20,13 @@ from harness.util.errors import ConfigError, ExitStatus
 
 # Runs one command of the harness, and gives its exit status.
 Invoke = Callable[[Sequence[str]], int]
+_WRITE_AGAIN = f"Delete {WORKFLOW}, run `harness init --github`, and put your edits back."
 
 
 class _Step(BaseModel):
     """What `ci/github.py` writes for a step."""
 
-    kind: Literal["check", "test", "release", "report"]
+    kind: Literal["check", "build", "test", "release", "report"]
     argv: list[str]
     # For a test step, what it writes. For the report, what it reads.
     folder: Path = Path()
@@ -33,6 +35,8 @@ class _Step(BaseModel):
     carries_history: bool = False
     own_history: Path | None = None
     has_holds: bool = False
+    has_builds: bool = False
+    keeps_fork_off: bool = False
 
 
 def carry_out(console: Console, invoke: Invoke) -> int:
@@ -50,14 +54,14 @@ def carry_out(console: Console, invoke: Invoke) -> int:
         ) from None
     # Only the report shows results outside the log, and only once it knows how the jobs ended.
     os.environ[REPORT_SWITCH] = "off"
-    if step.kind == "test":
+    if step.kind in ("build", "test"):
         step.argv = _with_attempt_folder(step, attempt)
     console.line((shlex.join(["harness", *step.argv]), "dim"))
     if step.kind == "report":
         return _report(console, step, invoke)
     status = invoke(step.argv)
     if step.may_fail and status == ExitStatus.RED:
-        console.line("The cell is experimental, so its failures do not fail the workflow.")
+        console.line("The cell is experimental or in a sweep, so the report judges its failures.")
         return ExitStatus.OK
     return status
 
@@ -89,24 +93,42 @@ def _report(console: Console, step: _Step, invoke: Invoke) -> int:
     advice = "whatever the results below say. See its log."
     if plan_result != "success":
         status = _fail(console, f"The plan job ended as {plan_result}, {advice}")
+    elif os.environ.get("DOWNLOAD_RESULT") == "failure":
+        why = "The download of the results failed, so the jobs that are missing below may have run."
+        status = _fail(console, f"{why} Re-run this job, or else all jobs.")
+    elif problem := _problem_of_builds(step):
+        status = _fail(console, problem)
     elif test_result != "success" and status == ExitStatus.OK:
         status = _fail(console, f"A test job ended as {test_result}, {advice}")
     elif problem := _problem_of_held_jobs(step, status):
         status = _fail(console, problem)
+    if step.keeps_fork_off:
+        console.line(FORK_NOTICE)
+        summarise(f"{FORK_NOTICE}\n")
     annotate(console, load_results(REPORT_FOLDER), step.config, excusing_experimental=True)
     summarise((REPORT_FOLDER / "summary.md").read_text(encoding="utf-8"))
     return status
 
 
+def _problem_of_builds(step: _Step) -> str | None:
+    ending = os.environ.get("BUILD_RESULT")
+    if not step.has_builds or ending == "success":
+        return None
+    if not ending:
+        return (
+            f"The plan has a --registry, and this workflow has no job that pushes. {_WRITE_AGAIN}"
+        )
+    return f"A build job ended as {ending}, so an image may not be in the registry. See its log."
+
+
 def _problem_of_held_jobs(step: _Step, status: int) -> str | None:
     endings = os.environ.get("HELD_RESULTS", "").split()
     if step.has_holds and not endings:
-        return (
-            f"harness.toml has a [[hold]], and this workflow has no jobs for held ones. Delete "
-            f"{WORKFLOW}, run `harness init --github`, and put your edits back."
-        )
+        why = "harness.toml has a [[hold]], and this workflow has no jobs for held ones."
+        return f"{why} {_WRITE_AGAIN}"
     bad = [ending for ending in endings if ending not in ("success", "skipped")]
-    if bad and status == ExitStatus.OK:
+    has_failed_release = "failure" in endings[::2]
+    if bad and (status == ExitStatus.OK or has_failed_release):
         return f"A held job or its release ended as {bad[0]}, whatever the results below say."
     return None
 
@@ -116,7 +138,7 @@ def _why_no_history(step: _Step) -> str | None:
         return lost_history(step.own_history)
     if step.carries_history and os.environ.get("HISTORY_RESULT") != "success":
         return (
-            "A metric has a tolerance, and this workflow restored no history to judge it by. If "
+            "A sweep or a metric's tolerance needs a history, and this workflow restored none. If "
             f"it has no step for that, delete {WORKFLOW}, run `harness init --github`, and put "
             "your edits back."
         )

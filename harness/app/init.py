@@ -50,10 +50,12 @@ def set_up(folder: Path, matrix: bool, github: bool) -> Written:
         files = {folder / name: path for name, path in shipped.items()}
     if github:
         request = RunRequest(runtime=description.runtime if description else "auto")
+        nightly_sweep = ""
         if is_shipped or not (has_config or description):
             # GitHub's usual runners cannot run the shipped GPU cells.
             request = request.selecting(cells=("cpu-*",))
-        files.update(_workflow(folder, request))
+            nightly_sweep = "tfra"
+        files.update(_workflow(folder, request, nightly_sweep))
     written = _write_missing(files)
     kept = written.kept if files else [config]
     return replace(written, kept=kept, description=description)
@@ -68,11 +70,11 @@ def _refuse_project_without_tests(folder: Path) -> None:
             )
 
 
-def _workflow(folder: Path, request: RunRequest) -> dict[Path, bytes]:
+def _workflow(folder: Path, request: RunRequest, nightly_sweep: str) -> dict[Path, bytes]:
     """The workflow belongs at the root of the folder's repository."""
     root = repository_of(folder)
     config = Path(os.path.realpath(folder)).relative_to(root) / DEFAULT_CONFIG
-    files = workflow_files(replace(request, config=config).argv())
+    files = workflow_files(replace(request, config=config), nightly_sweep)
     return {root / name: content for name, content in files.items()}
 
 

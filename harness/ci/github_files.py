@@ -3,10 +3,11 @@
 import os
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import quote
 
+from harness.plan.request import RunRequest
 from harness.util.errors import ConfigError
 from harness.util.files import remove_tree
 
@@ -82,13 +83,17 @@ def _free_path(path: Path) -> Path:
     return target
 
 
-def workflow_files(options: Sequence[str]) -> dict[str, bytes]:
-    """Map names in the repository to contents. `options` are for `harness pipeline`."""
+def workflow_files(request: RunRequest, nightly_sweep: str) -> dict[str, bytes]:
+    """Map names in the repository to contents. `request` is for `harness pipeline`."""
+    options = request.argv()
     for word in options:
         # GitHub expands ${{ even inside quotes, and a line break would break the YAML.
         if "${{" in word or not word.isprintable():
             raise ConfigError(f"{word!r}: a workflow cannot hold this path. Rename the folder.")
     template = (_TEMPLATES / "workflow.yml").read_text(encoding="utf-8")
-    workflow = template.replace(" @OPTIONS@", f" {shlex.join(options)}".rstrip())
+    sweep_options = request.selecting(cells=()).argv()
+    workflow = template.replace("@SWEEP@", nightly_sweep)
+    workflow = workflow.replace(" @OPTIONS@", f" {shlex.join(options)}".rstrip())
+    workflow = workflow.replace(" @SWEEP_OPTIONS@", f" {shlex.join(sweep_options)}".rstrip())
     script = (_TEMPLATES / "install-harness.sh").read_bytes()
     return {WORKFLOW: workflow.encode(), ".github/install-harness.sh": script}

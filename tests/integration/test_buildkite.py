@@ -2,11 +2,15 @@
 
 import os
 import re
+import shutil
 import socket
 import subprocess
+import zipfile
+from pathlib import Path
 
 import pytest
 from support.buildkite import LOST, Build, serving
+from support.github import WORKFLOW, WorkflowRun
 from support.needs import need_command
 from support.project import DATA, wait_until
 
@@ -62,6 +66,27 @@ def test_a_green_build_pushes_once_and_tests_what_it_pushed(in_docker, registry)
         interfere=lambda step, _: LOST if "/" in step["label"] else None
     )
     assert "already in the registry" in again.logs["Build cell"]
+
+
+def test_on_github_too_a_job_pushes_what_the_others_test(in_docker, registry):
+    in_docker.suite("def test_a(): pass")
+    # The workflow has no network to build with. The engine, which pushes, is outside that.
+    assert in_docker.harness("build").status == 0
+    assert in_docker.harness("init", "--github").status == 0
+    file = in_docker.root / WORKFLOW
+    option = f"--registry {in_docker.config['buildkite']['registry']}"
+    file.write_text(file.read_text().replace("--provider", f"{option} --provider"))
+    config = in_docker.temporary / "docker"
+    secrets = [
+        "--secret=HARNESS_REGISTRY_USER=someone",
+        "--secret=HARNESS_REGISTRY_PASSWORD=hunter2",
+    ]
+    run = WorkflowRun(in_docker).run(options=secrets, DOCKER_CONFIG=config)
+
+    assert run.verdicts == {"plan": True, "Build cell": True, "cell/suite": True, "report": True}
+    assert "(pushed)" in run.jobs["Build cell"].log
+    assert "Login Succeeded" in run.jobs["cell/suite"].log
+    assert "127.0.0.1" not in (config / "config.json").read_text()
 
 
 def test_a_failing_a_retried_and_a_lost_job(in_docker):
@@ -129,6 +154,28 @@ def test_the_report_is_retried_when_its_download_or_its_disk_fails(in_docker):
     build = Build(in_docker).run(interfere=interfere)
     assert (build.statuses["cell"], build.statuses["Report"]) == ([0], [3, 3, 0])
     assert "PASSED: 2 jobs" in build.annotation[1]
+
+
+def test_a_step_packs_the_artifacts_that_buildkite_would_not_take(in_docker):
+    code = "for n in range({}): open(f'{{n}}.txt', 'w').write(str(n))"
+    for name, count in (("many", 5001), ("few", 2)):
+        command = ["python", "-c", code.format(count)]
+        in_docker.add("suites", name, command=command, artifacts=["*.txt"])
+    build = Build(in_docker).run()
+    assert build.passed
+    assert "could not be" not in build.logs["cell"]
+
+    downloaded = in_docker.temporary / "downloaded"
+    for step in build.home.glob("artifacts/*"):
+        shutil.copytree(step, downloaded, dirs_exist_ok=True)
+    step_report, report = sorted(downloaded.rglob("summary.md"), reverse=True)
+    for summary in (step_report, report):
+        links = re.findall(r"\]\(([^)]*/artifacts/[^)]*)\)", summary.read_text())
+        files = {Path(link).name: summary.parent / link for link in links}
+        assert sorted(files) == ["0.txt", "1.txt", "artifacts.zip"]
+        assert files["1.txt"].read_text() == "1"
+        with zipfile.ZipFile(files["artifacts.zip"]) as archive:
+            assert (len(archive.namelist()), archive.read("5000.txt")) == (5001, b"5000")
 
 
 def test_a_nightly_sweep_carries_its_history(in_docker):

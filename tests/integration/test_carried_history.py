@@ -1,8 +1,10 @@
 """A tolerance in a generated pipeline, judged by the history of the builds before it."""
 
+import json
 from dataclasses import replace
 
 import pytest
+import yaml
 from support.buildkite import Build, serving
 from support.github import WORKFLOW, WorkflowRun
 
@@ -59,27 +61,28 @@ def with_workflow(project):
 
 
 def test_on_github_the_cache_carries_it_even_from_a_red_run(measuring):
-    caches = {}
-    first = WorkflowRun(with_workflow(measuring), caches=caches).run()
+    first = WorkflowRun(with_workflow(measuring)).run()
     assert all(first.verdicts.values())
     history = first.artifacts / "harness-report-1/history.db"
-    (key,) = caches
-    assert caches[key] == history.read_bytes()
+    (cache,) = first.caches.iterdir()
+    assert cache.read_bytes() == history.read_bytes()
     age_and_slow_down(measuring, history)
-    caches[key] = history.read_bytes()
+    cache.write_bytes(history.read_bytes())
 
-    report = WorkflowRun(measuring, caches=caches).run().jobs["report"]
-    assert (report.passed, len(caches)) == (False, 2)
+    report = WorkflowRun(measuring).run().jobs["report"]
+    assert (report.passed, len(list(first.caches.iterdir()))) == (False, 2)
     assert "-90.0% against its baseline of 100" in report.summary
 
 
 def test_on_github_a_history_that_cannot_be_kept_is_red(measuring):
-    run = WorkflowRun(with_workflow(measuring), caches=None).run()
+    run = WorkflowRun(with_workflow(measuring)).run(STAND_IN_FULL_CACHE="1")
     assert [name for name, has_passed in run.verdicts.items() if not has_passed] == ["report"]
     assert run.jobs["report"].summary.startswith("## PASSED")
 
-    steps = run.workflow["jobs"]["report"]["steps"]
+    workflow = yaml.safe_load((measuring.root / WORKFLOW).read_text().replace("\non:", "\n'on':"))
+    steps = workflow["jobs"]["report"]["steps"]
     steps[:] = [step for step in steps if "cache" not in step.get("uses", "")]
+    measuring.write(WORKFLOW, json.dumps(workflow, indent=1))
     report = run.run().jobs["report"]
     assert not report.passed
     assert "run `harness init --github`" in report.commands("error")[0].data

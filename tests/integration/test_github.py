@@ -1,4 +1,4 @@
-"""The workflow that `init --github` writes, executed by a stand-in runner."""
+"""The workflow that `init --github` writes, executed by act."""
 
 import os
 import shutil
@@ -6,7 +6,11 @@ import subprocess
 import zipfile
 
 import pytest
-from support.github import LOST, WORKFLOW, WorkflowRun, commands_in
+from support.github import LOOPBACK_ONLY, NEW_NETWORK, WORKFLOW, WorkflowRun, commands_in
+from support.needs import need_command
+
+pytestmark = pytest.mark.usefixtures("light_venv")
+GPU = {"resources": {"reservations": {"devices": [{"capabilities": ["gpu"]}]}}}
 
 FORGED = (
     "::error::forged\n  ::add-mask::forged\r::stop-commands::forged\n"
@@ -32,12 +36,17 @@ def stand_in_wheel(project):
     return wheel
 
 
-def workflow_of(project, repository=None):
+def edit_workflow(repository, old, new):
+    file = repository / WORKFLOW
+    assert old in file.read_text()
+    file.write_text(file.read_text().replace(old, new))
+
+
+def workflow_of(project, repository=None, options="--runtime venv"):
     repository = repository or project.root
     subprocess.run(["git", "init", "--quiet", repository], check=True)
     assert project.harness("init", "--github").status == 0
-    file = repository / WORKFLOW
-    file.write_text(file.read_text().replace("--provider", "--runtime venv --provider"))
+    edit_workflow(repository, "--provider", f"{options} --provider")
     return WorkflowRun(project, repository)
 
 
@@ -46,6 +55,14 @@ def apart(project, **codes):
     for name, code in codes.items():
         project.suite(code, name=name)
     return workflow_of(project)
+
+
+def test_act_is_started_only_where_there_is_nothing_but_loopback():
+    need_command(*NEW_NETWORK, "true")
+    with_a_bridge = ["sh", "-c", 'ip link add other type bridge && exec "$@"', "-"]
+    argv = [*NEW_NETWORK, *with_a_bridge, *LOOPBACK_ONLY, "echo", "started"]
+    done = subprocess.run(argv, capture_output=True, text=True)
+    assert (done.stdout, "the network has lo, other" in done.stderr) == ("", True)
 
 
 def test_a_green_run_folds_its_logs_and_uploads_its_whole_folder(project):
@@ -61,7 +78,7 @@ def test_a_green_run_folds_its_logs_and_uploads_its_whole_folder(project):
         """
     )
     project.expect(test="*test_known", message="as declared")
-    run = workflow_of(project).run()
+    run = workflow_of(project).run("merge_group", STAND_IN_DOWNLOADS="token")
 
     assert run.verdicts == {"plan": True, "cell/suite": True, "report": True}
     test = run.jobs["cell/suite"]
@@ -111,45 +128,47 @@ def test_a_held_job_gets_a_runner_only_once_its_own_gate_has_passed(project):
     assert "held, since cell/second did not pass" in report.summary
     assert "(missing)" not in report.summary
 
-    assert run.run().jobs["report"].summary.startswith("## PASSED: 4 jobs")
+    run.run(only=["cell/other", "cell/second", "cell/third"])
+    assert run.jobs["report"].summary.startswith("## PASSED: 4 jobs")
 
 
 def test_a_lost_job_is_red_and_a_rerun_replaces_only_what_it_ran(project):
     flaky = "def test_a(): assert os.environ['GITHUB_RUN_ATTEMPT'] != '1'"
     run = apart(project, good="def test_a(): pass", lost="def test_a(): pass", flaky=flaky)
 
-    report = run.run({"cell/lost": LOST}).jobs["report"]
+    report = run.run(STAND_IN_LOST="cell-lost").jobs["report"]
     assert not report.passed
     row = "| cell | PASS 1 passed | **FAIL 1 of 1 failed** | **FAIL 1 of 1 failed** |"
     assert row in report.summary
     assert "cell/lost (missing)" in report.commands("error")[-1].properties["title"]
 
-    report = run.run().jobs["report"]
+    report = run.run(only=["cell/lost", "cell/flaky"]).jobs["report"]
     assert (report.passed, report.commands()) == (True, [])
     assert report.summary.startswith("## PASSED: 3 jobs (3 passed); tests: 3 passed\n")
     assert len(list(run.artifacts.glob("harness-test-cell-good-*"))) == 1
 
     # Its green results of the first attempt are still there.
-    report = run.run({"cell/good": LOST}, again=["cell/good"]).jobs["report"]
+    report = run.run(only=["cell/good"], STAND_IN_LOST="cell-good").jobs["report"]
     assert not report.passed
     assert report.summary.startswith("## FAILED: A test job ended as failure")
 
 
-def test_no_artifact_at_all_is_red(project):
-    report = apart(project, a="").run({"cell/a": LOST}).jobs["report"]
-    assert not report.passed
-    assert "left no results" in report.commands("error")[0].data
+def test_after_a_failed_download_the_report_says_what_is_missing(project):
+    run = apart(project, a="def test_a(): pass").run(STAND_IN_DOWNLOADS="none")
+    assert run.verdicts == {"plan": True, "cell/a": True, "report": False}
+    report = run.jobs["report"]
+    assert report.summary.startswith("## FAILED: The download of the results failed")
+    assert "cell/a (missing)" in report.commands("error")[-1].properties["title"]
 
 
-@pytest.mark.parametrize("fault", ["lost", "bad configuration", "bad pins"])
+@pytest.mark.parametrize("fault", ["bad configuration", "bad pins"])
 def test_a_failed_plan_is_red(project, fault):
     if fault == "bad pins":
         project.cell("cell", {"TENSORFLOW_PACKAGE": "tensorflow==2.16.1", "PYTHON_VERSION": "3.8"})
     run = apart(project, a="")
     if fault == "bad configuration":
         project.write("harness.toml", "nonsense = 1")
-    run.run({"plan": LOST} if fault == "lost" else {})
-    assert run.verdicts == {"plan": False, "report": False}
+    assert run.run().verdicts == {"plan": False, "report": False}
     assert run.jobs["report"].summary.startswith("## FAILED: The plan job ended as failure")
 
 
@@ -159,16 +178,33 @@ def test_an_experimental_cell_may_fail_but_not_get_lost(project):
     assert run.verdicts == {"plan": True, "cell/a (may fail)": True, "report": True}
     assert [command.name for command in run.jobs["report"].commands()] == ["warning"]
 
-    assert not WorkflowRun(project).run({"cell/a (may fail)": LOST}).jobs["report"].passed
+    assert not WorkflowRun(project).run(STAND_IN_LOST="cell-a").jobs["report"].passed
 
 
-def test_a_gpu_job_with_no_gpu_runner_is_red(project):
-    gpu = {"resources": {"reservations": {"devices": [{"capabilities": ["gpu"]}]}}}
-    project.cell("cell", deploy=gpu)
-    run = apart(project, a="def test_a(): pass").run()
-    assert run.verdicts == {"plan": True, "cell/a": False, "report": False}
-    assert "Set gpu_runner" in run.jobs["plan"].log
-    assert run.jobs["report"].commands("error")[0].properties["title"] == "NOT RUN cell/a"
+def test_a_fork_s_gpu_job_stays_off_our_runner_and_is_red(project):
+    project.cell("cell", deploy=GPU)
+    project.config["github"] = {"gpu_runner": "own-gpu"}
+    project.suite("def test_a(): pass")
+    sides = {"head": {"repo": {"full_name": "them/it"}}, "base": {"repo": {"full_name": "us/it"}}}
+    run = workflow_of(project).run("pull_request", {"pull_request": sides})
+    assert run.verdicts == {"plan": True, "cell/suite": False, "report": False}
+    assert run.jobs["cell/suite"].matrix["runner"] == ["ubuntu-latest"]
+    assert run.jobs["report"].commands("error")[0].properties["title"] == "NOT RUN cell/suite"
+    assert run.jobs["report"].summary.startswith("This pull request is from a fork")
+
+
+def test_a_nightly_sweep_carries_its_history(project):
+    project.suite("def test_a(): assert os.environ['MODE'] == 'good'")
+    project.add("sweeps", "modes", base="cell", axes={"env.MODE": ["good", "bad"]})
+    first = workflow_of(project)
+    edit_workflow(project.root, 'NIGHTLY_SWEEP: ""', "NIGHTLY_SWEEP: modes")
+    report = first.run("schedule").jobs["report"]
+    assert (report.passed, "### Newly failing" in report.summary) == (False, True)
+
+    second = WorkflowRun(project).run("workflow_dispatch", {"inputs": {"sweep": "modes"}})
+    assert all(second.verdicts.values())
+    assert "### Still failing" in second.jobs["report"].summary
+    assert (second.artifacts / "harness-report-1/compatibility.md").exists()
 
 
 def test_no_test_or_build_can_issue_a_command(project):
@@ -193,13 +229,14 @@ def test_no_test_or_build_can_issue_a_command(project):
     )
     project.write("::error::##[error]forged.py", "def test_c(): assert 0")
     project.add("suites", "path", paths=["::*.py"])
+    assert project.harness("build", "--cell", "cell").status == 0
     run = workflow_of(project).run()
 
     for name in ("cell", "broken"):
         job = run.jobs[name]
         assert "##\\[error]forged" in job.log
         assert [command.name for command in job.commands()] == ["group", "endgroup"] * 2
-        assert (job.passed, job.exported, job.summary) == (False, "", "")
+        assert (job.passed, job.summary) == (False, "")
     annotations = run.jobs["report"].commands()
     assert {(command.name, command.properties["title"][0]) for command in annotations} == {
         ("error", "[")
@@ -240,30 +277,22 @@ def test_a_run_in_a_workflow_of_your_own_annotates_and_summarises(on_host):
     assert files(project.harness("report", "harness-results")) == {}
 
 
-def test_a_runner_installs_the_harness_or_says_how(project):
-    run = apart(project, a="")
-    tools = project.temporary / "bin"
-    tools.mkdir()
-    (tools / "sh").symlink_to(shutil.which("sh"))
-    plan = run.run({"plan": {"PATH": str(tools)}, "report": LOST}).jobs["plan"]
-    assert (plan.passed, "Set HARNESS_REQUIREMENT" in plan.commands("error")[0].data) == (
-        False,
-        True,
-    )
-
-    # Installing the real one, with all that it needs, would take a minute.
-    wheel = stand_in_wheel(project)
-    plan = run.run({"plan": {"HARNESS_REQUIREMENT": str(wheel)}, "report": LOST}).jobs["plan"]
-    assert plan.log == "the installed one\n"
+def test_a_runner_with_no_harness_is_told_how_to_install_it(project):
+    assert project.harness("init", "--github").status == 0
+    script = [shutil.which("sh"), project.root / ".github/install-harness.sh"]
+    done = subprocess.run(script, env={"PATH": "/absent"}, capture_output=True, text=True)
+    assert (done.returncode, "HARNESS_REQUIREMENT" in commands_in(done.stdout)[0].data) == (2, True)
 
 
-def test_only_the_test_job_of_a_kubernetes_plan_installs_the_extra(project):
+def test_runners_install_the_harness_and_only_test_jobs_its_extra(project):
     project.services = {"cell": {"image": "example.com/cell:1"}}
     project.suite("")
-    assert project.harness("init", "--github").status == 0
-    file = project.root / WORKFLOW
-    file.write_text(file.read_text().replace("--outputs", "--backend kubernetes --outputs"))
-    offline = {"HARNESS_REQUIREMENT": str(stand_in_wheel(project)), "PIP_NO_INDEX": "1"}
-    jobs = WorkflowRun(project).run({"cell/suite": offline, "report": offline}).jobs
+    run = workflow_of(project, options="--backend kubernetes")
+    # Installing the real one, with all that it needs, would take a minute.
+    wheel = (
+        f"HARNESS_REQUIREMENT: ${{{{ github.job != 'plan' && '{stand_in_wheel(project)}' || '' }}}}"
+    )
+    edit_workflow(project.root, 'HARNESS_REQUIREMENT: ""', wheel)
+    jobs = run.run(PIP_NO_INDEX="1").jobs
     assert "No matching distribution found for absent-client" in jobs["cell/suite"].log
     assert "the installed one" in jobs["report"].log

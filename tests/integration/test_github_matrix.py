@@ -1,5 +1,6 @@
 """The matrix and the workflow file are valid, and keep clear of GitHub's limits."""
 
+import json
 import os
 import re
 import subprocess
@@ -59,6 +60,9 @@ def test_init_brings_the_shipped_matrix_and_selects_its_cpu_cells(project):
     assert "--config ci/harness.toml --cell 'cpu-*'\n" in (project.root / WORKFLOW).read_text()
     shipped = project.harness(*GITHUB, "--config", "ci/harness.toml", "--cell", "cpu-*")
     assert (shipped.status, "GPU" in shipped.stderr) == (0, False)
+    assert 'NIGHTLY_SWEEP: "tfra"' in (project.root / WORKFLOW).read_text()
+    nightly = project.harness(*GITHUB, "--config", "ci/harness.toml", "--sweep", "tfra")
+    assert (nightly.status, "GPU" in nightly.stderr) == (0, False)
 
 
 @pytest.mark.parametrize("folder", ["${{ github.token }}", "two\nlines"])
@@ -94,6 +98,36 @@ def test_runners_and_timeouts_follow_the_settings(project):
     assert found == {"cell": (["big"], 104), "gpu": (["self-hosted", "gpu-4"], 104)}
 
 
+@pytest.mark.parametrize(
+    ("head", "trust", "is_kept_off"),
+    [
+        ({"full_name": "them/it"}, "false", True),
+        (None, "false", True),
+        ({"full_name": "them/it"}, "true", False),
+        ({"full_name": "us/it"}, "false", False),
+    ],
+)
+def test_a_fork_gets_neither_our_runners_nor_our_registry(project, head, trust, is_kept_off):
+    project.cell("gpu", {"OTHER": "build"}, deploy=GPU)
+    project.suite("")
+    project.config["github"] = {"runner": "ubuntu-24.04-arm", "gpu_runner": "ubuntu-gpu"}
+    sides = {"head": {"repo": head}, "base": {"repo": {"full_name": "us/it"}}}
+    event = project.write("../event.json", json.dumps({"pull_request": sides}))
+    project.environment.update(GITHUB_EVENT_PATH=str(event), HARNESS_TRUST_FORKS=trust)
+    cpu, gpu = entries_of(project, "--registry", "example.com/team/cells").values()
+    assert cpu["runner"] == ["ubuntu-24.04-arm"]
+    expected = (["ubuntu-latest"], None) if is_kept_off else (["ubuntu-gpu"], "example.com")
+    assert (gpu["runner"], gpu.get("registry")) == expected
+
+
+def test_the_plan_says_what_will_not_work(project):
+    project.cell("cell", deploy=GPU)
+    project.suite("")
+    project.environment["GITHUB_SERVER_URL"] = "https://git.example.com"
+    said = project.harness(*GITHUB).stderr
+    assert ("Set gpu_runner" in said, "Enterprise Server" in said) == (True, True)
+
+
 def test_a_large_matrix_shares_runners_and_then_is_refused(project):
     project.config["github"] = {"step_for_each_job": True}
     for name in "ab":
@@ -110,8 +144,6 @@ def test_a_large_matrix_shares_runners_and_then_is_refused(project):
 @pytest.mark.parametrize(
     ("words", "settings", "message"),
     [
-        ([*GITHUB, "--sweep", "modes"], {}, "Run `harness sweep modes`"),
-        ([*GITHUB, "--registry", "example.com/cells"], {}, "no job that pushes"),
         ([*GITHUB, "--outputs", "absent/file"], {}, "absent/file: No such file"),
         (["pipeline", "--outputs", "file"], {}, "--outputs is for --provider github"),
         (["pipeline", "--provider", "gitlab"], {}, "'buildkite', 'github'"),
