@@ -41,9 +41,11 @@ def test_each_fault_of_a_worker_is_blamed_on_it(tmp_path):
     project.write("train.py", TRAIN)
     project.write("test_faults.py", HEADER + TESTS)
     with (project.root / "harness.toml").open("a") as config:
-        config.write('[suites.faults]\npaths = ["test_faults.py"]\ntimeout = 45\n')
+        config.write('[suites.faults]\npaths = ["test_faults.py"]\ntimeout = 45\nisolated = true\n')
     compose = project.root / "docker-compose.test.yml"
-    compose.write_text(compose.read_text().replace('"horovod-parallel ', '"faults '))
+    compose.write_text(
+        compose.read_text().replace('"horovod-parallel ', '"faults horovod-parallel ')
+    )
     cell = ["--cell", "cpu-tf2.15-torch2.0"]
     # This run may have to compile, which takes longer than the helpers wait.
     assert project.start("build", *cell, save=False, stdout=None, stderr=None).wait() == 0
