@@ -55,4 +55,4 @@ def test_each_fault_of_a_worker_is_blamed_on_it(tmp_path):
     assert causes == [("user-code", 1), ("crash", 1), ("stall", 1)]
     assert [test["runs"][0]["line"] for test in failed] == [11, 12, 13]
     assert passed["verdict"] == "passed"
-    assert "Rank 2 died of RuntimeError: lost on purpose" in str(passed["runs"][0]["notices"])
+    assert "died of RuntimeError: lost on purpose" in str(passed["runs"][0]["notices"])

@@ -12,8 +12,8 @@ from typing import Any, Callable, Dict
 from .native import nccl_version
 
 Facts = Dict[str, str]
-# Takes the name of a library, the number of ranks that it sees, and this process's rank.
-ReportWorld = Callable[[str, int, int], None]
+# Takes the name of a library, the number of ranks that it sees, and a way to ask for our rank.
+ReportWorld = Callable[[str, int, Callable[[], int]], None]
 
 _HOROVOD_FEATURES = ("mpi", "gloo", "nccl", "cuda", "rocm", "ccl", "ddl")
 
@@ -70,7 +70,7 @@ def _watch_horovod_world(report: ReportWorld, basics: Any) -> None:
     def after_init(horovod: Any, comm: object = None, *_: object, **__: object) -> None:
         # Given a communicator, Horovod's world is meant to be a part of the whole.
         if comm is None:
-            report("Horovod", horovod.size(), horovod.rank())
+            report("Horovod", horovod.size(), lambda: horovod.rank())
 
     basics.HorovodBasics.init = followed_by(basics.HorovodBasics.init, after_init)
 
@@ -81,7 +81,7 @@ HOROVOD = Framework(_add_horovod_facts, world_hooks={"horovod.common.basics": _w
 def _watch_mpi4py_world(report: ReportWorld, mpi: Any) -> None:
     def report_if_started(*_: object, **__: object) -> None:
         if mpi.Is_initialized() and not mpi.Is_finalized():
-            report("MPI", mpi.COMM_WORLD.Get_size(), mpi.COMM_WORLD.Get_rank())
+            report("MPI", mpi.COMM_WORLD.Get_size(), lambda: mpi.COMM_WORLD.Get_rank())
 
     report_if_started()
     if not mpi.Is_initialized():
@@ -99,7 +99,7 @@ def _watch_petsc_world(report: ReportWorld, lib: Any) -> None:
     def after_init(_arguments: object = None, comm: object = None) -> None:
         if comm is None:
             world = sys.modules["petsc4py.PETSc"].COMM_WORLD
-            report("MPI", world.getSize(), world.getRank())
+            report("MPI", world.getSize(), lambda: world.getRank())
 
     def after_load(*_: object, **__: object) -> None:
         petsc: Any = sys.modules["petsc4py.PETSc"]
@@ -143,7 +143,7 @@ def _pytorch_sees_a_gpu() -> bool:
 
 def _watch_pytorch_world(report: ReportWorld, c10d: Any) -> None:
     def after_init(*_: object, **__: object) -> None:
-        report("torch.distributed", c10d.get_world_size(), c10d.get_rank())
+        report("torch.distributed", c10d.get_world_size(), lambda: c10d.get_rank())
 
     c10d.init_process_group = followed_by(c10d.init_process_group, after_init)
 

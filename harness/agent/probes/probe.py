@@ -97,11 +97,12 @@ def watch_worlds(process_index: int, send: Callable[[World], None]) -> None:
 def hook_worlds() -> None:
     """Hook the libraries, once. A fork server does so before there is anyone to listen."""
 
-    def report(library: str, size: int, rank: int) -> None:
-        if size > 1 and record.is_child():
-            record.note("joined", int(rank))
+    def report(library: str, size: int, get_rank: Callable[[], int]) -> None:
         for listener in _listeners:
             listener(library, size)
+        # Last, since a wrong world has to be reported even if this fails.
+        if size > 1 and record.is_child():
+            record.note("joined", int(get_rank()))
 
     for framework in FRAMEWORKS:
         for module, watch in framework.world_hooks.items():
