@@ -489,6 +489,8 @@ class Child(NamedTuple):
     errors: Sequence[Raised] = ()
     # As in `ProcessState`: where it is, or where it crashed, exited or was stopped.
     threads: Sequence[Sequence[Frame]] = ()
+    # Its parent is a shell.
+    is_under_shell: bool = False
 
 
 class Children(NamedTuple):

@@ -139,7 +139,7 @@ def wait_until_written(paths: list[str]) -> None:
             return
 
 
-def threads_in(dump: str) -> list[list[Frame]]:
+def threads_in(dump: str, dropped: re.Pattern[str] = TEST_RUNNER) -> list[list[Frame]]:
     """Put the main thread first, and drop the test runner's own frames."""
     blocks = dump.strip().split("\n\n")
     threads = []
@@ -147,7 +147,7 @@ def threads_in(dump: str) -> list[list[Frame]]:
         frames = [
             _frame(path, line, function)
             for path, line, function in FRAME.findall(block)
-            if not TEST_RUNNER.search(path)
+            if not dropped.search(path)
         ]
         if frames:
             threads.append(frames)

@@ -82,7 +82,9 @@ def test_a_hang_is_blamed_on_the_child_that_holds_up_the_rest(project):
         "test_hang_after_a_crash": ("crash", 1, line_of("crashes", PLAIN)),
         "test_hang_of_its_own": ("stall", None, hangs),
         "test_hang_until_its_own_timeout": ("stall", None, hangs),
+        "test_hang_in_inline_code": ("stall", None, line_of("is inline", PLAIN)),
     }
+    assert "(python -c) was at <string>:2" in tests["test_hang_in_inline_code"]["message"]
     assert "child" not in tests["test_hang_of_its_own"]["message"]
     assert "barrier.wait()" in tests["test_hang_of_a_worker"]["runs"][0]["details"]
 
@@ -143,7 +145,7 @@ def test_each_fault_of_pytorchs_rank_1_is_blamed_on_it(project):
     project.add("suites", "suite", paths=["test_suite.py", "test_case.py"], **keys)
     tests = project.run().tests
 
-    expected = {}
+    expected = {"test_loader": ("crash", None, line_of("loads", PYTORCH))}
     for fault, category in CATEGORIES.items():
         for name in (f"test_spawn[{fault}]", f"test_pool[{fault}]", f"test_{fault}"):
             expected[name] = (category, 1, line_of(fault, PYTORCH))

@@ -61,6 +61,9 @@ def timeout(children, own=JOINS, **options):
         ("AssertionError: assert 500 == 200", "assert reply.status == 200", False),
         ("AssertionError: no file", "assert file.exists(), f'{child.returncode}'", False),
         ("AssertionError: assert 'a' in 'KeyError: 7'", "assert 'a' in child.stderr", False),
+        ("AssertionError: assert (1 == 1 and 'a' in '')", "assert p.wait() == 1 and x in y", False),
+        ("AssertionError: assert (1 == 0)", "assert p.wait() == 0 and x in y", True),
+        ("AssertionError: assert (0 == 0 and 1 == 0)", "assert n == 0 and p.wait() == 0", True),
         ("ValueError: the stride must be non-zero", "load()", False),
         ("TypeError: unexpected keyword argument 'timeout'", "load(timeout=1)", False),
         ("FileNotFoundError: model.pt", "open(path)", False),
@@ -77,6 +80,37 @@ def test_a_failure_that_was_wanted_is_not_blamed_on_an_earlier_child():
     assert fault.cause.error == "AssertionError: assert 0 != 0"
 
 
+def test_the_command_whose_output_is_quoted_is_blamed_and_not_a_later_one():
+    children = [dead(1, "KeyError: 7", at=2), dead(2, "ValueError: wanted", at=4, started=3)]
+    message = "AssertionError: Traceback (most recent call last):\nKeyError: 7\nassert 1 == 0"
+    fault = failure(message, children, "assert good.returncode == 0, good.stderr")
+    assert fault.cause.error == "KeyError: 7"
+
+
+def test_a_bare_type_does_not_count_as_a_quotation():
+    children = [dead(1, "AssertionError", at=2), dead(2, "KeyError: 7", at=4, started=3)]
+    fault = failure("AssertionError: assert 1 == 0", children, "assert last.returncode == 0")
+    assert fault.cause.error == "KeyError: 7"
+
+
+@pytest.mark.parametrize(
+    ("is_shell", "childs_status", "parents_status", "is_blamed"),
+    [
+        (True, 3, 3, True),
+        (True, 3, 1, True),
+        (True, -11, 139, True),
+        (True, 1, 127, False),
+        (False, 1, 2, True),
+    ],
+)
+def test_a_shell_that_went_on_to_fail_in_another_way(
+    is_shell, childs_status, parents_status, is_blamed
+):
+    parent = Child(9, [], "", 3, 3, parents_status, 3)
+    child = dead(1, "KeyError: 7", 2, status=childs_status, ancestors=[9], is_under_shell=is_shell)
+    assert (failure(BAD_STATUS, [parent, child]).cause.error == "KeyError: 7") is is_blamed
+
+
 def test_an_expect_may_declare_either_error():
     (error,) = failure(BAD_STATUS, [dead(1, "KeyError: 7", at=2)]).errors
     assert BAD_STATUS in error
@@ -87,6 +121,24 @@ def test_a_rank_that_lost_its_peer_is_not_the_cause_even_if_it_was_first():
     ranks = [dead(1, LOST_PEER, at=2, rank=0), dead(2, None, at=3, status=-11, rank=1)]
     cause = failure(f"ProcessRaisedException: {LOST_PEER}", ranks).cause
     assert (cause.category, cause.rank) == ("crash", 1)
+
+
+def test_a_rank_that_finished_early_is_blamed_and_not_the_one_that_lost_it():
+    ranks = [dead(1, LOST_PEER, at=2, rank=0), dead(2, None, at=3, status=0, rank=1)]
+    cause = failure(f"ProcessRaisedException: {LOST_PEER}", ranks).cause
+    assert (cause.category, cause.rank) == ("stall", 1)
+    assert cause.error.startswith("Rank 1 finished while rank 0 still waited at test_a.py:5")
+
+
+def test_the_ranks_of_an_earlier_launch_did_not_finish_early():
+    ranks = [dead(2, None, at=2, status=0, rank=1), dead(1, LOST_PEER, at=5, started=3, rank=0)]
+    assert failure(f"ProcessRaisedException: {LOST_PEER}", ranks).cause.rank != 1
+
+
+def test_a_launchers_rank_is_named_even_for_a_bare_status():
+    launcher = Child(9, [], "", 3, 3, 3, 3)
+    aborted = dead(1, None, at=2, status=3, rank=1, ancestors=[9])
+    assert failure(BAD_STATUS, [launcher, aborted]).cause.rank == 1
 
 
 def test_a_rank_that_was_stopped_is_not_the_cause():

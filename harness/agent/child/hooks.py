@@ -222,9 +222,21 @@ def _watch_workers(process: "Any") -> None:
 
     def bootstrap(worker: "Any", *arguments: object, **keywords: object) -> object:
         record.note("worker", *_name_and_rank(worker))
+        if handling := sys.modules.get("torch.utils.data._utils.signal_handling"):
+            _watch_loader_worker(handling)
         return plain_bootstrap(worker, *arguments, **keywords)
 
     process.BaseProcess._bootstrap = bootstrap
+
+
+def _watch_loader_worker(handling: "Any") -> None:
+    """A DataLoader's worker replaces faulthandler's handlers with some that write no stack."""
+    if hasattr(handling, "_set_worker_signal_handlers"):
+        hook(handling, "_set_worker_signal_handlers", "on_loader_worker")
+
+
+def on_loader_worker(install_handlers: "Callable[[], None]") -> None:
+    record.dump_crashes_before(install_handlers)
 
 
 def _name_and_rank(worker: "Any") -> "tuple[str, int | None]":

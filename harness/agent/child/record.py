@@ -9,7 +9,7 @@ import os
 from _signal import SIG_DFL, SIGRTMIN, SIGTERM, getsignal  # type: ignore[import-not-found]
 
 # Tests patch `os`, `open` and `time`, so hold the originals.
-from os import access, close, dup2, fstat, getpid, getppid, kill, read, stat, write
+from os import access, close, dup2, fstat, getpid, getppid, kill, read, readlink, stat, write
 from os import open as open_file
 from time import CLOCK_MONOTONIC, clock_gettime, sleep
 
@@ -29,6 +29,7 @@ _APPEND = os.O_WRONLY | os.O_CREAT | os.O_APPEND
 # A child may close all its descriptors, and must not then get faulthandler's number for a file.
 _LOWEST_DESCRIPTOR = 63
 _MAX_ANCESTORS = 16
+_SHELLS = ("/sh", "/dash", "/bash", "/zsh")
 _DUMP_POLLS = 50
 _DUMP_POLL_SECONDS = 0.002
 
@@ -71,7 +72,18 @@ def begin_as_child(process_index: int, name: str) -> None:
         # A parent or a launcher may end a hang before we do. The signal then has its usual effect.
         faulthandler.register(SIGTERM, descriptor, all_threads=False, chain=True)
     ranks = [os.environ.get(variable) for variable in RANK_VARIABLES]
-    write(descriptor, _line("started", name, _ancestors(), ranks))
+    ancestors = _ancestors()
+    is_under_shell = bool(ancestors) and _is_shell(ancestors[0])
+    write(descriptor, _line("started", name, ancestors, ranks, is_under_shell))
+
+
+def dump_crashes_before(install_handlers: "Callable[[], None]") -> None:
+    """Keep a crash's stack though a library sets its own handlers. Those run after ours."""
+    descriptor, inode = _dump
+    faulthandler.disable()
+    install_handlers()
+    if _inode_of(descriptor) == inode:
+        faulthandler.enable(descriptor)
 
 
 def is_child() -> bool:
@@ -189,6 +201,13 @@ def _inode_of(descriptor: int) -> "int | None":
         return fstat(descriptor).st_ino
     except OSError:
         return None
+
+
+def _is_shell(pid: int) -> bool:
+    try:
+        return readlink(f"/proc/{pid}/exe").endswith(_SHELLS)
+    except OSError:
+        return False
 
 
 def _ancestors() -> "list[int]":

@@ -17,6 +17,7 @@ SCRIPT_MARKER = "script"
 FRAMEWORKS = ("torch", "tensorflow", "keras", "tf_keras", "horovod", "mpi4py", "petsc4py")
 
 _AGENT = __name__.rsplit(".", 2)[0]
+_FOLDER = __file__.rpartition(os.sep)[0]
 _GOOD_EXITS = ("()", "(0,)", "(None,)")
 
 _has_started = False
@@ -96,6 +97,7 @@ class _Hooked:
         self.__module__ = module.__name__
         self.__name__ = name
         self.__qualname__ = name
+        self.__doc__ = self.__wrapped__.__doc__
         self._handler = handler
 
     def __call__(self, *arguments: object, **keywords: object) -> "Any":
@@ -103,9 +105,13 @@ class _Hooked:
         # Many short programs end with `sys.exit(0)`, which is not worth the load.
         is_exit = self._handler == "on_exit"
         is_needless = is_exit and not _loaded_hooks and repr(arguments) in _GOOD_EXITS
-        if not is_needless and (hooks := _hooks()):
-            return getattr(hooks, self._handler)(self.__wrapped__, *arguments, **keywords)
-        return self.__wrapped__(*arguments, **keywords)
+        try:
+            if not is_needless and (hooks := _hooks()):
+                return getattr(hooks, self._handler)(self.__wrapped__, *arguments, **keywords)
+            return self.__wrapped__(*arguments, **keywords)
+        except BaseException as error:
+            _drop_our_frames(error)
+            raise
 
     def __reduce__(self) -> str:
         return self.__name__
@@ -120,6 +126,17 @@ class _Finder:
         _awaited.discard(name)
         hooks = _hooks()
         return hooks and hooks.on_import(name, *arguments)
+
+
+def _drop_our_frames(error: BaseException) -> None:
+    """Before Python 3.11, a bare `raise` puts the outermost of them back."""
+    outermost = error.__traceback__
+    entry = outermost
+    while entry and entry.tb_frame.f_code.co_filename.startswith(_FOLDER):
+        entry = entry.tb_next
+    if outermost:
+        outermost.tb_next = entry
+    error.__traceback__ = entry
 
 
 def _start_as_child(process_index: int) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import os
+import re
 import signal
 import time
 from dataclasses import dataclass, field
@@ -25,6 +26,9 @@ _CRASHES = {
     "Floating": signal.SIGFPE,
     "Illegal": signal.SIGILL,
 }
+# The code of a `python -c` is the test's own, unless one of these libraries has written it.
+_HELPER = re.compile(r"/(resource_tracker|forkserver|spawn)\.py|/execnet/")
+_AROUND_INLINE_CODE = re.compile(rf"^(?!<string>).*?({TEST_RUNNER.pattern})")
 # A process has this flag before it closes its pipes, which is how its parent may notice.
 _PF_EXITING = 4
 
@@ -90,6 +94,7 @@ class ChildRecord:
     # As far as the nearest that has a record.
     ancestors: list[int] = field(default_factory=list)
     rank_variables: Sequence[str | None] = ()
+    is_under_shell: bool = False
     rank: int | None = None
     # The last two times that it joined a world.
     joined: list[float] = field(default_factory=list)
@@ -143,10 +148,12 @@ class ChildRecord:
             self._end(at, fields[0] or self._likely_status())
 
     def as_child(self, ancestors: list[int]) -> Child:
-        threads = threads_in(self.dump)
+        is_inline = self.name == "python -c" and not _HELPER.search(self.dump)
+        dropped = _AROUND_INLINE_CODE if is_inline else TEST_RUNNER
+        threads = threads_in(self.dump, dropped)
         if self._has_crashed:
             crashed = [block for block in self.dump.split("\n\n") if "Current thread" in block]
-            threads = threads_in("".join(crashed)) or threads
+            threads = threads_in("".join(crashed), dropped) or threads
         elif self.exit and self.exit[0] == self.status != 0:
             threads = [_frames(self.exit[1])]
         return Child(
@@ -164,6 +171,7 @@ class ChildRecord:
             rejoined=self.joined[-1] if len(self.joined) > 1 else None,
             errors=list(self.errors),
             threads=[without_parent(frames) for frames in threads],
+            is_under_shell=self.is_under_shell,
         )
 
     def _add_error(self, error: Raised) -> None:

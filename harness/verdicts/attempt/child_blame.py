@@ -6,12 +6,13 @@ fault points at it. Any other fault stays as it is, with the children's deaths q
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 from harness.agent.protocol import Child
 from harness.agent.rank.failures import CAPTURED_HEADING
 from harness.diagnosis import cause_of
 from harness.results.model import Cause
-from harness.util.text import first_line, printable
+from harness.util.text import first_line, name_ranks, printable
 from harness.verdicts.attempt import child_signs
 from harness.verdicts.attempt.child_hangs import Hang, is_of_a_pool, stacks_of, waits_for_others
 from harness.verdicts.attempt.children import Family, Mishap, last_traceback
@@ -19,6 +20,8 @@ from harness.verdicts.attempt.process import Fault
 from harness.verdicts.attempt.stacks import (
     Threads,
     format_stack,
+    is_waiting,
+    main_thread,
     position,
     project_line,
     traceback_stack,
@@ -27,6 +30,9 @@ from harness.verdicts.attempt.stacks import (
 # The part of the timeout for which nothing new must have started.
 _STUCK_SHARE = 0.1
 _MAX_OTHERS_SHOWN = 4
+# A shell adds this to the number of the signal that killed a command.
+_SIGNALLED = 128
+_LEFT_ADVICE = "A rank ended before a call that needs it. Make every rank take the same path."
 _STALL_ADVICE = "A process that the test started did not finish in time. See where its stack is."
 
 
@@ -96,6 +102,8 @@ def _blame(
         hang = Hang(family, is_about_one or waits_for_others(traceback_stack(fault.details)))
         if hang.culprits:
             return _with_hang(fault, family, hang, "")
+    if left := _ranks_that_left(suspects, family):
+        return _with_ranks_that_left(fault, family, suspects[0], left)
     if suspects and suspects[0].error and not all(map(_is_relay, suspects)):
         return _with_mishap(fault, family, suspects[0], output)
     return with_stacks(fault, family) if gave_up else fault
@@ -122,13 +130,24 @@ def _was_tolerated(mishap: Mishap, family: Family) -> bool:
         return False
     if mishap.child.status == 0 and mishap.child.rank is None:
         return True
-    for parent in family.ancestors(mishap.child):
+    line = [mishap.child, *family.ancestors(mishap.child)]
+    for child, parent in pairwise(line):
+        if _has_shell_gone_on(child, parent):
+            return True
         if parent.status == 0 and (parent.ended or 0) > mishap.time:
             return True
         later = [one for one in family.mishaps if one.child is parent and one.time > mishap.time]
         if any(one.is_death and _is_its_own(one, mishap) for one in later):
             return True
     return False
+
+
+def _has_shell_gone_on(child: Child, parent: Child) -> bool:
+    """A shell that stops at a failure passes its status on, or exits with 1."""
+    if not (child.is_under_shell and child.status and child.ancestors[0] == parent.pid):
+        return False
+    passed_on = child.status if child.status > 0 else _SIGNALLED - child.status
+    return (parent.status or 0) > 1 and parent.status != passed_on
 
 
 def _is_its_own(parents: Mishap, childs: Mishap) -> bool:
@@ -144,7 +163,17 @@ def _is_its_own(parents: Mishap, childs: Mishap) -> bool:
 def _latest_failures(family: Family, quoted: Sequence[Mishap]) -> list[Mishap]:
     """Return the deaths among the last processes to fail, which ran at the same time."""
     deaths = [mishap for mishap in _unexcused(family) if mishap.is_death]
-    return _around(deaths, family) if deaths else _around(quoted, family)
+    # A test may run several commands, and only then check one and quote its output.
+    # A type alone, such as "AssertionError", may be in the test's message by chance.
+    telling = [one for one in quoted if one.error and ": " in first_line(one.error.message)]
+    commands = [_command_of(mishap, family) for mishap in deaths if mishap in telling]
+    checked = [mishap for mishap in deaths if _command_of(mishap, family) in commands]
+    return _around(checked or deaths or quoted, family)
+
+
+def _command_of(mishap: Mishap, family: Family) -> Child | None:
+    """Return the process that the test itself started, at or above a mishap."""
+    return mishap.child and [mishap.child, *family.ancestors(mishap.child)][-1]
 
 
 def _as_printed(suspects: list[Mishap], family: Family, fault: Fault, output: str) -> list[Mishap]:
@@ -188,10 +217,8 @@ def _over_at(child: Child) -> float:
 
 def _is_recent(mishap: Mishap, family: Family) -> bool:
     """Say whether the test has started no other child since it learnt of this one's end."""
-    if mishap.child is None:
-        return True
-    top = [mishap.child, *family.ancestors(mishap.child)][-1]
-    return top.reaped is None or top.reaped > family.last_started
+    top = _command_of(mishap, family)
+    return top is None or top.reaped is None or top.reaped > family.last_started
 
 
 def _first(suspects: Sequence[Mishap], family: Family) -> Mishap | None:
@@ -224,6 +251,24 @@ def _has_given_up(mishap: Mishap) -> bool:
     return mishap.error is not None and child_signs.is_bystander(mishap.error.message)
 
 
+def _ranks_that_left(suspects: Sequence[Mishap], family: Family) -> list[int]:
+    """If ranks only lost a peer, return those that ended well, unless it could be another."""
+    of_ranks = [one for one in suspects if one.child and one.child.rank is not None]
+    if not (of_ranks and of_ranks[0] is suspects[0] and all(map(_has_given_up, of_ranks))):
+        return []
+    waited = [one.child for one in of_ranks if one.child]
+    began = max(child.started for child in waited)
+    left = set()
+    for child in family.children:
+        if child.rank is None or child in waited or _over_at(child) < began:
+            continue
+        if child.status == 0:
+            left.add(child.rank)
+        elif not (main_thread(child.threads) and is_waiting(child.threads)):
+            return []
+    return sorted(left - {child.rank for child in waited})
+
+
 # ---- The fault, with its new cause
 
 
@@ -245,6 +290,22 @@ def _with_mishap(
         fault, message, replace(cause, rank=family.rank_of(root.child)), root.threads
     )
     return replace(blamed, details=details, is_stack=root.error is None)
+
+
+def _with_ranks_that_left(fault: Fault, family: Family, waited: Mishap, left: list[int]) -> Fault:
+    assert waited.child
+    peers = name_ranks(left)
+    message = (
+        f"{peers.capitalize()} finished while {family.name(waited.child)} still waited"
+        f" at {position(waited.threads)}"
+    )
+    rank = left[0] if len(left) == 1 else None
+    cause = replace(cause_of("stall", message, _LEFT_ADVICE), rank=rank)
+    details = _joined(
+        f"In the test's own process:\n{fault.details or fault.message}",
+        f"{first_line(family.sentence(waited))}\n{waited.details}",
+    )
+    return replace(_restated(fault, message, cause, waited.threads), details=details)
 
 
 def _with_hang(fault: Fault, family: Family, hang: Hang, prefix: str) -> Fault:

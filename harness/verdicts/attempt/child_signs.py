@@ -20,6 +20,8 @@ _CHECKS_A_STATUS = re.compile(
 )
 # What pytest and PyTorch's MultiProcessTestCase say of such a check.
 _COMPARES_A_STATUS = re.compile(r"where .*\.(return|exit)_?code$|Expected exit code", re.MULTILINE)
+# pytest shows the operands of an `and` as far as the one that was false.
+_FIRST_OPERAND_HELD = re.compile(r"(AssertionError: )?assert \(-?\d+( [=!]= -?\d+)? and ")
 # These names are a status only where it is compared with 0.
 _MAY_BE_A_STATUS = re.compile(r"\b(rcs?|ret|status(es)?|codes?)\b(?![.\[(])")
 _WANTS_ZERO = re.compile(r"== \[?0\b(?!\.)|\b0 ==|Equal\((0,|.*, \[?0\b(?!\.))|assert not ")
@@ -44,7 +46,11 @@ def checks_status(message: str, source: str) -> bool:
         return bool(_REPORTS_A_FAILURE.search(first_line(message)))
     # What follows a comma may quote a status in a message, and check something else.
     condition = re.split(r""",\s*(?:msg=)?f?["']""", source)[0]
-    if _CHECKS_A_STATUS.search(condition) or _COMPARES_A_STATUS.search(message):
+    if _FIRST_OPERAND_HELD.match(message) and " and " in condition:
+        condition = condition.partition(" and ")[2]
+    elif _COMPARES_A_STATUS.search(message):
+        return True
+    if _CHECKS_A_STATUS.search(condition):
         return True
     return bool(_MAY_BE_A_STATUS.search(condition) and _WANTS_ZERO.search(condition))
 

@@ -54,6 +54,9 @@ class Mishap:
     @property
     def is_telling(self) -> bool:
         """A bare status, from no line of the tests' code, says less than a test's own failure."""
+        # But a launcher's status does not say which rank it is from.
+        if self.child and self.child.rank is not None and self.child.ancestors:
+            return True
         return bool(self.error or self.signal or self.last_words or project_line(self.threads)[0])
 
     @property

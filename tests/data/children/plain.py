@@ -148,3 +148,7 @@ def test_hang_of_its_own():
 
 def test_hang_until_its_own_timeout():
     python("import test_suite; test_suite.hangs()", timeout=2)
+
+
+def test_hang_in_inline_code():
+    subprocess.run([sys.executable, "-c", "import time\ntime.sleep(999)"])  # is inline

@@ -51,3 +51,15 @@ def pool(tmp_path):
 @pytest.mark.parametrize("fault", FAULTS)
 def test_pool(fault, pool):
     pool.starmap(train, [(fault, True)] * 2, 1)
+
+
+class Rows:
+    def __len__(self):
+        return 1
+
+    def __getitem__(self, index):
+        return ctypes.string_at(0)  # loads
+
+
+def test_loader():
+    list(torch.utils.data.DataLoader(Rows(), num_workers=1))

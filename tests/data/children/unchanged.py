@@ -26,6 +26,15 @@ worker.start()
 worker.join()
 sys.exit("gave up")
 """
+HOOK_RAISES = """
+import os, sys, traceback
+print(sys.exit.__doc__)
+try:
+    sys.exit(3)
+except SystemExit:
+    traceback.print_exc()
+os.waitpid(os.getpid(), 0)
+"""
 CLOSES = """
 import os, sys
 os.closerange(3, 1000)
@@ -51,6 +60,12 @@ def test_the_output_is_that_of_a_python_without_hooks(code, how):
 @pytest.mark.parametrize("python", os.environ["OTHER_PYTHONS"].split(":"))
 def test_another_python(python):
     assert outcome(python, "-c", FORKS) == outcome(python, "-I", "-S", "-c", FORKS)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="one of the hook's frames stays")
+def test_a_traceback_has_no_frame_of_a_hook():
+    plain = outcome(sys.executable, "-I", "-S", "-c", HOOK_RAISES)
+    assert outcome(sys.executable, "-c", HOOK_RAISES) == plain
 
 
 def test_closed_descriptors(tmp_path):
