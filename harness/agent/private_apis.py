@@ -212,6 +212,7 @@ def replace_method(kind: type, name: str, method: Callable[..., Any]) -> None:
 # changes, a fact or a world goes unreported, or a blocked rank waits out its grace.
 #
 # - the parameters `fn` and `i` of what `torch.multiprocessing.spawn` runs (child/hooks)
+# - `_set_worker_signal_handlers`, which a DataLoader's worker calls (child/hooks)
 # - `torch._C._cudnn.getRuntimeVersion` (probes)
 # - `init_process_group` in `torch.distributed.distributed_c10d`, which we wrap (probes)
 # - `HorovodBasics.init`, which we wrap, and the file `mpi_lib*` (probes)

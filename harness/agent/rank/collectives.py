@@ -40,10 +40,14 @@ def members_awaited(frame: FrameType, ranks: int) -> Sequence[int] | None:
     # Parse only if need be. In Python 3.11, that can break a parse in another thread.
     if not any(name == "wait" or _MPI_COLLECTIVE.fullmatch(name) for name in frame.f_code.co_names):
         return None
-    callee = _callee(frame)
-    if not isinstance(callee, ast.Attribute):
+    call = _current_call(frame)
+    if not (call and isinstance(call.func, ast.Attribute)):
         return None
+    callee = call.func
     if callee.attr == "wait":
+        if call.args or call.keywords:
+            # It has a timeout of its own, whose error a test may expect.
+            return None
         return () if type(_value(callee.value, frame)).__name__ == "Work" else None
     if _MPI_COLLECTIVE.fullmatch(callee.attr):
         return _members_of(_value(callee.value, frame))
@@ -102,8 +106,8 @@ def _nodes_in(file: str) -> list[ast.AST]:
     return list(ast.walk(ast.parse("".join(linecache.getlines(file)))))
 
 
-def _callee(frame: FrameType) -> ast.expr | None:
-    """Return the source of the function that a frame is calling, if only one call can be meant."""
+def _current_call(frame: FrameType) -> ast.Call | None:
+    """Return the source of the call that a frame is making, if only one can be meant."""
     code = frame.f_code
     line = frame.f_lineno
     nodes = _nodes_in(code.co_filename)
@@ -119,7 +123,7 @@ def _callee(frame: FrameType) -> ast.expr | None:
         for node in nodes:
             if isinstance(node, (ast.BinOp, ast.AugAssign)) and _spans(node, line):
                 return None
-    return calls[0].func if len(calls) == 1 else None
+    return calls[0] if len(calls) == 1 else None
 
 
 def _spans(node: ast.expr | ast.stmt, line: int) -> bool:
