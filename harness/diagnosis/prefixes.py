@@ -9,6 +9,9 @@ from harness.util.text import without_escapes
 
 # Buildkite's timestamps and other marks. A copied log may have lost their escape character.
 _BUILDKITE_MARKS = re.compile(r"\x1b_[^\x07]*\x07|_bk;t=\d+\x07?")
+# So may its colour codes. They count only in a line that resets the colour, outside a literal.
+_COPIED_COLOUR = re.compile(r"(?:\^\[|#033|[\ufffd\u241b])?\[\d{1,2}(?:;\d{1,3})*m")
+_COPIED_RESET = re.compile(r"(?<!\\x1b)(?<!\\033)\[(?:00?|39)m(?!s?\]| ?\d+s\b)")
 _WRAPPERS = re.compile(
     r"""(?:
         \[?\d{4}-\d\d-\d\d[T\ ]\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?\]?\ (?![IWEF]\ )
@@ -75,6 +78,8 @@ class LineSorter:
 
     def sort(self, line: str) -> Iterator[tuple[Source, str]]:
         line = _BUILDKITE_MARKS.sub("", without_escapes(line))
+        if _COPIED_RESET.search(line):
+            line = _COPIED_COLOUR.sub("", line)
         _, *tagged = _STREAM_TAG.split(line)
         if not tagged:
             yield from self._without_stream_tags(line)

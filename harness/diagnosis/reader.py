@@ -227,7 +227,7 @@ class RankReader:
             if found and found["colon"] and found["type"] != "Error":
                 return found
             return None
-        found = ANY_EXCEPTION.fullmatch(line.strip())
+        found = ANY_EXCEPTION.fullmatch(line.strip()) or EXCEPTION.fullmatch(line.strip())
         if not found or found["type"].isupper() or found["type"] in ("File", "Traceback"):
             return None
         # Other ranks' lines may fall into a traceback, so an odd name must directly end one.

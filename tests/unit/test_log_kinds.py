@@ -160,6 +160,38 @@ def test_the_error_within_a_wrapper(wrapper, error, category):
     assert [(cause.category, cause.error) for cause in causes] == [(category, error)] * 3
 
 
+@pytest.mark.parametrize(
+    ("error", "category"),
+    [("OutOfMemoryError: CUDA out of memory.", "out-of-memory"), ("KeyError: 'lr'", "user-code")],
+)
+def test_ray_train_only_passes_on_its_workers_error(error, category):
+    kind = error.partition(":")[0]
+    task = f"ray.exceptions.RayTaskError({kind}): ray::f() (pid=7, ip=192.0.2.1)\n"
+    log = (
+        raised(f'{task}  File "a.py", line 1, in f\n    g()\n{error}')
+        + "\nThe above exception was the direct cause of the following exception:\n\n"
+        + raised("TrainingFailedError: The Ray Train run failed. Please inspect the previous")
+    )
+    assert (diagnose(log).category, diagnose(log).error) == (category, error)
+
+
+def test_a_dead_actor_is_no_fault_of_the_driver():
+    died = raised("ActorDiedError: The actor died unexpectedly before finishing this task.")
+    assert diagnose(died).category == "crash"
+    assert diagnose(died + raised(SYMBOL, "(Worker pid=7) ")).error == SYMBOL
+
+
+@pytest.mark.parametrize("escape", ["\x1b", "", "^[", "#033", "\ufffd"])
+def test_colour_codes_in_a_copied_log(escape):
+    prefix = f"{escape}[2m{escape}[36m(Worker pid=7){escape}[0m "
+    assert diagnose(raised("KeyError: 'lr'", prefix)).error == "KeyError: 'lr'"
+
+
+@pytest.mark.parametrize("text", [r"'\x1b[31mred\x1b[0m' is coloured", "took [5m] and [0m 3s]"])
+def test_what_only_resembles_a_colour_code_stays(text):
+    assert diagnose(raised(f"ValueError: {text}")).error == f"ValueError: {text}"
+
+
 def test_a_later_error_is_not_within_a_finished_message():
     log = raised("ValueError: These keys are missing:\nlr, beta") + raised("KeyError: 'later'")
     assert diagnose(log).error == "ValueError: These keys are missing: lr, beta"

@@ -25,7 +25,7 @@ NAMES = {
     ),
     "crash": (
         "peer-lost kernel-fault native-check native-assertion illegal-instruction abort "
-        "signal signal-status mpi-call open-mpi-exit open-mpi-signal failed-exit"
+        "signal signal-status mpi-call open-mpi-exit open-mpi-signal failed-exit ray-worker-died"
     ),
     "cuda-driver": (
         "nccl-on-cuda cuda-not-loaded container-gpu! cuda-version! cuda-library! gpu-unusable "
@@ -60,7 +60,7 @@ NAMES = {
     ),
     "user-code": (
         "debugger-quit gpu-mapped-twice! disk-full-in-python command-line command-missing "
-        "tests-failed complaint"
+        "tests-failed complaint ray-run-failed"
     ),
 }
 each_signature = pytest.mark.parametrize("signature", by_name().values(), ids=by_name())
