@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from harness.app.commit_runner import CommitRunner, checkouts_of, harness_files
@@ -17,7 +17,13 @@ from harness.plan.sweeps import refresh_token
 from harness.reports.console import Console
 from harness.sources.checkouts import check_checkouts
 from harness.sweep.commits.git import Git, GitFailed, ends_of, repository_of, split_range
-from harness.sweep.commits.judges import CommitBisection, FailureJudge, Judge, MetricJudge
+from harness.sweep.commits.judges import (
+    NO_FAILURE,
+    CommitBisection,
+    FailureJudge,
+    Judge,
+    MetricJudge,
+)
 from harness.sweep.commits.search import Outcome, suspects_between
 from harness.sweep.commits.worktree import MissingCommit, Worktree, open_worktree
 from harness.util.concurrency import Cancel, Cancelled
@@ -47,19 +53,30 @@ def bisect_commits(
         open_worktree(origin) as worktree,
     ):
         runner = CommitRunner(request, project, worktree, bad, metric, run_trial, cancel, console)
-        unanswered = []
-        for edits in _edits_to_try(request, project, worktree, runner, bad):
-            runner.edits = edits
-            found = CommitBisection(
-                [], metric=metric, repository=str(origin.folder), good=good, bad=bad, edits=edits
-            )
-            judge = FailureJudge(found, runner) if metric is None else MetricJudge(found, runner)
-            found.problem = judge.compare_ends(_jobs(runner, metric))
-            if found.problem is None:
-                _search(found, worktree.git, judge, console)
-                return _with_cell(found)
-            unanswered.append(found)
-        return _with_cell(unanswered[0])
+        blank = partial(
+            CommitBisection, metric=metric, repository=str(origin.folder), good=good, bad=bad
+        )
+
+        def search() -> CommitBisection:
+            unanswered = []
+            for edits in _edits_to_try(request, project, worktree, runner, bad):
+                runner.edits = edits
+                found = blank([], edits=edits, needs_earlier_tests=runner.has_earlier_tests)
+                judge = _judge_for(found, runner)
+                found.problem = judge.compare_ends(_jobs(runner, metric))
+                if found.problem is None:
+                    _search(found, worktree.git, judge, console)
+                    return found
+                unanswered.append(found)
+            return unanswered[0]
+
+        found = search()
+        if found.problem == NO_FAILURE and runner.add_earlier_tests():
+            console.line(("The selection passes by itself. Adding the tests before it.", "bold"))
+            behind = search()
+            if behind.test:
+                found = behind
+        return _with_cell(found)
 
 
 @contextmanager
@@ -121,6 +138,10 @@ def _edits_to_try(
             edits.add(name)
     edits -= set(worktree.untracked)
     return [sorted(edits), []] if edits else [[]]
+
+
+def _judge_for(found: CommitBisection, runner: CommitRunner) -> Judge:
+    return FailureJudge(found, runner) if found.metric is None else MetricJudge(found, runner)
 
 
 def _jobs(runner: CommitRunner, metric: str | None) -> list[str]:

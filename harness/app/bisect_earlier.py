@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from harness.agent.spec import is_selected
 from harness.app.context import open_context
@@ -54,7 +55,7 @@ def bisect_earlier(typed: RunRequest, console: Console) -> EarlierTests:
 
         known = [result for result in failed if result.name in jobs]
         found = EarlierTests([], problem="No selected test fails behind the tests before it")
-        for result in known or (run_job(_with_all_before(job)) for job in jobs.values()):
+        for result in known or (run_job(with_all_before(job)) for job in jobs.values()):
             result = _with_selected_tests(result, typed)
             if any(test.is_red for test in result.tests):
                 job = replace(jobs[result.name], hash_seed=result.hash_seed)
@@ -65,7 +66,7 @@ def bisect_earlier(typed: RunRequest, console: Console) -> EarlierTests:
                     alone = replace(job, keyword=None, tests=(test.id,))
                     return run_job(replace(alone, after=tuple(tests), imports=tuple(files)))
 
-                found = find_earlier_tests(result, run_behind, lambda t: _print_trial(console, t))
+                found = find_earlier_tests(result, run_behind, partial(_print_trial, console))
             elif not (result.tests or found.test or result.status == "deselected"):
                 found.problem = f"{result.name}: {first_problem(result, 'no such test ran')}"
             if found.culprits:
@@ -94,7 +95,7 @@ def _with_selected_tests(job: JobResult, request: RunRequest) -> JobResult:
     return replace(job, tests=tuple(tests))
 
 
-def _with_all_before(job: Job) -> Job:
+def with_all_before(job: Job) -> Job:
     """The selection names the tests in question. Their process is to run all the others too."""
     if not job.tests:
         return replace(job, keyword=None)
@@ -111,8 +112,9 @@ def _of_one_job(plan: Plan, job: Job) -> Plan:
     return replace(plan, selection=selection, cells=(job.cell,), grid=(job,))
 
 
-def _print_trial(console: Console, trial: Trial) -> None:
-    place = f"behind {first_and_count(trial.taken)}" if trial.taken else "alone"
+def _print_trial(console: Console, trial: Trial, are_imports: bool) -> None:
+    how = "after importing" if are_imports else "behind"
+    place = f"{how} {first_and_count(trial.taken)}" if trial.taken else "alone"
     detail = f" ({trial.detail})" if trial.detail else ""
     console.line((f"{place}: {trial.outcome}", "bold"), detail)
 

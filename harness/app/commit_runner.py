@@ -7,6 +7,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from harness.agent.spec import is_selected
+from harness.app.bisect_earlier import with_all_before
 from harness.app.context import open_context
 from harness.app.planning import open_project
 from harness.app.trials import RunTrial
@@ -14,20 +16,23 @@ from harness.builders.host import HostBuilder
 from harness.builders.virtualenv.recipe import recipe_files
 from harness.config.project import Project
 from harness.plan.jobs import Plan, make_plan
-from harness.plan.request import RunRequest
+from harness.plan.request import RunRequest, Selection
 from harness.reports.console import Console
 from harness.results.model import JobResult
+from harness.results.names import selector_of
 from harness.sweep.commits.worktree import MissingCommit, Worktree
 from harness.sweep.ends import End, for_metric
 from harness.util.concurrency import Cancel
 from harness.util.errors import ConfigError
+from harness.util.patterns import keyword_matches
 
 
 class CommitRunner:
     """Made for one bisection. Each call checks out a commit, and reads the project anew there.
 
     Set `edits` to the tracked files for which the user's versions stand in, and then call
-    `jobs_of_bad_end` before the others.
+    `jobs_of_bad_end` before the others. After `add_earlier_tests`, the selected tests run behind
+    all those that come before them.
     """
 
     def __init__(
@@ -52,6 +57,8 @@ class CommitRunner:
         self._console = console
         self._last_commit = ""
         self._references: dict[str, str] = {}
+        self._shares_a_process = False
+        self.has_earlier_tests = False
         self._tops = [project.root, *checkouts_of(request, project).values()]
         self._config = worktree.name_of(request.config) if request.config.exists() else None
         # The host's Python may have the user's checkout installed, and has to get the commit's.
@@ -61,7 +68,18 @@ class CommitRunner:
         with self._at(self._bad):
             plan = self._plan(self._request)
         self._references = {job.name: job.reference_cell for job in plan.jobs if job.reference_cell}
+        self._shares_a_process = any(job.suite.shares_a_process for job in plan.jobs)
         return [job.name for job in plan.jobs if self._metric in (None, *job.metrics)]
+
+    def add_earlier_tests(self) -> bool:
+        """Return False if the selection leaves out no test that could run in the same process."""
+        selection = self._request.selection
+        named = selection.tests or self._request.test_paths
+        is_narrowed = bool(selection.keyword) or not set(named) <= {os.curdir}
+        if is_narrowed and self._shares_a_process:
+            self._request = self._request.selecting(tests=named)
+            self.has_earlier_tests = True
+        return self.has_earlier_tests
 
     def file_of(self, test: str) -> str | None:
         """Name the file of a test within the repository, if the bad end or the user has it."""
@@ -104,17 +122,23 @@ class CommitRunner:
             self._cancel.check()
             return JobResult(cell, suite, "not-run", str(error).removesuffix("."))
         not_planned = JobResult(cell, suite, "not-run", f"it has no job {job}")
-        return next((result for result in results.jobs if result.name == job), not_planned)
+        ran = next((result for result in results.jobs if result.name == job), not_planned)
+        return _without_earlier_tests(ran, request.selection) if self.has_earlier_tests else ran
 
     def _plan(self, request: RunRequest) -> Plan:
         """A known failure is still a failure here, or the commit that declared it would count."""
-        project = open_project(request)
+        after = (os.curdir,) if self.has_earlier_tests else ()
+        project = open_project(request.selecting(after=after))
         project = replace(project, settings=project.settings.model_copy(update={"expect": []}))
         selection = request.selection
         if self._metric is not None:
             end, selection = for_metric(End(project.cells[0], project), self._metric, selection)
             project = end.project
-        return make_plan(project, selection)
+        plan = make_plan(project, selection)
+        if not self.has_earlier_tests:
+            return plan
+        grid = [with_all_before(job) if job.suite.shares_a_process else job for job in plan.grid]
+        return replace(plan, grid=tuple(grid))
 
     @contextlib.contextmanager
     def _at(self, commit: str, borrowed: tuple[str, ...] = ()) -> Iterator[None]:
@@ -141,6 +165,18 @@ class CommitRunner:
         installed = filter(self._worktree.name_of, self._import_folders)
         folders += map(self._worktree.place_of, installed)
         return os.pathsep.join(dict.fromkeys(map(str, folders)))
+
+
+def _without_earlier_tests(job: JobResult, selection: Selection) -> JobResult:
+    """A failure of an earlier test is not the one that was asked about."""
+
+    def is_wanted(test: str) -> bool:
+        if selector_of(test) is None:
+            return True
+        is_named = is_selected(test, selection.tests or None)
+        return is_named and keyword_matches(selection.keyword or "", test)
+
+    return replace(job, tests=tuple(test for test in job.tests if is_wanted(test.id)))
 
 
 def checkouts_of(request: RunRequest, project: Project) -> dict[str, Path]:

@@ -117,12 +117,18 @@ def _count_inconclusive(found: Bisection) -> int:
     return sum(trial.outcome == "inconclusive" for trial in found.trials)
 
 
-def _print_commits(console: Console, found: CommitBisection) -> None:
-    console.line()
+def _print_what_ran(console: Console, found: CommitBisection) -> None:
     if found.test and found.error:
         console.line(f"{found.cell}/{found.suite} {found.test}: {found.error}")
+    if found.needs_earlier_tests:
+        console.line("It passes alone, so every commit ran the tests before it too.")
     if found.edits:
         console.line(f"Every commit ran with your own {', '.join(found.edits)}.")
+
+
+def _print_commits(console: Console, found: CommitBisection) -> None:
+    console.line()
+    _print_what_ran(console, found)
     if not found.culprits:
         console.line((f"No culprit. {found.problem}.", "red"))
         return

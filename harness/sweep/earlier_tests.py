@@ -9,6 +9,8 @@ from harness.sweep.bisection import Bisection, Trial, fails_alike, first_problem
 
 # Runs a test alone in one process, behind these tests and with these other files imported.
 RunBehind = Callable[[Test, Sequence[str], Sequence[str]], JobResult]
+# Gets each trial, and whether it took files that were only imported.
+OnTrial = Callable[[Trial, bool], None]
 
 
 @dataclass
@@ -33,9 +35,7 @@ def suspects_in(job: JobResult) -> list[tuple[Test, RunOrder]]:
     return sorted(suspects, key=lambda suspect: not suspect[0].passes_alone)
 
 
-def find_earlier_tests(
-    job: JobResult, run_behind: RunBehind, on_trial: Callable[[Trial], None]
-) -> EarlierTests:
+def find_earlier_tests(job: JobResult, run_behind: RunBehind, on_trial: OnTrial) -> EarlierTests:
     """Take the first of a job's failures that passes alone, and narrow down what it needs."""
     found = EarlierTests([], cell=job.cell, suite=job.suite)
 
@@ -49,7 +49,7 @@ def find_earlier_tests(
         else:
             trial = Trial(taken, "inconclusive", first_problem(ran, "the test did not run"))
         found.trials.append(trial)
-        on_trial(trial)
+        on_trial(trial, bool(files) and not tests)
         return trial.outcome
 
     red = [test for test in job.tests if test.is_red]

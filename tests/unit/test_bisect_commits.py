@@ -205,6 +205,21 @@ def test_a_metric_s_culprit_makes_most_of_the_change(speed, is_culprit):
     assert (judge.confirm("commit", "parent") is None) == is_culprit
 
 
+@pytest.mark.parametrize("selection", [("--test", "test_suite.py::test_it"), ("-k", "test_it")])
+def test_a_selected_test_that_passes_alone(project, selection):
+    code = """
+        left = []
+        def test_broken(): assert os.environ["STATE"] == "good"
+        def test_leaks(): left.append(os.environ["STATE"])
+        def test_it(): assert "bad" not in left
+    """
+    commits = line(project, "good other other bad bad", code=code)
+    found = bisect(project, commits[0], *selection).json
+    assert (found["culprits"], found["needs_earlier_tests"]) == ([commits[3]], True)
+    passing = bisect(project, commits[0], *selection, bad=commits[2]).json
+    assert passing["problem"].startswith("No test fails at the bad end")
+
+
 def test_a_test_that_fails_only_behind_another(project):
     code = """
         leaked = []

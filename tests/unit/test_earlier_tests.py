@@ -188,6 +188,7 @@ def test_bisect_finds_the_earlier_test(suite, has_run):
     found = json.loads(outcome.stdout)
     assert (outcome.status, found["test"]) == (0, "tests/test_b.py::test_victim")
     assert found["culprits"] == ["tests/test_a.py::test_leaks"]
+    assert "after importing tests/test_a.py: passes" in outcome.text
 
 
 @pytest.mark.parametrize(

@@ -24,6 +24,7 @@ from harness.util.text import count_of, first_line
 _CONFIRMING_RUNS = 4
 # How many of a job's failures get a run of their own at the good end.
 _MAX_TESTS_TRIED = 3
+NO_FAILURE = "No test fails at the bad end. If one fails only sometimes, add --repeat 20"
 
 
 @dataclass
@@ -40,6 +41,8 @@ class CommitBisection(Bisection):
     evidence: str | None = None
     # The user's versions of these tracked files stood in for every commit's.
     edits: list[str] = field(default_factory=list)
+    # The test passes by itself at the bad end, so each commit ran the tests before it too.
+    needs_earlier_tests: bool = False
     # The job's other tests that pass at the good end and fail at the bad one.
     other_tests: list[str] = field(default_factory=list)
 
@@ -98,7 +101,7 @@ class FailureJudge:
             raise InfrastructureError(f"The bad end cannot run here: {not_run[0]}.")
         if problems:
             return problems[0]
-        return "No test fails at the bad end. If one fails only sometimes, add --repeat 20"
+        return NO_FAILURE
 
     def _choose_among(self, name: str, failures: Sequence[Test]) -> str | None:
         """Prefer a test that passes at the good end to one that is not there yet."""
