@@ -161,6 +161,15 @@ def test_a_worker_that_elastic_training_survived_is_not_the_cause():
     assert failure(BAD_STATUS, [launcher, lost, later]).cause.error == "KeyError: 7"
 
 
+def test_a_helper_that_passes_on_a_crash_is_neither_blamed_nor_quoted():
+    helper = dead(9, None, at=3, status=139, threads=[IDLE])
+    worker = dead(1, None, at=2, status=-11, rank=1, ancestors=[9], threads=[SLEEPS])
+    assert failure(BAD_STATUS, [helper, worker]).cause.rank == 1
+    assert [one.message[:22] for one in family_of([helper, worker]).notices()] == [
+        "Rank 1 died of SIGSEGV"
+    ]
+
+
 def test_under_ranks_a_childs_own_rank_is_said_to_be_of_another_world():
     fault = failure(BAD_STATUS, [dead(1, "KeyError: 7", at=2, rank=1)], is_rank=True)
     assert fault.message.startswith("A child process (child1.py, rank 1 of its own world) died")

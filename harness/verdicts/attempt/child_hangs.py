@@ -77,6 +77,7 @@ class Hang:
         ]
         text = "; ".join(places[:_MAX_PLACES_NAMED])
         others = [child for child in self._waiting if child not in self.culprits]
+        others.sort(key=lambda child: child.rank is None)
         for place, children in list(_by_place(others).items())[:1]:
             text += f", while {self._names(children)} waited {place}"
         return text

@@ -61,7 +61,9 @@ class Mishap:
 
     @property
     def signal(self) -> str | None:
-        return signal_of(self.child.status or 0) if self.child and not self.error else None
+        """A status such as 139 only passes on a signal, as horovodrun's helpers do."""
+        status = (self.child.status or 0) if self.child and not self.error else 0
+        return signal_of(status) if status < 0 else None
 
     @property
     def threads(self) -> Threads:
@@ -154,9 +156,13 @@ class Family:
     def notices(self) -> list[Notice]:
         """Quote each death of a Python or a thread."""
         notices = []
+        parents = {pid for one in self.mishaps if one.child for pid in one.child.ancestors}
         for mishap in self.mishaps:
             is_caught = mishap.error is not None and mishap.error.kind == "caught"
             if is_caught or (mishap.child and not mishap.child.name):
+                continue
+            if mishap.child and mishap.child.pid in parents and not (mishap.error or mishap.signal):
+                # It has only passed on its child's status.
                 continue
             file, line = project_line(mishap.threads)
             message = first_line(self.sentence(mishap))
