@@ -67,9 +67,13 @@ def test_a_green_build_pushes_once_and_tests_what_it_pushed(in_docker, registry)
     )
     assert "already in the registry" in again.logs["Build cell"]
 
+    # The registry has the layers by now, which saves most of the time of a second test.
+    check_that_github_pushes_too(in_docker)
 
-def test_on_github_too_a_job_pushes_what_the_others_test(in_docker, registry):
-    in_docker.suite("def test_a(): pass")
+
+def check_that_github_pushes_too(in_docker):
+    del in_docker.services["twin"]
+    in_docker.cell("cell", {"UNIQUE": f"{in_docker.mark}-github"})
     # The workflow has no network to build with. The engine, which pushes, is outside that.
     assert in_docker.harness("build").status == 0
     assert in_docker.harness("init", "--github").status == 0
