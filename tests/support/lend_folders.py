@@ -6,6 +6,7 @@ Nothing changes on disk. It makes idmapped mounts, which `mount` can do only fro
 
 import ctypes
 import os
+import stat
 import struct
 import subprocess
 import sys
@@ -40,10 +41,19 @@ def namespace_that_swaps_root_with(user: str) -> int:
         return os.open(f"/proc/{holder.pid}/ns/user", os.O_RDONLY)
 
 
+def with_way_in(folder: str) -> str:
+    """Return the outermost folder above this one that only its owner may enter, or else itself."""
+    for parent in reversed(Path(folder).parents):
+        status = parent.stat()
+        if status.st_uid == 0 and not status.st_mode & stat.S_IXOTH:
+            return str(parent)
+    return folder
+
+
 def main(user: str, *folders: str) -> None:
     namespace = namespace_that_swaps_root_with(user)
     attributes = struct.pack("4Q", MOUNT_ATTR_IDMAP | MOUNT_ATTR_NOSUID, 0, 0, namespace)
-    for folder in folders:
+    for folder in map(with_way_in, folders):
         # It is inside one that has been lent.
         if os.stat(folder).st_uid == int(user):
             continue
