@@ -34,8 +34,3 @@ stage_nccl() {
     is_pinned "${NCCL_VERSION_OVERRIDE:-}" || return 0
     apt_replace "libnccl2=$NCCL_VERSION_OVERRIDE" "libnccl-dev=$NCCL_VERSION_OVERRIDE"
 }
-
-stage_cudnn() {
-    is_pinned "${CUDNN_VERSION:-}" || return 0
-    apt_replace "libcudnn${CUDNN_VERSION%%.*}=$CUDNN_VERSION"
-}
