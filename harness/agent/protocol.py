@@ -16,6 +16,8 @@ from typing import Any, Literal, NamedTuple, NoReturn, Sequence, Union
 # After collecting, ranks wait at the barrier with this as their test, to get rank 0's test order.
 # With one launch for all files, they also wait there before each import.
 ORDER_BARRIER = ""
+# A shell adds this to the number of a signal.
+FIRST_SIGNAL_STATUS = 128
 
 # What a process is doing. It is idle between tests, and waiting when it is at the barrier.
 Phase = Literal["starting", "testing", "idle", "waiting", "exiting", "exited"]

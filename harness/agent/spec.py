@@ -262,5 +262,9 @@ def in_order(tests: list[str], order: list[str], only: Iterable[str] | None) -> 
     return ordered
 
 
+def file_of(test: str) -> str:
+    return test.partition("::")[0]
+
+
 def is_selected(test: str, only: Iterable[str] | None) -> bool:
     return only is None or any(name in only for name in enclosing_ids(test))

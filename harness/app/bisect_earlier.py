@@ -9,8 +9,9 @@ from harness.agent.spec import is_selected
 from harness.app.context import open_context
 from harness.app.run import project_with_suites, tests_to_find
 from harness.app.trials import open_trials
-from harness.plan.jobs import Job, Plan, make_plan
+from harness.plan.jobs import Job, Plan
 from harness.plan.order import files_of
+from harness.plan.pairing import make_plan
 from harness.plan.request import RunRequest
 from harness.reports.console import Console
 from harness.results.model import RESULTS_FILE, JobResult, Test

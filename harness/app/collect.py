@@ -14,7 +14,8 @@ from harness.execution.context import Context
 from harness.execution.jobs import JobRun, first_result
 from harness.execution.runnable import why_not_runnable
 from harness.execution.survey import COLLECT_ONLY
-from harness.plan.jobs import Job, make_plan
+from harness.plan.jobs import Job
+from harness.plan.pairing import make_plan
 from harness.plan.request import LISTING_PYTEST_ARGS, RunRequest
 from harness.reports.console import Console, print_json
 from harness.results import names

@@ -15,7 +15,8 @@ from harness.app.trials import RunTrial
 from harness.builders.host import HostBuilder
 from harness.builders.virtualenv.recipe import recipe_files
 from harness.config.project import Project
-from harness.plan.jobs import Plan, make_plan
+from harness.plan.jobs import Plan
+from harness.plan.pairing import make_plan
 from harness.plan.request import RunRequest, Selection
 from harness.reports.console import Console
 from harness.results.model import JobResult

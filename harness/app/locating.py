@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
-from harness.agent.spec import lies_in
+from harness.agent.spec import file_of, lies_in
 from harness.builders.virtualenv.package_tree import PACKAGING
 from harness.config.settings import Settings
 from harness.config.toml_file import read_table
@@ -111,9 +111,9 @@ def _without_files(request: RunRequest, typed: Sequence[str], root: Path) -> Run
     tops = _Tops(request)
     paths = [_existing(root, tops.id_of(path, is_an_id=False)) for path in typed]
     tests = [_existing(root, tops.id_of(test, is_an_id=True)) for test in request.selection.tests]
-    files = [_file_of(path) for path in paths or tests] or _collected_by_default(root)
+    files = [file_of(path) for path in paths or tests] or _collected_by_default(root)
     for test in tests:
-        if not any(lies_in(_file_of(test), file) for file in files):
+        if not any(lies_in(file_of(test), file) for file in files):
             raise ConfigError(f"--test {test} is in no PATH. Give it as a PATH too.")
     if paths != files[: len(paths)]:
         # Some PATH names a test, and not a whole file.
@@ -124,7 +124,7 @@ def _without_files(request: RunRequest, typed: Sequence[str], root: Path) -> Run
 
 
 def _existing(root: Path, test: str) -> str:
-    file = _file_of(test)
+    file = file_of(test)
     path = _absolute(root / file)
     if not (file and os.path.exists(path)):
         folder = Path(file).parent
@@ -186,7 +186,7 @@ def _common_folder(typed: Sequence[str]) -> Path:
     """Return the folder that holds the typed paths. It starts as this one does, links or not."""
     here = Path.cwd()
     folders = []
-    for name in map(_file_of, typed):
+    for name in map(file_of, typed):
         if name and os.path.exists(name):
             path = _absolute(Path(name))
             inside = _name_within(here, path)
@@ -228,10 +228,6 @@ def _name_within(top: Path, path: Path) -> str | None:
 
 def _config_in(folder: Path) -> Path:
     return Path(os.path.relpath(folder / DEFAULT_CONFIG))
-
-
-def _file_of(test: str) -> str:
-    return test.partition("::")[0]
 
 
 def _absolute(path: Path) -> Path:

@@ -9,7 +9,8 @@ from harness.app.no_files import fitted_to_host, project_without_files
 from harness.config.cell import Cell
 from harness.config.project import Project, load_bare_compose, load_project
 from harness.config.settings import Settings
-from harness.plan.jobs import Plan, make_plan
+from harness.plan.jobs import Plan
+from harness.plan.pairing import make_plan
 from harness.plan.request import RunRequest
 from harness.plan.validation import likely_typos, mistakes_in
 from harness.reports.console import warn

@@ -7,6 +7,7 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 
+from harness.agent.spec import file_of
 from harness.app.context import open_context
 from harness.app.planning import open_project
 from harness.app.publishing import publish
@@ -17,7 +18,8 @@ from harness.execution.context import Context
 from harness.execution.run import Execution
 from harness.history.database import opened
 from harness.history.regressions import with_regressions
-from harness.plan.jobs import Plan, make_plan
+from harness.plan.jobs import Plan
+from harness.plan.pairing import make_plan
 from harness.plan.request import (
     JUDGING,
     LOCATING,
@@ -122,7 +124,7 @@ def run_failed(typed: RunRequest, console: Console) -> ExitStatus:
 def tests_to_find(request: RunRequest, needed: Sequence[str]) -> tuple[str, ...]:
     """With no harness.toml, these say which files pytest is given. Some may be gone by now."""
     root = request.config.parent
-    present = tuple(name for name in needed if (root / name.partition("::")[0]).exists())
+    present = tuple(name for name in needed if (root / file_of(name)).exists())
     return present or tuple(needed) or request.selection.tests
 
 

@@ -12,7 +12,8 @@ from harness.app.refusals import record_refusal
 from harness.app.run import execute, keeping_failures, project_with_suites
 from harness.execution.context import history_files
 from harness.execution.warm_starts import Watch
-from harness.plan.jobs import Plan, make_plan
+from harness.plan.jobs import Plan
+from harness.plan.pairing import make_plan
 from harness.plan.request import RunRequest
 from harness.reports.console import Console
 from harness.sources.volumes import mounted_paths

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import chain
 from typing import TypeVar
 
-from harness.agent.spec import AttemptSpec, is_selected
+from harness.agent.spec import AttemptSpec, file_of, is_selected
 from harness.backends.protocol import NodeLost
 from harness.execution.context import Context
 from harness.execution.coverage import combine_coverage, judge_coverage
@@ -238,7 +238,7 @@ class Attempts:
             return ()
         collections = [set(tests) for tests in recorder.collected.values()]
         tests = set.union(*collections) - set.intersection(*collections)
-        return tuple(sorted({test.partition("::")[0] for test in tests}))
+        return tuple(sorted({file_of(test) for test in tests}))
 
     def _with_verdicts(self, launch: Launch, report: LaunchReport) -> LaunchReport:
         red = frozenset(self._job_recorder.red_among(report.judged))

@@ -33,7 +33,8 @@ from harness.execution.outputs import Outputs
 from harness.execution.warm_starts import WarmStarts
 from harness.pins.conditions import resolved_in
 from harness.pins.pinned import pins_of
-from harness.plan.jobs import Job, settled
+from harness.plan.jobs import Job
+from harness.plan.pairing import settled
 from harness.plan.request import args_affecting_results
 from harness.results import names
 from harness.results.folder import job_folder, set_aside

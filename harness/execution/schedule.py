@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from harness.agent.shard import Shard
-from harness.agent.spec import Isolation, lies_in
+from harness.agent.spec import Isolation, file_of, lies_in
 from harness.execution.rounds import (
     Kind,
     Progress,
@@ -339,7 +339,7 @@ def _with_next_target(schedule: Schedule) -> Schedule:
 
 def _in_order(policy: Policy, targets: Iterable[Target]) -> tuple[Target, ...]:
     """Put first what failed last time, and then the longest."""
-    failed_files = [test.partition("::")[0] for test in policy.first]
+    failed_files = [file_of(test) for test in policy.first]
 
     def place(target: Target) -> tuple[bool, float]:
         has_failed = any(lies_in(file, target.title) for file in failed_files)
@@ -362,7 +362,7 @@ def _on_other_ranks(policy: Policy, found_in: Target, tests: Mapping[str, int]) 
     """Group tests by the number of ranks that they ask for, and by file if files are isolated."""
     targets: dict[str, Target] = {}
     for test, ranks in tests.items():
-        file = test.partition("::")[0]
+        file = file_of(test)
         scope = found_in if policy.isolation == "job" else Target(file, [file], file)
         title = f"{scope.title} on {count_of(ranks, 'rank')}"
         target = replace(scope, title=title, tests=[], ranks=ranks)

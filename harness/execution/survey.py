@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 from harness.agent import protocol
-from harness.agent.spec import AttemptSpec, lies_in
+from harness.agent.spec import AttemptSpec, file_of, lies_in
 from harness.execution.agent import AgentClient
 from harness.execution.logs import JobLogs
 from harness.execution.warm_starts import SpoiltAttempt
@@ -57,7 +57,7 @@ class Survey:
                 self.tests.update(dict.fromkeys([*event.tests, *event.other_ranks]))
                 self.left_out.update(dict.fromkeys(event.left_out))
             case protocol.Failed() | protocol.SkippedFile():
-                self.doubtful.add(_file_of(event.test or "."))
+                self.doubtful.add(file_of(event.test or "."))
             case protocol.Cold() if event.spoils_attempt:
                 raise SpoiltAttempt
 
@@ -65,7 +65,7 @@ class Survey:
         """Name the files and folders that need no launch."""
         unsettled = set(self.doubtful)
         if runs_tests:
-            unsettled.update(map(_file_of, self.tests))
+            unsettled.update(map(file_of, self.tests))
         return {name for name in self.visited if not _overlaps(name, unsettled)}
 
 
@@ -84,10 +84,6 @@ def take_survey(agent: AgentClient, logs: JobLogs, spec: AttemptSpec) -> Survey:
     if len(survey.collectors) < spec.test_processes:
         return Survey()
     return survey
-
-
-def _file_of(test: str) -> str:
-    return test.partition("::")[0]
 
 
 def _overlaps(name: str, others: Iterable[str]) -> bool:

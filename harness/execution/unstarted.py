@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from harness.execution.holds import why_held
 from harness.pins.conditions import resolved_in
-from harness.plan.jobs import Job, Plan, describe_resolved, settled
+from harness.plan.jobs import Job, Plan
+from harness.plan.pairing import describe_resolved, settled
 from harness.results.model import JobResult, Part, Results
 from harness.results.setup import Setup
 from harness.util.errors import Misconfigured, Unavailable

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
+from harness.agent.spec import file_of
+
 
 @dataclass(frozen=True)
 class RunOrder:
@@ -22,7 +24,7 @@ class RunOrder:
 
 
 def files_of(tests: Iterable[str]) -> list[str]:
-    return list(dict.fromkeys(test.partition("::")[0] for test in tests))
+    return list(dict.fromkeys(map(file_of, tests)))
 
 
 def by_test(orders: Iterable[RunOrder]) -> dict[str, RunOrder]:

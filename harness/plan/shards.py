@@ -12,6 +12,7 @@ from typing import NamedTuple
 from pydantic import TypeAdapter
 
 from harness.agent.shard import Shard
+from harness.agent.spec import file_of
 from harness.plan.jobs import Job
 from harness.util.errors import ConfigError
 
@@ -72,7 +73,7 @@ def split(times: Mapping[str, float], count: int, index: int = 1) -> Shard:
 def file_seconds(times: Mapping[str, float]) -> dict[str, float]:
     files: dict[str, float] = defaultdict(float)
     for test, seconds in times.items():
-        files[_file_of(test)] += seconds
+        files[file_of(test)] += seconds
     return dict(files)
 
 
@@ -110,7 +111,7 @@ def decode_split(word: str, index: int, count: int) -> Shard:
 
 def _whole_files(seconds: Mapping[str, float], count: int) -> dict[str, int]:
     owners = _packed(file_seconds(seconds), [0.0] * count)
-    return {test: owners[_file_of(test)] for test in seconds}
+    return {test: owners[file_of(test)] for test in seconds}
 
 
 def _long_tests_first(seconds: Mapping[str, float], count: int) -> dict[str, int]:
@@ -198,9 +199,5 @@ def _slowest(owners: Mapping[str, int], seconds: Mapping[str, float]) -> float:
 
 def _start_between(previous: str, test: str) -> str:
     """Cut at the start of a file where possible, so that only one shard has to launch it."""
-    start_of_file = f"{_file_of(test)}::"
+    start_of_file = f"{file_of(test)}::"
     return start_of_file if previous < start_of_file <= test else test
-
-
-def _file_of(test: str) -> str:
-    return test.partition("::")[0]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Literal
 
-from harness.agent.spec import enclosing_ids
+from harness.agent.spec import enclosing_ids, file_of
 from harness.plan.request import Selection
 from harness.results import names
 from harness.results.metrics import Measurement
@@ -79,7 +79,7 @@ def _may_have_missed(name: str, job: JobResult) -> bool:
     """Say whether the job never collected the file of a named test."""
     if not all(part.is_done for part in job.parts):
         return True
-    file = name.partition("::")[0]
+    file = file_of(name)
     if lacks_shards(job) and any(file in part.left_out for part in job.parts):
         return True
     # A script that failed outside its tests may never have got to them.

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from itertools import compress, product
 from pathlib import Path
 
+from harness.agent.spec import file_of
 from harness.agent.unittest_commands import starts_unittest
 from harness.plan.jobs import Job
 from harness.util.patterns import keyword_matches, words_of
@@ -19,7 +20,7 @@ def is_wanted_script(
     job: Job, name: str, command: Sequence[str], files: Mapping[str, Path]
 ) -> bool:
     """Only a run shows which tests a script has, so start one that may have a selected test."""
-    named = [test for test in job.tests if test.partition("::")[0] in (name, ".")]
+    named = [test for test in job.tests if file_of(test) in (name, ".")]
     if job.tests and not named:
         return False
     # A script has no markers, so only an expression such as "not slow" selects it.

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from harness.agent.spec import file_of
 from harness.plan.order import RunOrder, by_test
 from harness.results.model import JobResult, Test
 from harness.sweep.bisection import Bisection, Trial, fails_alike, first_problem, minimize, passes
@@ -77,7 +78,7 @@ def _narrowed(
     outcome_of: Callable[[Test, Sequence[str], Sequence[str]], str],
 ) -> EarlierTests:
     before = order.before(test.id)
-    files = [file for file in order.files if file != test.id.partition("::")[0]]
+    files = [file for file in order.files if file != file_of(test.id)]
     found = replace(found, differing=list(before), problem=None)
     if files and outcome_of(test, (), files) == "fails":
         culprits = minimize(files, lambda some: outcome_of(test, (), some) == "fails")

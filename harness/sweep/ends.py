@@ -11,7 +11,8 @@ from harness.config.project import Project
 from harness.config.sweep import RANKS
 from harness.history.database import opened
 from harness.history.environment import as_recorded
-from harness.plan.jobs import Plan, make_plan, must_give
+from harness.plan.jobs import Plan
+from harness.plan.pairing import make_plan, must_give
 from harness.plan.request import Selection
 from harness.plan.sweeps import swept
 from harness.util.errors import ConfigError, suggest

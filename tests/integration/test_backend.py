@@ -8,7 +8,7 @@ from harness.app.context import open_context
 from harness.app.planning import open_project
 from harness.backends.protocol import Command, Resources
 from harness.builders.protocol import BuildRequest
-from harness.plan.jobs import make_plan
+from harness.plan.pairing import make_plan
 from harness.plan.request import RunRequest
 from harness.reports.console import Console
 

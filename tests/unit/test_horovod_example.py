@@ -6,7 +6,7 @@ import yaml
 from support.project import REPOSITORY
 
 from harness.config.project import load_project
-from harness.plan.jobs import make_plan
+from harness.plan.pairing import make_plan
 from harness.plan.request import Selection
 
 BASELINE = "test-cpu-gloo-py3_8-tf2_12_0-any"

@@ -7,7 +7,7 @@ import pytest
 
 from harness.app.no_files import fitted_to_host, project_without_files
 from harness.execution.inputs import setup_of
-from harness.plan.jobs import make_plan
+from harness.plan.pairing import make_plan
 from harness.plan.request import RunRequest, Selection
 from harness.util.files import write_tree
 

@@ -12,7 +12,7 @@ from benchmarks.simulation import night, simulate
 from harness.agent.rank.reporter import _properties
 from harness.config.project import load_project
 from harness.history.regressions import with_regressions
-from harness.plan.jobs import make_plan
+from harness.plan.pairing import make_plan
 from harness.plan.request import RunRequest, Selection
 from harness.reports.markdown import to_markdown
 from harness.reports.wording import notices

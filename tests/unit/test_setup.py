@@ -11,7 +11,7 @@ from harness.config.project import Project
 from harness.config.settings import Settings
 from harness.config.suite import Suite
 from harness.execution import inputs
-from harness.plan.jobs import make_plan
+from harness.plan.pairing import make_plan
 from harness.plan.request import RunRequest, Selection
 from harness.results import setup as compared
 

@@ -5,7 +5,7 @@ import yaml
 
 from harness.config.project import load_project
 from harness.history.environment import as_recorded
-from harness.plan.jobs import make_plan
+from harness.plan.pairing import make_plan
 from harness.plan.request import Selection
 from harness.sweep.ends import between, differences, values_of
 from harness.sweep.preview import compose_block

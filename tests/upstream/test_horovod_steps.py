@@ -16,7 +16,7 @@ from support.horovod_ci import clone, generated_steps
 from support.project import HARNESS, REPOSITORY
 
 from harness.config.project import load_project
-from harness.plan.jobs import make_plan
+from harness.plan.pairing import make_plan
 from harness.plan.request import Selection
 
 GPUS_BY_QUEUE = {"cpu": 0, "2x": 2, "4x": 4}

@@ -5,8 +5,6 @@ from __future__ import annotations
 from .. import protocol
 from ..spec import AttemptSpec
 
-# A shell adds this to the number of a signal.
-_FIRST_SIGNAL_STATUS = 128
 _END_OF_START_UP = (protocol.TestsFound, protocol.PythonEnded, protocol.Exited)
 
 
@@ -53,7 +51,7 @@ class ScriptWatch:
         else:
             if isinstance(event, protocol.Exited):
                 was_in_a_test = self._running.pop(event.process_index, None) is not None
-                is_a_code = event.status in range(_FIRST_SIGNAL_STATUS)
+                is_a_code = event.status in range(protocol.FIRST_SIGNAL_STATUS)
                 self._has_crashed |= was_in_a_test or not is_a_code
             return False
         return True

@@ -19,7 +19,7 @@ from _pytest.reports import CollectReport
 from .. import private_apis
 from ..layout import sequence_file
 from ..protocol import ORDER_BARRIER, Collected, Collecting, SkippedFile
-from ..spec import AttemptSpec, enclosing_ids, in_order, is_selected, lies_in
+from ..spec import AttemptSpec, enclosing_ids, file_of, in_order, is_selected, lies_in
 from .channel import Channel
 from .failures import describe, errors_in, errors_in_collection, marked_lines, skip_reason
 
@@ -163,7 +163,7 @@ class Collection:
             self._channel.wait_at_barrier(ORDER_BARRIER)
 
     def _seconds_of_file(self, test: str) -> float:
-        file = test.partition("::")[0]
+        file = file_of(test)
         return self._spec.pytest.file_seconds.get(file, 0)
 
     def _names_of(self, items: list[pytest.Item]) -> list[str]:
@@ -230,7 +230,7 @@ def collects_a_file(collector: pytest.Collector) -> bool:
 def _first_file(spec: AttemptSpec) -> str | None:
     """Choose among a folder's files one that is to run before the others."""
     for test in spec.pytest.first:
-        file = test.partition("::")[0]
+        file = file_of(test)
         if file in spec.pytest.done_files:
             continue
         if any(lies_in(file, path) for path in spec.pytest.paths) and os.path.isfile(

@@ -18,9 +18,7 @@ from harness.verdicts.attempt.recorder import LOST_NODE, AttemptRecorder
 from harness.verdicts.job.rules import missing_lines
 
 _SYSTEM_EXIT = re.compile(r"SystemExit: (.*)", re.DOTALL)
-# A shell adds this to the number of a signal.
-_FIRST_SIGNAL_STATUS = 128
-_STATUSES = set(range(1, _FIRST_SIGNAL_STATUS))
+_STATUSES = set(range(1, protocol.FIRST_SIGNAL_STATUS))
 # unittest's from Python 3.12.
 _NO_TESTS_STATUS = 5
 _NEVER_STARTED = "It ended without starting unittest, which another rank ran"

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from harness.agent.spec import is_selected
-from harness.plan.order import RunOrder, by_test, joined
+from harness.plan.order import RunOrder, by_test, files_of, joined
 from harness.results.model import Rules, Run, Test, cause_key
 from harness.results.names import NO_TESTS
 from harness.util.cache import digest
@@ -221,7 +221,7 @@ def selectors_before(test: str, order: RunOrder) -> tuple[str, ...]:
     before = order.before(test)
     if order.scope:
         return (order.scope,)
-    files = tuple(dict.fromkeys(name.partition("::")[0] for name in before))
+    files = tuple(files_of(before))
     for selectors in (before, files):
         if 0 < len(selectors) <= _MAX_SELECTORS:
             return selectors
