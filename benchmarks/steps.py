@@ -11,7 +11,7 @@ from benchmarks.tools import HARNESS, REPOSITORY, Row, timed
 _ROUNDS = 3
 _CELLS = {"PyTorch": ("cpu-torch2.13", "torchrun"), "Keras": ("cpu-tf2.15", "mpi")}
 _SUITE = """
-[suites.{name}]
+[suites.{suite}]
 command = "python train.py {name}"
 files = ["train.py"]
 ranks = 2
@@ -25,10 +25,12 @@ def cost(folder: Path) -> Iterator[Row]:
     shutil.copy(REPOSITORY / "tests/data/steps/train.py", folder)
     for framework, (cell, launcher) in _CELLS.items():
         name = framework.lower()
+        # The PyTorch cell takes only suites with such a name.
+        suite = f"{name.removeprefix('py')}-steps"
         with (folder / "harness.toml").open("a") as config:
-            config.write(_SUITE.format(name=name, launcher=launcher))
-        argv = [HARNESS, "run", "--runtime=venv", f"--cell={cell}", f"--suite={name}"]
-        log = folder / "harness-results/jobs" / cell / name / "job.log"
+            config.write(_SUITE.format(suite=suite, name=name, launcher=launcher))
+        argv = [HARNESS, "run", "--runtime=venv", f"--cell={cell}", f"--suite={suite}"]
+        log = folder / "harness-results/jobs" / cell / suite / "job.log"
         plain = []
         checked = []
         for _ in range(_ROUNDS):
