@@ -47,6 +47,7 @@ from harness.verdicts.job.reruns import (
     after_a_narrowed_run,
     as_rerun,
     failed_jobs,
+    failures_among,
     failures_in,
     orders_in,
     request_of,
@@ -93,6 +94,8 @@ def run_failed(typed: RunRequest, console: Console) -> ExitStatus:
     for name, tests in failures.items():
         if _have_same_options(request_of(last, name), original):
             alike[name] = tests
+    if typed.selection.tests:
+        alike = failures_among(alike, typed.selection.tests)
     orders = orders_in(last)
     needed = [*chain.from_iterable(alike.values())]
     if any("::" not in name for name in needed):

@@ -50,7 +50,8 @@ def test_a_pass_on_retry_is_flaky_and_keeps_its_runs(project):
     run = project.run()
     assert (run.status, run.verdicts) == (0, {"test_steady": "passed", "test_flaky": "flaky"})
     runs = [(r["attempt"], r["rank"], r["outcome"]) for r in run.tests["test_flaky"]["runs"]]
-    assert runs == [(1, 1, "failed"), (1, 0, "passed"), (2, 0, "passed"), (2, 1, "passed")]
+    # Attempt 2 ran it alone, which proves nothing.
+    assert runs == [(1, 1, "failed"), (1, 0, "passed"), (3, 0, "passed"), (3, 1, "passed")]
     assert len(run.tests["test_steady"]["runs"]) == 2
     assert "Flaky" in run.stdout
     assert run.junit.get("failures") == "0"
@@ -77,7 +78,7 @@ def test_failed_reruns_only_the_last_failures(project):
     code = "@pytest.mark.parametrize('n', ['a b', 'x::y'])\ndef test_a(n): assert n == {!r}"
     project.suite(code.format("a b"), ranks=2)
     assert project.run().status == 1
-    project.suite(code.format("x::y"), ranks=2)
+    project.suite(code.replace("n == {!r}", "n"), ranks=2)
     rerun = project.run("--failed")
     assert rerun.status == 0
     assert [test["id"] for test in rerun.job["tests"]] == ["test_suite.py::test_a[x::y]"]

@@ -51,6 +51,16 @@ def test_a_failed_test_that_is_skipped_in_the_rerun_stays_red(project):
     assert "was skipped now: later" in rerun.tests["test_b"]["message"]
 
 
+def test_failed_runs_only_the_failures_that_are_named(project):
+    project.suite("def test_a(): pass\ndef test_b(): assert 0\ndef test_c(): assert 0")
+    project.run()
+    project.suite("def test_a(): pass\ndef test_b(): pass\ndef test_c(): assert 0")
+    assert project.run("--failed", "--test", "test_suite.py::test_a").status == 2
+    rerun = project.run("--failed", "--test", "test_suite.py::test_b")
+    assert (rerun.status, rerun.verdicts) == (0, {"test_b": "passed"})
+    assert project.run("--failed").verdicts == {"test_c": "failed"}
+
+
 def test_a_selection_that_matches_no_test_keeps_the_earlier_results(project):
     project.suite("def test_a(): assert 0")
     project.run()

@@ -48,6 +48,17 @@ def failures_in(results: Results) -> Failures:
     return {job.name: _selectors(job) for job in failed_jobs(results)}
 
 
+def failures_among(failures: Failures, selected: tuple[str, ...]) -> Failures:
+    """Keep what these --test select. A job that has to run whole is narrowed by them anyway."""
+    kept = {}
+    for job, failed in failures.items():
+        both = [name for name in failed if is_selected(name, selected)]
+        both += [name for name in selected if is_selected(name, failed)]
+        if both or not failed:
+            kept[job] = tuple(dict.fromkeys(both))
+    return kept
+
+
 def orders_in(results: Results) -> dict[str, tuple[RunOrder, ...]]:
     """Return for each failed job the orders in which its failed tests have to pass."""
     return {job.name: _orders(job) for job in failed_jobs(results)}
