@@ -40,6 +40,8 @@ def test_a_busy_cluster_is_told_from_one_that_is_too_small(message, nodes, is_ho
         ("ErrImagePull: 429 Too Many Requests - Server message: toomanyrequests", True),
         ('ImagePullBackOff: Back-off pulling image "cells:403"', True),
         ("CreateContainerError: context deadline exceeded", True),
+        ("CreateContainerConfigError: failed to sync secret cache: timed out waiting", True),
+        ('CreateContainerConfigError: secret "typo" not found', False),
         ('ErrImagePull: failed to resolve reference "cells:a": cells:a: not found', False),
         ("ErrImagePull: pull access denied, repository does not exist", False),
         ("ErrImagePull: failed to fetch anonymous token: 401 Unauthorized", False),

@@ -15,6 +15,8 @@ _LASTING_FAILURE = re.compile(
     r"unknown|unauthorized|denied|forbidden|no basic auth|no match for platform|x509|to HTTPS",
     re.IGNORECASE,
 )
+# A busy or new node could not read a Secret or a ConfigMap in time. It may well exist.
+_STALE_CACHE = re.compile(r"failed to sync \w+ cache")
 _NODES = re.compile(r"0/(\d+) nodes are available")
 # The scheduler's words for the nodes that would not do even if they were empty.
 _UNFIT = re.compile(r"(\d+) Preemption is not helpful")
@@ -77,7 +79,7 @@ def failure_to_start(pod: Object) -> str | None:
 
 
 def is_worth_retrying(failure: str) -> bool:
-    return not _LASTING_FAILURE.search(failure)
+    return bool(_STALE_CACHE.search(failure)) or not _LASTING_FAILURE.search(failure)
 
 
 def meets_a_taint(pod: Object) -> bool:
