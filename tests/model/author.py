@@ -61,6 +61,7 @@ class Author:
         subject, kinds = dice.choice(choices)
         own = [name for name in project.CIRCUMSTANCES if name in self._options]
         own += ["volume"] * 2 * world.has_volume
+        own += ["cluster"] * ("backend" in self._options)
         when = dice.choice([None] * 6 + own * 6 + ["shell", "pin", "recipe", "cell"])
         return Fault(subject, dice.choice(kinds), when)
 
@@ -72,7 +73,7 @@ class Author:
             world.broken_cell = None if world.broken_cell else dice.choice(world.cells())
         elif dice.random() < 0.04:
             world.recipe = "good" if world.recipe == "broken" else "broken"
-        elif is_planted and fault.when in ("shell", "pin", "recipe", "volume"):
+        elif is_planted and fault.when in ("shell", "pin", "recipe", "cluster", "volume"):
             self._toggle(fault.when)
         else:
             others = [one for one in world.faults if one.subject != fault.subject]
@@ -91,3 +92,6 @@ class Author:
             world.pin = "2" if world.pin == "1" else "1"
         elif circumstance == "recipe":
             world.recipe = "odd" if world.recipe == "good" else "good"
+        elif circumstance == "cluster":
+            key = self._random.choice([*project.CLUSTER_KEYS["slurm"]])
+            world.cluster_key = None if world.cluster_key else key

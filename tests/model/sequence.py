@@ -347,7 +347,8 @@ class Sequence:
                 *truth.tests,
                 *request.selection.after,
             ]
-            episode.state = truth.version, self._world.recipe, self._world.is_volume_bad
+            world = self._world
+            episode.state = truth.version, world.recipe, world.cluster_key, world.is_volume_bad
             if sighting:
                 self._add_faults_by_order(truth, sighting, request)
                 self._require(sighting.circumstances >= truth.call, "an option was dropped")

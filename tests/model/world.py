@@ -47,6 +47,11 @@ HOLDS = {
     "cell": {"when": "cell!=a", "until": {"cell": "a"}},
     "suite": {"until": {"suite": "unit", "same_cell": True}},
 }
+# For each cluster, the keys of its table that an edit may set.
+CLUSTER_KEYS = {
+    "slurm": {"gpu_type": "a100", "gpu_constraint": "nvlink"},
+    "kubernetes": {"cuda_cache_claim": "ptx", "repair_seconds": 5},
+}
 
 
 @dataclass(frozen=True)
@@ -84,6 +89,8 @@ class World:
     # None, or a key of OF_A_CHECK. The reference is the cell "a".
     check: str | None = None
     pin: str = "1"
+    # None, or the one of CLUSTER_KEYS that is set.
+    cluster_key: str | None = None
     # The rest is in no copied file.
     faults: list[Fault] = field(default_factory=list)
     recipe: str = "good"
@@ -158,6 +165,7 @@ class World:
         settings["hold"] = [HOLDS[self.hold]] if self.hold else []
         settings["sweeps"] = {"s": {"base": "a", "axes": {"env.AXIS": ["x"]}}}
         settings["sources"] = {"up": {"path": "up"}}
+        settings.update(self._cluster_table())
         if self.rule == "must_print":
             unit["must_print"] = ["done"]
         elif self.rule == "floor":
@@ -179,6 +187,10 @@ class World:
             settings["metrics"]["speed"] = {"suites": "train", "better": "higher"}
             settings["metrics"]["speed"]["tolerance"] = "10%"
         return "".join(f"{key} = {to_toml(value)}\n" for key, value in settings.items())
+
+    def _cluster_table(self):
+        key = self.cluster_key
+        return {name: {key: keys[key]} for name, keys in CLUSTER_KEYS.items() if key in keys}
 
     def _compose(self):
         cell = {"build": {"args": {"LIB_PACKAGE": f"lib=={self.pin}"}}, "environment": ["MODE"]}
@@ -215,6 +227,7 @@ def circumstances(world, request, cell, suite):
         "shell": world.is_shell_odd,
         "pin": world.pin != "1",
         "recipe": world.recipe == "odd",
+        "cluster": world.cluster_key in CLUSTER_KEYS.get(request.backend, ()),
         "volume": world.has_volume and world.is_volume_bad,
         "cell": cell != "a" or suite.endswith("@torchrun"),
     }
@@ -225,7 +238,7 @@ def circumstances(world, request, cell, suite):
 OF_THE_CALL = frozenset(
     ["ranks", "pytest_args", "env", "runtime", "backend", "sources", "packages", "cold", "shell"]
 ) | {"repeat", "verify"}
-CIRCUMSTANCES = (*sorted(OF_THE_CALL), "pin", "recipe", "volume", "cell")
+CIRCUMSTANCES = (*sorted(OF_THE_CALL), "pin", "recipe", "cluster", "volume", "cell")
 
 
 def showing(faults, circumstances):

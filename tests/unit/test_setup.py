@@ -1,12 +1,14 @@
-"""Every field of a request, a suite and a cell counts in a job's setup, or is listed as not."""
+"""Every field of a request, suite, cell and cluster counts in a setup, or is listed as not."""
 
 from dataclasses import fields, replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from model.options import VALUES
 
 from harness.config.cell import Build, Cell, Container, Location
+from harness.config.clusters import Kubernetes, Slurm
 from harness.config.project import Project
 from harness.config.settings import Settings
 from harness.config.suite import Suite
@@ -66,6 +68,32 @@ CELL_FIELDS = {
     "image": "other",
     "container": Container(shm_size=1),
 }
+SLURM_KEYS = {
+    "queue_timeout_minutes": 1,
+    "partition": "x",
+    "gpu_partition": "x",
+    "account": "x",
+    "constraint": "x",
+    "gpu_constraint": "x",
+    "gpu_type": "a100",
+    "time_limit_minutes": 1,
+    "options": ["--qos=x"],
+    "containers": "pyxis",
+    "scratch": "/x",
+}
+KUBERNETES_KEYS = {
+    "queue_timeout_minutes": 1,
+    "context": "x",
+    "namespace": "x",
+    "node_selector": {"a": "x"},
+    "tolerations": [{"key": "x"}],
+    "labels": {"a": "x"},
+    "gpu_resource": "x",
+    "pod_template_patch": {"spec": {"hostIPC": True}},
+    "cuda_cache_claim": "x",
+    "repair_seconds": 5,
+    "reconnect_seconds": 5,
+}
 
 
 def setup_of(request=RunRequest(), suite=SUITE, cell=CELL):  # noqa: B008
@@ -74,6 +102,14 @@ def setup_of(request=RunRequest(), suite=SUITE, cell=CELL):  # noqa: B008
     project = Project(Path.cwd(), settings, (cell,), ())
     (job,) = make_plan(project, request.selection).jobs
     return inputs.setup_of(job, request, project)
+
+
+def setup_on(cluster, keys):
+    settings = Settings.model_validate({"suites": {"unit": {"paths": ["tests"]}}, cluster: keys})
+    project = Project(Path.cwd(), settings, (CELL,), ())
+    (job,) = make_plan(project, Selection()).jobs
+    backend = SimpleNamespace(name=cluster, shares_this_machine=False)
+    return inputs.with_machine({}, job, SimpleNamespace(backend=backend, project=project))
 
 
 def request_with(name):
@@ -118,6 +154,19 @@ def test_each_field_of_a_cell_counts_or_is_left_out():
     for name, value in CELL_FIELDS.items():
         changed = setup_of(cell=replace(CELL, **{name: value}))
         assert compared.differences(setup_of(), changed, ()) == [f"cell {name}"]
+
+
+@pytest.mark.parametrize(
+    ("cluster", "table", "keys"),
+    [("slurm", Slurm, SLURM_KEYS), ("kubernetes", Kubernetes, KUBERNETES_KEYS)],
+)
+def test_each_key_of_a_cluster_counts_as_part_of_the_machine(cluster, table, keys):
+    assert keys.keys() == table.model_fields.keys()
+    before = setup_on(cluster, {})
+    for key, value in keys.items():
+        after = setup_on(cluster, {key: value})
+        assert compared.differences(before, after, ()) == ["machine cluster"], key
+        assert compared.differences(before, after, compared.CHANGED_BY_A_FIX) == []
 
 
 def test_another_checkout_of_the_project_has_the_same_setup():
