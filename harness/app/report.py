@@ -14,6 +14,7 @@ from harness.execution.unstarted import judged_against
 from harness.history.comparison import Baseline, compare
 from harness.history.regressions import with_regressions
 from harness.junit.counting import JunitCounter
+from harness.junit.own import has_jobs
 from harness.junit.reader import JunitJobs
 from harness.plan.jobs import Job, Plan
 from harness.plan.request import RunRequest
@@ -23,14 +24,20 @@ from harness.results.counts import Counts, counts_of
 from harness.results.coverage import with_coverage
 from harness.results.discovery import Found
 from harness.results.folder import mark_as_ours
-from harness.results.model import Coverage, JobResult, Results, Terms
+from harness.results.model import RESULTS_FILE, Coverage, JobResult, Results, Terms
 from harness.results.obligations import exit_status
 from harness.results.setup import Setup
 from harness.results.store import UnreadableResults, load_results
 from harness.sources.workload import workload_of
 from harness.util.errors import ExitStatus
 from harness.util.masking import masked
+from harness.util.own_files import RUN_FOLDER_MARKER
 from harness.verdicts.job.merging import merge
+
+_NOT_ENOUGH = (
+    f"came without its run's {RESULTS_FILE}, and only that has the setup, shards and metrics "
+    "that are still to be judged"
+)
 
 
 @dataclass(frozen=True)
@@ -49,7 +56,7 @@ def report(
     """Merge and judge the results that were found. With `out`, also write the reports there."""
     if out:
         mark_as_ours(out)
-    merged = _gather(found, out)
+    merged = _gather(found, out, against_plan)
     terms = Terms(
         excuses_old_failures=request.fail_on == "new",
         excuses_experimental=against_plan,
@@ -137,7 +144,7 @@ def _stored_setup(results: Results) -> Sequence[str] | None:
     return None
 
 
-def _gather(found: Found, out: Path | None) -> Report:
+def _gather(found: Found, out: Path | None, against_plan: bool = False) -> Report:
     """Read all the files into one set of results, whose files are linked from `out`."""
     runs = []
     counter = JunitCounter()
@@ -150,8 +157,11 @@ def _gather(found: Found, out: Path | None) -> Report:
             problems[file] = error.problem
     for file, cell in found.junit.items():
         root = counter.read(file)
-        if root is not None:
-            jobs.add(cell, file, root)
+        if root is None:
+            continue
+        jobs.add(cell, file, root)
+        if has_jobs(root) and (against_plan or _has_lost_its_results(Path(file).parent)):
+            problems[file] = _NOT_ENOUGH
     problems.update(counter.problems)
     for file, problem in problems.items():
         cell = found.runs.get(file) or found.junit[file]
@@ -169,6 +179,10 @@ def _gather(found: Found, out: Path | None) -> Report:
     results = masked(jobs.with_run_faults(results))
     counts = counts_of(from_runs, len(runs)) + counter.counts()
     return Report(results, counts, problems)
+
+
+def _has_lost_its_results(folder: Path) -> bool:
+    return (folder / RUN_FOLDER_MARKER).exists() and not (folder / RESULTS_FILE).exists()
 
 
 def _load(file: Path, out: Path | None) -> Results:

@@ -31,6 +31,11 @@ def job_of(suite: Element) -> tuple[str, str] | None:
     return None
 
 
+def has_jobs(root: Element) -> bool:
+    """Say whether the harness wrote a file, and it has a job."""
+    return any(map(job_of, root.findall("testsuite")))
+
+
 def ending_of(case: Element) -> Part | None:
     """Read the case that stands for a job that did not run or did not finish."""
     error = case.find("error")

@@ -9,9 +9,10 @@ from dataclasses import replace
 import pytest
 from model.agent import Mishap
 from model.bench import opened_bench
-from model.world import FILES, GONE, LAST, PRINTER, SLOW, Fault, World
+from model.world import CLUSTER_KEYS, FILES, GONE, LAST, PRINTER, SLOW, Fault, World
 
 from harness.app.planning import plan_for
+from harness.junit.writer import to_junit
 from harness.plan.request import RunRequest
 from harness.reports.rerun import rerun_command
 from harness.results.obligations import complaints, headline_of, obligations_of
@@ -399,6 +400,18 @@ def test_a_pass_is_kept_only_while_everything_is_the_same(lab, command, when, ch
     assert lab(command) == 1
 
 
+@pytest.mark.parametrize("cluster", CLUSTER_KEYS)
+def test_a_pass_is_not_kept_once_the_cluster_s_settings_have_changed(lab, cluster):
+    command = f"run --reuse --backend {cluster} --runtime docker --registry example.com/cells"
+    for key in CLUSTER_KEYS[cluster]:
+        lab.project((LAST, "fail", "cluster"))
+        assert ([lab(command), lab(command)], lab.launches) == ([0, 0], [])
+        lab.world.cluster_key = key
+        assert lab(command) == 1
+        lab.world.cluster_key = None
+        assert lab("run --failed") == 0
+
+
 def test_a_mistyped_test_does_not_haunt_a_resumed_sweep(lab):
     lab.project()
     assert [lab(f"sweep s --test {GONE}"), lab("sweep s --resume --runtime docker")] == [2, 0]
@@ -419,6 +432,22 @@ def test_values_that_are_left_for_a_report_need_its_history(lab, step):
     assert lab("report out/step --out out/report") == 2
     assert "Give --history" in lab.complaints
     assert lab("report out/step --history named.db --out out/report") == 1
+
+
+@pytest.mark.parametrize(
+    ("lost", "option"),
+    [(["results.json"], ""), (["results.json", ".harness-run"], "--against-plan")],
+)
+def test_junit_xml_does_not_make_up_for_a_step_s_lost_results(lab, lost, option):
+    lab.project(("small", "slow"), has_script=True)
+    assert lab("run --measurements 3 --out out/step") == 0
+    step = lab.world.root / "out/step"
+    (step / "junit.xml").write_bytes(to_junit(lab.results))
+    for name in lost:
+        (step / name).unlink()
+    assert lab(f"report out/step {option} --history named.db --out out/report") == 1
+    (message,) = lab.red.values()
+    assert "came without its run's results.json" in message
 
 
 def test_an_unjudged_value_clears_no_regression(lab):
