@@ -14,6 +14,9 @@ from support.github import WORKFLOW, WorkflowRun
 from support.needs import need_command
 from support.project import DATA, wait_until
 
+from harness.app.buildkite_artifacts import pack
+from harness.results.model import COVERAGE_FOLDER
+
 
 @pytest.fixture
 def registry(in_docker, tmp_path):
@@ -81,11 +84,8 @@ def check_that_github_pushes_too(in_docker):
     option = f"--registry {in_docker.config['buildkite']['registry']}"
     file.write_text(file.read_text().replace("--provider", f"{option} --provider"))
     config = in_docker.temporary / "docker"
-    secrets = [
-        "--secret=HARNESS_REGISTRY_USER=someone",
-        "--secret=HARNESS_REGISTRY_PASSWORD=hunter2",
-    ]
-    run = WorkflowRun(in_docker).run(options=secrets, DOCKER_CONFIG=config)
+    login = ["--var=HARNESS_REGISTRY_USER=someone", "--secret=HARNESS_REGISTRY_PASSWORD=hunter2"]
+    run = WorkflowRun(in_docker).run(options=login, DOCKER_CONFIG=config)
 
     assert run.verdicts == {"plan": True, "Build cell": True, "cell/suite": True, "report": True}
     assert "(pushed)" in run.jobs["Build cell"].log
@@ -180,6 +180,35 @@ def test_a_step_packs_the_artifacts_that_buildkite_would_not_take(in_docker):
         assert files["1.txt"].read_text() == "1"
         with zipfile.ZipFile(files["artifacts.zip"]) as archive:
             assert (len(archive.namelist()), archive.read("5000.txt")) == (5001, b"5000")
+
+
+def test_results_are_uploaded_before_the_other_artifacts_or_else_with_them(on_host):
+    faults = {"cell/first": {"STAND_IN_QUOTA": "1"}, "cell/late": {"STAND_IN_OUTAGE": "1"}}
+    for name in ("first", "late"):
+        on_host.suite("def test_a(): pass", name=name)
+
+    def interfere(step, _attempt):
+        step["command"] = step["command"].replace("pipeline >", "pipeline --runtime host >")
+        return faults.get(step["label"])
+
+    build = Build(on_host).run(interfere=interfere)
+    first = [file.name for file in build.home.glob("artifacts/*first*/**/*") if file.is_file()]
+    assert first == ["results.json"]
+    assert "could not be uploaded ahead" in build.logs["cell/late"]
+    assert (build.passed, "PASSED: 2 jobs" in build.annotation[1]) == (True, True)
+
+
+def test_html_coverage_is_packed_too_and_its_data_is_not(on_host):
+    on_host.suite("def test_a(): pass")
+    out = on_host.run().out
+    coverage = out / "jobs/cell/suite" / COVERAGE_FOLDER
+    for name in ("coverage.xml", *(f"htmlcov/{number}.html" for number in range(50))):
+        on_host.write(coverage / name, name)
+    pack(out, 50)
+    left = sorted(file.name for file in coverage.rglob("*") if file.is_file())
+    assert left == ["coverage.xml", "htmlcov.zip"]
+    with zipfile.ZipFile(coverage / "htmlcov/htmlcov.zip") as archive:
+        assert archive.read("49.html") == b"htmlcov/49.html"
 
 
 def test_a_nightly_sweep_carries_its_history(in_docker):

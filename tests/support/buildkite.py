@@ -36,7 +36,10 @@ class Build:
         self.passed = True
 
     def run(self, first_file="pipeline.yml", interfere=lambda step, attempt: None):
-        """`interfere` may return LOST, or variables to add to one attempt's environment."""
+        """`interfere` may return LOST, or variables to add to one attempt's environment.
+
+        With STAND_IN_QUOTA, the agent uploads nothing of `artifact_paths`, as at its quota.
+        """
         text = (REPOSITORY / "buildkite" / first_file).read_text().replace("$$", "$")
         waiting = yaml.safe_load(text)["steps"]
         failed = set()
@@ -104,6 +107,8 @@ class Build:
         )
         self.logs[step["label"]] = done.stdout
         print(f"== {step['label']}: {done.returncode}\n{done.stdout}")
+        if "STAND_IN_QUOTA" in environment:
+            return done.returncode
         for pattern in step.get("artifact_paths", []):
             for file in checkout.glob(pattern):
                 if file.is_file():

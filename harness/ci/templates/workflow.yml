@@ -80,13 +80,14 @@ jobs:
         env:
           HARNESS_EXTRA: ${{ matrix.extra }}
         run: sh .github/install-harness.sh
-      # Without these secrets, the runner has to be logged in already.
+      # Without a password, the runner has to be logged in already. The user is no secret, since
+      # GitHub withholds an output that contains one, and the plan's have the registry's path.
       - name: Log in to the registry
         id: login
         if: matrix.registry
         env:
           SERVER: ${{ matrix.registry }}
-          LOGIN: ${{ secrets.HARNESS_REGISTRY_USER }}
+          LOGIN: ${{ vars.HARNESS_REGISTRY_USER }}
           PASSWORD: ${{ secrets.HARNESS_REGISTRY_PASSWORD }}
         run: |
           if [ -n "$PASSWORD" ]; then
