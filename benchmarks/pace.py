@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from statistics import median
 
 from benchmarks.tools import HARNESS, Row, Timing, medians, tests_of, timed, venv_of, write_cell
 
@@ -75,12 +76,26 @@ def children(folder: Path) -> Iterator[Row]:
     variables = _python_with(folder, _REQUIREMENTS)
     project = _project_of(folder, {"test_it.py": _CHILDREN})
     run = partial(timed, folder=project, variables=variables)
-    ours, bare = medians(
-        partial(run, [HARNESS, "run", "tests"]), partial(run, ["python", "-m", "pytest", "tests"])
-    )
-    assert [test["verdict"] for test in tests_of(project)] == ["passed"]
-    work = "A test that starts 1,000 short Python children"
-    yield work, f"{ours:.1f} s", f"pytest: {bare:.1f} s", f"{ours / bare - 1:.1%} longer"
+    of_the_test: dict[str, list[float]] = {"ours": [], "bare": []}
+
+    def with_harness() -> Timing:
+        timing = run([HARNESS, "run", "tests"])
+        (test,) = tests_of(project)
+        of_the_test["ours"].append(test["seconds"])
+        return timing
+
+    def with_pytest() -> Timing:
+        timing = run(["python", "-m", "pytest", "--durations=1", "tests"])
+        of_the_test["bare"].append(float(re.findall(r"([\d.]+)s call", timing.output)[0]))
+        return timing
+
+    whole_runs = medians(with_harness, with_pytest)
+    figures = {
+        "A test that starts 1,000 short Python children": [*map(median, of_the_test.values())],
+        "The whole run of that test": whole_runs,
+    }
+    for work, (ours, bare) in figures.items():
+        yield work, f"{ours:.1f} s", f"pytest: {bare:.1f} s", f"{ours / bare - 1:.1%} longer"
 
 
 def _python_with(folder: Path, requirements: str) -> dict[str, str]:
