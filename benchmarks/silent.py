@@ -34,10 +34,10 @@ def faults(folder: Path) -> Iterator[Row]:
     faulty = {}
     alarms = []
     for test in tests_of(folder):
-        name = test["id"].rpartition("::")[2]
+        name = test["id"].partition("::")[2] or test["id"]
         if name.endswith("[faulty]"):
             faulty[name.removesuffix("[faulty]")] = (test["cause"] or {}).get("category")
-        elif test["verdict"] != "passed":
+        elif "[faulty]" not in name and test["verdict"] != "passed":
             alarms.append(name)
     missed = [name for name in faulty if faulty[name] not in ("divergence", "mismatch")]
     caught = f"{len(faulty) - len(missed)} of {len(faulty)} caught"
