@@ -154,9 +154,10 @@ def test_a_command_that_ends_well_without_its_tests_is_red(on_host):
     commands = {
         "early": "python early.py",
         "module": "python -u -m early -v",
-        "unseen": "python -I -m unittest -k nothing; true",
+        # Without -S, the .pth file that other tests left in this Python would load our hooks.
+        "unseen": "python -IS -m unittest -k nothing; true",
         "again": "python again.py",
-        "good": "python -I good.py",
+        "good": "python -IS good.py",
     }
     on_host.script("", command="sh -c", variants={name: [line] for name, line in commands.items()})
     assert {test["id"]: test["verdict"] for test in on_host.run().job["tests"]} == {
