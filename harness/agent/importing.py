@@ -11,10 +11,18 @@ if TYPE_CHECKING:
 def after_import(name: str, on_import: "Callable[[Any], None]") -> None:
     """Call a function with a module, now or as soon as it has been imported."""
     if name in sys.modules:
-        on_import(sys.modules[name])
+        _tell(on_import, sys.modules[name])
     else:
         finder: Any = _AfterImport(name, on_import)
         sys.meta_path.insert(0, finder)
+
+
+def _tell(on_import: "Callable[[Any], None]", module: "Any") -> None:
+    try:
+        on_import(module)
+    except Exception:
+        # A mocked library is the tests' business, and must not fail them here.
+        return
 
 
 def find_spec(name: str, *arguments: "Any") -> "ModuleSpec | None":
@@ -54,12 +62,7 @@ class _AfterImport:
             __tracebackhide__ = True
             plain_exec(module)
             # One loader may serve a whole archive.
-            if module.__name__ != self._name:
-                return
-            try:
-                self._on_import(module)
-            except Exception:
-                # A mocked library is the tests' business, and must not fail them here.
-                return
+            if module.__name__ == self._name:
+                _tell(self._on_import, module)
 
         loader.exec_module = exec_module

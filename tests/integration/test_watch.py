@@ -44,7 +44,9 @@ def test_each_save_is_run_with_fresh_code_and_failed_tests_first(anywhere):
         assert first_import
 
         project.write("light.py", "value = 2")
-        assert next_run() == ([], ["test_b", "test_a", "test_early"], first_import)
+        # The failed test comes first. Once it has passed, it is replayed behind test_a.
+        order = ["test_b", "test_a", "test_a", "test_b", "test_early"]
+        assert next_run() == ([], order, first_import)
 
         settings = (project.root / "harness.toml").read_text()
         project.write("harness.toml", "[suites")
