@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from harness.agent import launchers
 from harness.app.no_files import fitted_to_host, project_without_files
 from harness.execution.inputs import setup_of
 from harness.plan.pairing import make_plan
@@ -93,3 +94,10 @@ def test_a_machine_with_no_launcher_plans_the_same_setup(tmp_path, monkeypatch):
 def test_tests_of_mpi_never_get_torchrun_for_lack_of_mpirun(tmp_path, monkeypatch):
     found = choose(tmp_path, monkeypatch, "pytest mpi4py torch torchrun", {"conftest.py": MPI})
     assert "mpi4py needs an mpirun" in found
+
+
+def test_intel_s_mpirun_may_pass_its_own_variables_to_other_nodes(monkeypatch):
+    monkeypatch.setattr(launchers, "remote_shell", lambda: "shell")
+    hosts = launchers.Hosts(["10.0.0.1", "10.0.0.2"], ["eth0", "eth0"], [1, 1], 0, 1234)
+    assert "-genvnone" in launchers._hydra_across(hosts)
+    assert "-genvnone" not in launchers._intel_mpi_across(hosts)
