@@ -41,7 +41,8 @@ def add_suite(project, code, **keys):
 @pytest.mark.quick
 def test_a_childs_error_is_the_cause_only_of_a_failure_that_points_at_it(anywhere):
     # Below the test's own folder, the path of the fork server's socket would be too long.
-    add_suite(anywhere, PLAIN, env={"TMPDIR": "/tmp"})
+    anywhere.environment["TMPDIR"] = "/tmp"
+    add_suite(anywhere, PLAIN)
     run = anywhere.run("-k", "not hang")
     tests = run.tests
 
