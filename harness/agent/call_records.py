@@ -8,6 +8,7 @@ The coordinator drops each call once all ranks have made it, so nothing grows wi
 from __future__ import annotations
 
 import json
+from functools import lru_cache
 from typing import NamedTuple, Union, get_args
 
 OF_DDP = -1
@@ -56,10 +57,12 @@ class Call(NamedTuple):
     handling: str = ""
     # Native code is expected to make it. `Withdrawn` may follow.
     is_expected: bool = False
+    # A thread beside the main one may have made it.
+    is_in_thread: bool = False
 
 
 class Withdrawn(NamedTuple):
-    """Native code has not made the latest call after all, or not yet."""
+    """The call that was expected is so no more. Those that native code has made follow."""
 
     library: str
     group: str
@@ -87,16 +90,17 @@ class Broken(NamedTuple):
     reason: str
 
 
-OfGroup = Union[Entered, Freed, Call, Withdrawn, Raised]
-Record = Union[Joined, OfGroup, Rested, Broken]
+Record = Union[Joined, Entered, Freed, Call, Withdrawn, Raised, Rested, Broken]
 
 _KINDS = {kind.__name__: kind for kind in get_args(Record)}
+_to_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def to_line(process_index: int, pid: int, record: Record) -> bytes:
-    return f"{json.dumps([process_index, pid, type(record).__name__, *record])}\n".encode()
+    return f"{_to_json([process_index, pid, type(record).__name__, *record])}\n".encode()
 
 
+@lru_cache(maxsize=4096)
 def from_line(line: str) -> tuple[tuple[int, int], Record]:
     """Return the writer's process index and pid, and its record."""
     process_index, pid, kind, *fields = json.loads(line)

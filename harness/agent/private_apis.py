@@ -47,6 +47,20 @@ def has_let_exception_through(frame: FrameType, instruction: int) -> bool:
     return is_bare_raise or name in ("RERAISE", "END_FINALLY")
 
 
+def drop_own_frame(error: BaseException) -> None:
+    """Call it before a bare `raise`, to leave the caller's frame out of the traceback."""
+    rest = error.__traceback__ and error.__traceback__.tb_next
+    error.__traceback__ = rest
+    if sys.version_info < (3, 11):
+        import ctypes
+
+        # The thread has the traceback too, and `raise` takes that one. This steals references.
+        parts = [ctypes.py_object(part) for part in (type(error), error, rest)]
+        for part in parts:
+            ctypes.pythonapi.Py_IncRef(part)
+        ctypes.pythonapi.PyErr_SetExcInfo(*parts)
+
+
 def is_expected_failure(case_or_method: object) -> bool:
     """Say whether it has `@unittest.expectedFailure`."""
     return bool(getattr(case_or_method, "__unittest_expecting_failure__", False))

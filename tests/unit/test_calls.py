@@ -31,7 +31,12 @@ class Ranks:
         self.watch.review(self.now)
 
     def write(self, rank, record):
-        self.play(protocol.Calls([records.to_line(rank, 7, record).decode()], [0]))
+        self.write_together([(rank, record)])
+
+    def write_together(self, written):
+        lines = [records.to_line(rank, 7, record).decode() for rank, record in written]
+        distinct = list(dict.fromkeys(lines))
+        self.play(protocol.Calls(distinct, list(map(distinct.index, lines))))
 
     def call(self, rank, name="Bcast", **fields):
         self.write(rank, records.Call("mpi", "g", name, **fields))
@@ -109,15 +114,62 @@ def test_calls_after_a_failure_are_not_compared_but_the_next_test_s_are():
     assert [(found.test, found.call) for found in ranks.found] == [("u", "Call 1 on G")]
 
 
-def test_a_thread_at_work_may_make_its_call_in_the_next_test():
+@pytest.mark.parametrize(("is_in_thread", "found"), [(True, []), (False, [("t", [1])])])
+def test_only_a_thread_at_work_may_make_its_call_in_the_next_test(is_in_thread, found):
     ranks = Ranks()
     ranks.call(0)
     ranks.finish(is_done=False)
     ranks.start("u")
-    ranks.call(1)
+    ranks.call(1, is_in_thread=is_in_thread)
+    if not is_in_thread:
+        ranks.call(0)
     ranks.finish(test="u")
     ranks.end()
-    assert not ranks.found
+    assert [(one.test, blamed(one)) for one in ranks.found] == found
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_what_is_found_does_not_depend_on_how_many_records_come_together(seed):
+    chance = random.Random(seed)
+    program = [records.Call("mpi", chance.choice("gh"), "Bcast", line=n % 3) for n in range(60)]
+    odd = chance.randrange(40)
+    programs = []
+    for rank in range(3):
+        own = [call._replace(root=int(rank == 1 and n >= odd)) for n, call in enumerate(program)]
+        refused = [records.Call("mpi", "g", "Scan"), records.Raised("mpi", "g", False)]
+        own[odd // 2 : odd // 2] = refused * (rank == 2)
+        programs.append([records.Entered("mpi", "h", "H", 3), *own])
+    turns = [rank for rank, own in enumerate(programs) for _ in own]
+    chance.shuffle(turns)
+    written = [(rank, programs[rank].pop(0)) for rank in turns]
+    ranks = Ranks(3)
+    while written:
+        count = chance.choice([1, 5, 200])
+        ranks.write_together(written[:count])
+        del written[:count]
+    ranks.finish()
+    group = program[odd].group
+    number = [call.group for call in program[: odd + 1]].count(group)
+    (found,) = ranks.found
+    assert (found.call, blamed(found)) == (f"Call {number} on {group.upper()}", [1])
+
+
+def test_a_group_may_get_the_name_of_one_that_another_rank_has_yet_to_destroy():
+    ranks = Ranks()
+    for rank in (0, 1):
+        ranks.write(rank, records.Freed("mpi", "g"))
+        ranks.write(rank, records.Entered("mpi", "g", "the second", 2))
+        ranks.call(rank, root=rank)
+    ranks.finish()
+    assert [found.call for found in ranks.found] == ["Call 1 on the second"]
+
+
+def test_calls_of_a_library_that_only_a_parent_has_started_are_ignored():
+    ranks = Ranks()
+    ranks.write(0, records.Entered("torch", "g", "G", 2))
+    ranks.write(0, records.Call("torch", "g", "barrier"))
+    ranks.finish()
+    assert (ranks.end(), ranks.found) == ([], [])
 
 
 def test_a_script_s_left_over_call_is_not_paired_with_one_of_a_later_test():
@@ -152,6 +204,18 @@ def test_an_expected_call_counts_only_if_it_is_not_withdrawn():
     ranks.call(0, "barrier")
     ranks.finish()
     assert not ranks.found
+
+
+def test_a_call_on_another_group_does_not_make_an_expected_one_count():
+    ranks = Ranks()
+    for rank in (0, 1):
+        ranks.write(rank, records.Entered("mpi", "h", "H", 2))
+        ranks.call(rank, "all_reduce", is_expected=True)
+        ranks.write(rank, records.Call("mpi", "h", "barrier"))
+        ranks.write(rank, records.Withdrawn("mpi", "g"))
+        ranks.call(rank, root=rank)
+    ranks.finish()
+    assert [found.call for found in ranks.found] == ["Call 1 on G"]
 
 
 def test_ranks_that_stay_in_different_calls_get_only_the_grace():

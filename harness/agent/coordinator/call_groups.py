@@ -4,19 +4,24 @@ from __future__ import annotations
 
 from collections import deque
 from dataclasses import dataclass, field
-from typing import Callable, Literal, NamedTuple
+from functools import lru_cache
+from typing import Callable, Literal, Sequence
 
 from ..call_records import Call
 from ..protocol import Mismatched
 from .differences import differing_fields, mismatch
 
-# How a process has left a test. After a failure, its calls may stop anywhere.
-Ending = Literal["done", "failed"]
+# How a process has left a test. After a failure, its calls may stop anywhere. One that is busy has
+# left a thread at work.
+Ending = Literal["done", "busy", "failed"]
 
 MAX_CALLS_AHEAD = 200_000
 
 
-class Made(NamedTuple):
+@dataclass(eq=False)
+class Made:
+    """A process's call. One object stands for all its repeats, so that a loop is compared once."""
+
     call: Call
     test: str | None
     # How many tests its process had finished by then.
@@ -32,7 +37,7 @@ class Caller:
     process_index: int
     is_child: bool
     finished: int = 0
-    # By test, with the count above. It has none for a test in which it left a thread at work.
+    # By test, with the count above.
     endings: dict[str | None, tuple[Ending, int]] = field(default_factory=dict)
     exit: Ending | None = None
 
@@ -41,7 +46,13 @@ class Caller:
         if test not in self.endings:
             return None if unpaired else self.exit
         ending, finished = self.endings[test]
-        return None if unpaired and unpaired.finished < finished else ending
+        if unpaired and unpaired.finished < finished:
+            return None
+        if ending != "busy":
+            return ending
+        if not unpaired:
+            return self.exit
+        return None if unpaired.call.is_in_thread else "done"
 
 
 class CallGroup:
@@ -65,7 +76,6 @@ class CallGroup:
         """
         self.size = size
         self.callers: dict[int, Caller] = {}
-        self.freed = 0
         self._title = title
         self._on_mismatch = on_mismatch
         self._on_doubt = on_doubt
@@ -81,17 +91,19 @@ class CallGroup:
     def has_unpaired_calls(self) -> bool:
         return bool(self._queues)
 
-    def add(self, rank: int, made: Made) -> None:
-        if made.test in self._given_up:
+    def add(self, rank: int, calls: Sequence[Made]) -> None:
+        """All these are of one test."""
+        test = calls[0].test
+        if test in self._given_up:
             return
-        queue = self._queues.setdefault(rank, deque())
-        queue.append(made)
-        if len(queue) > MAX_CALLS_AHEAD:
+        self._queues.setdefault(rank, deque()).extend(calls)
+        while len(self._queues) == self.size:
+            if not self._drop_matching():
+                self._settle_first(is_final=False)
+        if len(self._queues.get(rank, ())) > MAX_CALLS_AHEAD:
             reason = f"rank {rank} got over {MAX_CALLS_AHEAD:,} calls ahead on {self._title}"
-            self._on_doubt(made.test, reason, True)
-            self._give_up(made.test)
-        while len(self._queues) == self.size and self._settle_first(is_final=False):
-            pass
+            self._on_doubt(test, reason, True)
+            self._give_up(test)
 
     def review(self, is_final: bool) -> None:
         """With `is_final`, no more calls will come, so those that are there are compared."""
@@ -102,6 +114,22 @@ class CallGroup:
         reason = f"A call on {self._title} raised an error, so later ones were not compared"
         self._on_doubt(test, reason, False)
         self._give_up(test)
+
+    def _drop_matching(self) -> bool:
+        """Quickly drop the first calls as far as they plainly match. Say whether there were any."""
+        count = 0
+        for calls in zip(*self._queues.values()):
+            if not _plainly_match(calls):
+                break
+            self._count(calls[0].test, calls)
+            count += 1
+        for rank, queue in list(self._queues.items()):
+            if len(queue) == count:
+                del self._queues[rank]
+                continue
+            for _ in range(count):
+                queue.popleft()
+        return count > 0
 
     def _settle_first(self, is_final: bool) -> bool:
         """Deal with the first unpaired call. Return False if it has to wait for more."""
@@ -144,7 +172,7 @@ class CallGroup:
         if any(raised) and not all(raised):
             self.lose_track(test)
         else:
-            self._count(test, heads)
+            self._count(test, tuple(heads.values()))
         for rank, made in heads.items():
             self._drop(rank, made)
 
@@ -161,13 +189,14 @@ class CallGroup:
             if not queue:
                 del self._queues[rank]
 
-    def _count(self, test: str | None, heads: dict[int, Made]) -> None:
+    def _count(self, test: str | None, calls: tuple[Made, ...]) -> None:
+        """`calls` has one from each queue, in their order."""
         self._begin(test)
         self._paired += 1
-        if len({(made.call.file, made.call.line) for made in heads.values()}) == 1:
+        if _are_on_one_line(calls):
             self._parted = None
         elif not self._parted:
-            self._parted = self._paired, heads
+            self._parted = self._paired, dict(zip(self._queues, calls))
 
     def _begin(self, test: str | None) -> None:
         if test != self._test:
@@ -209,3 +238,15 @@ class CallGroup:
             self._queues[rank] = deque(made for made in queue if made.test != test)
             if not self._queues[rank]:
                 del self._queues[rank]
+
+
+@lru_cache(maxsize=256)
+def _plainly_match(calls: tuple[Made, ...]) -> bool:
+    if any(made.raised or made.test != calls[0].test for made in calls):
+        return False
+    return not differing_fields([made.call for made in calls])
+
+
+@lru_cache(maxsize=256)
+def _are_on_one_line(calls: tuple[Made, ...]) -> bool:
+    return len({(made.call.file, made.call.line) for made in calls}) == 1

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
-from typing import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+from operator import attrgetter
+from typing import Callable, NamedTuple, Sequence
 
 from .. import call_records as records
 from .. import protocol
@@ -21,15 +23,34 @@ _HOLD_SECONDS = 1
 class _World:
     size: int
     ranks: set[int] = field(default_factory=set)
-    groups: dict[str, CallGroup] = field(default_factory=dict)
+    # By name, the groups that some member has yet to enter, from the earliest.
+    forming: dict[str, list[CallGroup]] = field(default_factory=lambda: defaultdict(list))
+
+
+@dataclass(eq=False)
+class _Member:
+    """A process as a member of one group."""
+
+    world: _World
+    rank: int
+    group: CallGroup
+    # It counts only if the process never gets to withdraw it.
+    expected: Made | None = None
+
+
+class _Held(NamedTuple):
+    member: _Member
+    made: Made
 
 
 @dataclass(eq=False)
 class _Process(Caller):
     # By library: its world, and its rank there.
     worlds: dict[str, tuple[_World, int]] = field(default_factory=dict)
-    # Its last call, which is held back since it may yet raise an error or be withdrawn.
-    held: tuple[CallGroup, int, Made] | None = None
+    # By library and group.
+    members: dict[tuple[str, str], _Member] = field(default_factory=dict)
+    # The calls that its groups have yet to get. The last is held back, since it may raise an error.
+    held: list[_Held] = field(default_factory=list)
     heard_at: float = 0
     # It has said that it is through with its test, and has no thread at work.
     is_done: bool = False
@@ -67,7 +88,7 @@ class CallWatch:
         self._processes: dict[int, dict[int, _Process]] = defaultdict(dict)
         # By library, name and size: the worlds that some rank has yet to join, from the earliest.
         self._forming: dict[object, list[_World]] = defaultdict(list)
-        self._holding: set[_Process] = set()
+        self._holding: dict[_Process, None] = {}
         self._unpaired: dict[CallGroup, None] = {}
         self._is_review_due = False
         self._seen: dict[str | None, _Seen] = defaultdict(_Seen)
@@ -95,11 +116,9 @@ class CallWatch:
 
     def review(self, now: float) -> None:
         for process in list(self._holding):
-            assert process.held
-            call = process.held[2].call
             # A monitored barrier is there to raise an error when a rank does not come.
-            may_change = call.is_expected or call.name == "monitored_barrier"
-            if now > process.heard_at + _HOLD_SECONDS and not may_change:
+            may_raise = process.held[-1].made.call.name == "monitored_barrier"
+            if now > process.heard_at + _HOLD_SECONDS and not may_raise:
                 self._release(process)
         if self._is_review_due:
             self._review(is_final=False)
@@ -114,21 +133,56 @@ class CallWatch:
         return False
 
     def _on_calls(self, event: protocol.Calls) -> None:
-        parsed = [records.from_line(line) for line in event.lines]
+        # By line, what a repeat of its call adds to which list. Most calls are such repeats.
+        repeats: dict[int, tuple[list[_Held], _Held]] = {}
         for number in event.order:
-            (index, pid), record = parsed[number]
-            process = self._processes[index].get(pid)
-            if isinstance(record, records.Broken):
-                self._seen[self._tests.get(index)].gap = f"a hook failed with {record.reason}"
-            elif isinstance(record, records.Joined):
-                self._join(index, pid, record)
-            elif not process:
+            if repeat := repeats.get(number):
+                repeat[0].append(repeat[1])
                 continue
-            elif isinstance(record, records.Rested):
-                self._on_rest(process, record)
-            else:
-                process.heard_at = self._now
-                self._on_record(process, record)
+            (index, pid), record = records.from_line(event.lines[number])
+            process = self._processes[index].get(pid)
+            if not isinstance(record, records.Call):
+                repeats.clear()
+                self._on_record(index, pid, record)
+            elif process and self._on_call(process, record):
+                repeats[number] = process.held, process.held[-1]
+        for process in list(self._holding):
+            self._release(process, kept=1)
+
+    def _on_call(self, process: _Process, call: records.Call) -> bool:
+        """Say whether the call is now the last that is held."""
+        process.heard_at = self._now
+        member = process.members.get((call.library, call.group))
+        if not member or process.has_failed:
+            return False
+        made = Made(call, self._tests.get(process.process_index), process.finished)
+        if call.is_expected:
+            member.expected = made
+            return False
+        process.held.append(_Held(member, made))
+        self._holding[process] = None
+        return True
+
+    def _on_record(self, index: int, pid: int, record: records.Record) -> None:
+        process = self._processes[index].get(pid)
+        if isinstance(record, records.Broken):
+            self._seen[self._tests.get(index)].gap = f"a hook failed with {record.reason}"
+        elif isinstance(record, records.Joined):
+            self._join(index, pid, record)
+        elif not process:
+            return
+        elif isinstance(record, records.Rested):
+            self._on_rest(process, record)
+        elif isinstance(record, records.Entered):
+            self._enter(process, record)
+        elif member := process.members.get((record.library, record.group)):
+            process.heard_at = self._now
+            if isinstance(record, records.Freed):
+                del process.members[record.library, record.group]
+            elif isinstance(record, records.Withdrawn):
+                member.expected = None
+            elif isinstance(record, records.Raised) and not process.has_failed:
+                self._on_raise(process, member, record)
 
     def _join(self, index: int, pid: int, joined: records.Joined) -> None:
         process = self._processes[index].get(pid)
@@ -153,50 +207,56 @@ class CallWatch:
         elif process.is_child:
             process.due_exit = "done" if rested.is_done else "failed"
 
-    def _on_record(self, process: _Process, record: records.OfGroup) -> None:
-        world, rank = process.worlds[record.library]
-        if isinstance(record, records.Entered) and record.group not in world.groups:
-            group = CallGroup(record.title, record.size, self._on_mismatch, self._on_doubt)
-            world.groups[record.group] = group
-        group = world.groups[record.group]
-        test = self._tests.get(process.process_index)
-        if isinstance(record, records.Entered):
-            group.callers[rank] = process
-        elif isinstance(record, records.Freed):
-            group.freed += 1
-            if group.freed == group.size:
-                del world.groups[record.group]
-        elif isinstance(record, records.Call):
-            self._seen[test].calls[world, rank] += not record.is_expected
-            self._release(process)
-            if not process.has_failed:
-                process.held = group, rank, Made(record, test, process.finished)
-                self._holding.add(process)
-        elif not process.has_failed:
-            self._amend(process, group, record)
-
-    def _amend(
-        self, process: _Process, group: CallGroup, record: records.Withdrawn | records.Raised
-    ) -> None:
-        if not process.held or process.held[0] is not group:
-            group.lose_track(self._tests.get(process.process_index))
-        elif isinstance(record, records.Withdrawn):
-            process.held = None
-            self._holding.remove(process)
-        else:
-            _, rank, made = process.held
-            made = made._replace(raised="library" if record.is_from_library else "argument")
-            process.held = group, rank, made
-
-    def _release(self, process: _Process) -> None:
-        if not process.held:
+    def _enter(self, process: _Process, entered: records.Entered) -> None:
+        if entered.library not in process.worlds:
             return
-        group, rank, made = process.held
-        process.held = None
-        self._holding.remove(process)
-        group.add(rank, made)
-        self._unpaired[group] = None
+        world, rank = process.worlds[entered.library]
+        # A group that was destroyed may leave its name to the next.
+        forming = world.forming[entered.group]
+        group = next((one for one in forming if rank not in one.callers), None)
+        if not group:
+            group = CallGroup(entered.title, entered.size, self._on_mismatch, self._on_doubt)
+            forming.append(group)
+        group.callers[rank] = process
+        if len(group.callers) == group.size:
+            forming.remove(group)
+        if not forming:
+            del world.forming[entered.group]
+        process.members[entered.library, entered.group] = _Member(world, rank, group)
+
+    def _on_raise(self, process: _Process, member: _Member, raised: records.Raised) -> None:
+        self._release(process, kept=1)
+        if not process.held or process.held[0].member is not member:
+            member.group.lose_track(self._tests.get(process.process_index))
+            return
+        made = process.held[0].made
+        made = replace(made, raised="library" if raised.is_from_library else "argument")
+        process.held[0] = _Held(member, made)
+
+    def _release(self, process: _Process, kept: int = 0) -> None:
+        """Give the held calls to their groups, but for the last `kept`."""
+        count = len(process.held) - kept
+        if count <= 0:
+            return
+        released = process.held[:count]
+        del process.held[:count]
+        if not kept:
+            del self._holding[process]
+        for (member, test), run in groupby(released, attrgetter("member", "made.test")):
+            calls = [held.made for held in run]
+            self._seen[test].calls[member.world, member.rank] += len(calls)
+            member.group.add(member.rank, calls)
+            self._unpaired[member.group] = None
         self._is_review_due = True
+
+    def _release_all(self, process: _Process) -> None:
+        """The process will write no more, so it is in any call that native code was to make."""
+        for member in process.members.values():
+            if member.expected:
+                process.held.append(_Held(member, member.expected))
+                self._holding[process] = None
+                member.expected = None
+        self._release(process)
 
     def _on_start(self, event: protocol.Started) -> None:
         index = event.process_index
@@ -205,9 +265,6 @@ class CallWatch:
         for process in self._processes.get(index, {}).values():
             process.is_done = False
             process.endings.pop(test, None)
-            # Only a script's ranks can be in different tests.
-            if not self._spec.script:
-                process.endings.clear()
 
     def _on_finish(self, event: protocol.Finished) -> None:
         index = event.process_index
@@ -221,8 +278,9 @@ class CallWatch:
             process.finished += 1
             if process.has_failed or has_failed:
                 process.endings[event.test] = "failed", process.finished
-            elif not process.is_child and process.is_done:
-                process.endings[event.test] = "done", process.finished
+            elif not process.is_child:
+                ending: Ending = "done" if process.is_done else "busy"
+                process.endings[event.test] = ending, process.finished
             process.has_failed = False
         self._is_review_due = True
 
@@ -256,7 +314,7 @@ class CallWatch:
         processes = self._processes[index]
         for pid, process in list(processes.items()):
             if process.due_exit:
-                self._release(process)
+                self._release_all(process)
                 process.exit = process.due_exit
                 del processes[pid]
                 self._is_review_due = True
@@ -266,7 +324,7 @@ class CallWatch:
         for index in halted:
             self._settle_exits(index)
             for process in self._processes[index].values():
-                self._release(process)
+                self._release_all(process)
         self._review(is_final=not self._spec.workers)
         for group in list(self._unpaired):
             # The other workers go on with their tests.
@@ -281,8 +339,8 @@ class CallWatch:
     def _on_end(self) -> None:
         for index in list(self._processes):
             self._settle_exits(index)
-        for process in list(self._holding):
-            self._release(process)
+            for process in self._processes[index].values():
+                self._release_all(process)
         self._review(is_final=True)
         for test, seen in self._seen.items():
             ranks: set[int] = set()
@@ -291,8 +349,10 @@ class CallWatch:
                 ranks |= world.ranks
                 absent |= set(range(world.size)) - world.ranks
             most = max(seen.calls.values(), default=0)
-            compared = CallsCompared(test, most, sorted(ranks), sorted(absent), "", "")
-            self._publish(compared._replace(gap=seen.gap, notice=seen.notice))
+            compared = CallsCompared(
+                test, most, sorted(ranks), sorted(absent), seen.gap, seen.notice
+            )
+            self._publish(compared)
 
     def _review(self, is_final: bool) -> None:
         self._is_review_due = False

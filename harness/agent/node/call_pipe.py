@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import os
+from collections import defaultdict
+from itertools import count
 from typing import Callable
 
 from ..layout import calls_pipe
@@ -13,6 +15,7 @@ from ..protocol import Calls, Event
 # Python names this constant only from 3.10.
 _SET_PIPE_SIZE = 1031
 _PIPE_BYTES = 1 << 20
+_BUSY_BYTES = 1 << 15
 
 
 class CallPipe:
@@ -23,6 +26,8 @@ class CallPipe:
     """
 
     def __init__(self, is_wanted: bool, emit: Callable[[Event], None]) -> None:
+        # Calls come so quickly that ranks would wait for room, unless `send` is called soon.
+        self.is_busy = False
         self._emit = emit
         self._is_wanted = is_wanted
         if not is_wanted:
@@ -39,9 +44,11 @@ class CallPipe:
             return
         try:
             # Each line was written whole, and this empties the pipe, so none is cut.
-            lines = os.read(self._pipe, _PIPE_BYTES).decode().splitlines()
+            written = os.read(self._pipe, _PIPE_BYTES)
         except BlockingIOError:
+            self.is_busy = False
             return
-        numbers: dict[str, int] = {}
-        order = [numbers.setdefault(line, len(numbers)) for line in lines]
-        self._emit(Calls(list(numbers), order))
+        self.is_busy = len(written) > _BUSY_BYTES
+        numbers: dict[bytes, int] = defaultdict(count().__next__)
+        order = list(map(numbers.__getitem__, written[:-1].split(b"\n")))
+        self._emit(Calls([line.decode() for line in numbers], order))

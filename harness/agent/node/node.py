@@ -39,6 +39,7 @@ from .step_files import StepFiles
 from .worlds import LoneRankWatcher, child_worlds
 
 _POLL_SECONDS = 0.02
+_BUSY_POLL_SECONDS = 0.005
 _CHECK_SECONDS = 0.01
 # None is for a process that was killed together with its keeper.
 _KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL, None)
@@ -152,7 +153,9 @@ class NodeAgent:
     def poll(self) -> None:
         """Wait a moment for events and output, and emit them."""
         self._flush()
-        self._server.poll(_POLL_SECONDS)
+        self._server.poll(_BUSY_POLL_SECONDS if self._call_pipe.is_busy else _POLL_SECONDS)
+        if self._call_pipe.is_busy:
+            self._call_pipe.send()
         self._terminal.offer()
         # Quick tests bring us here thousands of times a second.
         if monotonic() > self._next_check:

@@ -12,10 +12,10 @@ from types import FrameType
 from typing import Any, Callable
 
 from ...call_records import Entered, Freed, Raised
-from ...private_apis import replace_method
+from ...private_apis import drop_own_frame, replace_method
 from ...probes.frameworks import followed_by
 from ...rank.collectives import world_ranks
-from .mpi_arguments import COLLECTIVES, Arguments
+from .mpi_arguments import COLLECTIVES, Arguments, Members
 from .writer import Writer, place_of
 
 _LIBRARY = "mpi4py"
@@ -31,9 +31,7 @@ _DESTRUCTORS = ("Free", "Disconnect")
 @dataclass
 class _Communicator:
     key: str
-    # Ranks in COMM_WORLD. Only an intercommunicator has remote ones.
-    local: list[int]
-    remote: list[int] | None = None
+    members: Members
     # How many communicators have been made from it, by their members.
     made: Counter[str] = field(default_factory=Counter)
 
@@ -82,51 +80,44 @@ class MpiHooks:
         launch = os.environ.get("PMIX_NAMESPACE", "")
         owner = "" if size == self._job_ranks else self._writer.process_index
         self._writer.join(_LIBRARY, f"{launch} {owner}", self._rank, size)
-        self._enter(mpi.COMM_WORLD, _Communicator("world", list(range(size))), "COMM_WORLD")
+        members = Members(self._rank, list(range(size)), None)
+        self._enter(mpi.COMM_WORLD, _Communicator("world", members), "COMM_WORLD")
 
     def _recording(self, name: str, method: Callable[..., Any]) -> Callable[..., Any]:
         is_constructor = name in _CONSTRUCTORS
+        # Only the new group's members call Create_group.
+        is_collective = name != "Create_group"
+        read = self._arguments.reader(name)
+        writer = self._writer
 
         @functools.wraps(method)
         def call(*arguments: Any, **keywords: Any) -> Any:
             __tracebackhide__ = True
-            known = self._record(name, arguments, keywords, _getframe().f_back)
+            known = None
+            if is_collective and arguments and isinstance(arguments[0], self._mpi.Comm):
+                known = self._by_handle.get(self._handle_of(arguments[0]))
+            if known:
+                try:
+                    signature = read(arguments, keywords, known.members)
+                    writer.write_call(_LIBRARY, known.key, signature, _getframe().f_back)
+                except Exception as error:
+                    writer.note_failure(error)
             try:
                 result = method(*arguments, **keywords)
             except BaseException as error:
                 if known:
                     raised = Raised(_LIBRARY, known.key, isinstance(error, self._mpi.Exception))
-                    self._writer.guarded(self._writer.write, raised)
-                # From Python 3.11, this leaves our frame out of the traceback.
-                error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+                    writer.guarded(writer.write, raised)
+                drop_own_frame(error)
                 raise
             if is_constructor:
-                self._writer.guarded(self._follow, name, arguments, keywords, result, _getframe())
+                writer.guarded(self._follow, name, arguments, keywords, result, _getframe().f_back)
             return result
 
         return call
 
-    def _record(
-        self, name: str, arguments: Any, keywords: Any, caller: FrameType | None
-    ) -> _Communicator | None:
-        """Return the communicator, if the call was recorded."""
-        # Only the new group's members call Create_group.
-        if not arguments or not isinstance(arguments[0], self._mpi.Comm) or name == "Create_group":
-            return None
-        try:
-            known = self._by_handle.get(self._handle_of(arguments[0]))
-            if known:
-                signature = self._arguments.signature(
-                    name, arguments, keywords, self._rank, known.local, known.remote
-                )
-                self._writer.write_call(_LIBRARY, known.key, signature, caller)
-        except Exception as error:
-            self._writer.note_failure(error)
-            return None
-        return known
-
     def _follow(
-        self, name: str, arguments: Any, keywords: Any, result: Any, frame: FrameType
+        self, name: str, arguments: Any, keywords: Any, result: Any, caller: FrameType | None
     ) -> None:
         made = result[0] if isinstance(result, tuple) else result
         if made == self._mpi.COMM_NULL:
@@ -141,28 +132,27 @@ class MpiHooks:
         else:
             return
         # The result of Idup may not be used yet.
-        sides = (parent.local, parent.remote) if parent and name in _COPYING else self._sides(made)
-        if not sides:
+        members = parent.members if parent and name in _COPYING else self._members_of(made)
+        if not members:
             return
-        local, remote = sides
         # Threads tell their calls apart by the tag.
         tag_at = {"Create_group": 2, "Create_intercomm": 4}.get(name, len(arguments))
         tag = arguments[tag_at] if tag_at < len(arguments) else keywords.get("tag", 0)
-        members = _digest(sorted([local, remote or []]), int(tag))
-        counts[members] += 1
-        known = _Communicator(_digest(origin, members, counts[members]), local, remote)
-        self._enter(made, known, f"the communicator made at {place_of(frame.f_back)}")
+        sides = _digest(sorted([members.local, members.remote or []]), int(tag))
+        counts[sides] += 1
+        known = _Communicator(_digest(origin, sides, counts[sides]), members)
+        self._enter(made, known, f"the communicator made at {place_of(caller)}")
 
-    def _sides(self, made: Any) -> tuple[list[int], list[int] | None] | None:
+    def _members_of(self, made: Any) -> Members | None:
         local = world_ranks(self._mpi, made.Get_group())
         if not made.Is_inter():
-            return (local, None) if local else None
+            return Members(self._rank, local, None) if local else None
         remote = world_ranks(self._mpi, made.Get_remote_group())
-        return (local, remote) if local and remote else None
+        return Members(self._rank, local, remote) if local and remote else None
 
     def _enter(self, communicator: Any, known: _Communicator, title: str) -> None:
         self._by_handle[self._handle_of(communicator)] = known
-        size = len(known.local) + len(known.remote or ())
+        size = len(known.members.local) + len(known.members.remote or ())
         self._writer.write(Entered(_LIBRARY, known.key, title, size))
 
     def _freeing(self, method: Callable[..., Any]) -> Callable[..., Any]:
@@ -171,7 +161,11 @@ class MpiHooks:
             __tracebackhide__ = True
             if arguments and isinstance(arguments[0], self._mpi.Comm):
                 self._writer.guarded(self._forget, arguments[0])
-            return method(*arguments, **keywords)
+            try:
+                return method(*arguments, **keywords)
+            except BaseException as error:
+                drop_own_frame(error)
+                raise
 
         return call
 

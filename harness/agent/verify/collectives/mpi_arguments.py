@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import re
 from functools import lru_cache
-from typing import Any, Sequence
+from typing import Any, Callable, NamedTuple, Sequence
 
 from .writer import Signature
 
@@ -35,6 +35,9 @@ COLLECTIVES: dict[str, Sequence[str]] = {
     "reduce": ("sendobj", "op", "root"),
 }
 _SYNONYMS = {"barrier": "Barrier", "Clone": "Dup", "Dup_with_info": "Dup", "Idup_with_info": "Idup"}
+_BROADCASTING = {"Bcast", "Ibcast"}
+_SCATTERING = {"Scatter", "Scatterv", "Iscatter", "Iscatterv"}
+_GATHERING = {"Gather", "Gatherv", "Igather", "Igatherv"}
 _OF_ONE_LENGTH = re.compile(r"i?(bcast|(all)?reduce|(ex)?scan)", re.IGNORECASE)
 _OPERATORS = "MAX MIN SUM PROD LAND BAND LOR BOR LXOR BXOR MAXLOC MINLOC REPLACE NO_OP"
 _DATATYPES = {
@@ -55,6 +58,18 @@ _NUMBER = re.compile(r"(?!uint8)(u?int|b?float|complex)\d+")
 _UNKNOWN = None, None
 
 
+class Members(NamedTuple):
+    """Ranks in COMM_WORLD. Only an intercommunicator has remote ones."""
+
+    own: int
+    local: list[int]
+    remote: list[int] | None
+
+
+# Its arguments start with the communicator.
+Reader = Callable[[Sequence[Any], "dict[str, Any]", Members], Signature]
+
+
 class Arguments:
     """One serves a process. It asks MPI for nothing before the first call, when MPI has started."""
 
@@ -68,55 +83,63 @@ class Arguments:
                 self._kinds[mpi._handleof(getattr(mpi, name))] = kind
         self._kinds.pop(mpi._handleof(mpi.DATATYPE_NULL), None)
 
-    def signature(
-        self,
-        name: str,
-        arguments: Sequence[Any],
-        keywords: dict[str, Any],
-        rank: int,
-        local: list[int],
-        remote: list[int] | None,
-    ) -> Signature:
-        """`arguments` starts with the communicator. Ranks, the root's too, are COMM_WORLD's."""
+    def reader(self, name: str) -> Reader:
+        """Return what reads a call of this method. It gives the root's rank in COMM_WORLD."""
         parameters = COLLECTIVES.get(name)
         if not parameters:
-            return _SYNONYMS.get(name, name), None, None, None, None
-        given = dict(zip(parameters, arguments[1:]), **keywords)
-        op = self._operator(given.get("op", self._mpi.SUM)) if "op" in parameters else None
-        root = None
-        if "root" in parameters:
-            root = self._root(given.get("root", 0), rank, local, remote)
-            # On an intercommunicator, the root's neighbours take no part.
-            op = None if root is None else op
-        if remote is not None or "sendobj" in parameters:
-            return name, op, None, None, root
-        dtype, length = self._contents(self._buffer(name, given, is_root=root == rank))
-        return name, op, dtype, length if _has_one_length(name) else None, root
+            signature = _SYNONYMS.get(name, name), None, None, None, None
+            return lambda *_: signature
+        parameters = ("self", *parameters)
+        has_op = "op" in parameters
+        has_root = "root" in parameters
+        has_buffer = "sendobj" not in parameters
+        has_one_length = bool(_OF_ONE_LENGTH.fullmatch(name))
+        op_at = parameters.index("op") if has_op else 0
+        root_at = parameters.index("root") if has_root else 0
+        defaults = {"op": self._mpi.SUM, "root": 0}
+        omitted = tuple(map(defaults.get, parameters))
+
+        def read(arguments: Sequence[Any], keywords: dict[str, Any], members: Members) -> Signature:
+            given = [*arguments, *omitted[len(arguments) :]]
+            for keyword in keywords:
+                if keyword in parameters:
+                    given[parameters.index(keyword)] = keywords[keyword]
+            op = self._operator(given[op_at]) if has_op else None
+            root = None
+            if has_root:
+                root = self._root(given[root_at], members)
+                # On an intercommunicator, the root's neighbours take no part.
+                op = None if root is None else op
+            if not has_buffer or members.remote is not None:
+                return name, op, None, None, root
+            dtype, length = self._contents(self._buffer(name, given, root == members.own))
+            return name, op, dtype, length if has_one_length else None, root
+
+        return read
 
     def _operator(self, op: object) -> str:
         handle = self._handle_of(op) if isinstance(op, self._mpi.Op) else None
         return self._operators.get(handle, "user-defined")
 
-    def _root(self, root: Any, rank: int, local: list[int], remote: list[int] | None) -> int | None:
+    def _root(self, root: Any, members: Members) -> int | None:
         if not hasattr(root, "__index__"):
             return None
         number = root.__index__()
-        if remote is not None and number == self._mpi.ROOT:
-            return rank
-        members = remote or local
-        return members[number] if number in range(len(members)) else None
+        if members.remote is not None and number == self._mpi.ROOT:
+            return members.own
+        ranks = members.remote or members.local
+        return ranks[number] if 0 <= number < len(ranks) else None
 
-    def _buffer(self, name: str, given: dict[str, Any], is_root: bool) -> object:
+    def _buffer(self, name: str, given: Sequence[Any], is_root: bool) -> object:
         """Return the buffer whose type has to match the other ranks'."""
-        if "buf" in given:
-            return given["buf"]
-        sent = given.get("sendbuf")
-        if name.endswith(("Scatter", "Scatterv", "Iscatter", "Iscatterv")):
-            return sent if is_root else given.get("recvbuf")
-        is_gathering = is_root and "ather" in name
-        if is_gathering or sent is None or sent is self._mpi.IN_PLACE:
-            return given.get("recvbuf")
-        return sent
+        if name in _BROADCASTING:
+            return given[1]
+        sent = given[1]
+        received = given[2]
+        if name in _SCATTERING:
+            return sent if is_root else received
+        is_gathering = is_root and name in _GATHERING
+        return received if is_gathering or sent is None or sent is self._mpi.IN_PLACE else sent
 
     def _contents(self, buffer: object) -> tuple[str | None, int | None]:
         """Return a buffer's type, and its length. With nothing in it, any type matches."""
@@ -159,8 +182,10 @@ def _sends_something(count: object) -> bool:
 def _contents_of_array(array: Any) -> tuple[str | None, int | None]:
     try:
         if (dtype := getattr(array, "dtype", None)) is not None:
+            length = array.size
             # PyTorch's `size` is a method.
-            length = array.size if isinstance(array.size, int) else array.numel()
+            if not isinstance(length, int):
+                length = array.numel()
             name = _name_of_dtype(dtype)
         else:
             with memoryview(array) as view:
@@ -177,8 +202,3 @@ def _contents_of_array(array: Any) -> tuple[str | None, int | None]:
 def _name_of_dtype(dtype: object) -> str | None:
     name = str(dtype).rpartition(".")[2]
     return name if _NUMBER.fullmatch(name) else None
-
-
-@lru_cache(maxsize=None)
-def _has_one_length(name: str) -> bool:
-    return bool(_OF_ONE_LENGTH.fullmatch(name))

@@ -19,7 +19,7 @@ from ...call_records import OF_DDP, Entered, Freed, Raised, Withdrawn
 from ...flight_recorder import replace_function, world_name
 from ...importing import after_import
 from ...layout import AGENT_FOLDER, in_root
-from ...private_apis import hide_from_dynamo, process_groups
+from ...private_apis import drop_own_frame, hide_from_dynamo, process_groups
 from ...probes.frameworks import followed_by
 from .writer import Signature, Writer, place_of
 
@@ -55,10 +55,17 @@ _OF_ONE_LENGTH = ("all_reduce", "broadcast", "reduce")
 _ROOTED = ("broadcast", "reduce", "gather", "scatter")
 _BUCKET: Signature = "all_reduce", None, None, OF_DDP, None
 _NATIVE: Signature = None, None, None, None, None
+_C10D_FILES = ("/distributed_c10d.py", "/c10d_logger.py")
 # Under `join`, a rank that has run out of batches makes DDP's calls from these files.
 _SHADOWING = ("/torch/nn/parallel/distributed.py", "/ddp_comm_hooks/default_hooks.py")
 # All that runs during a call.
-_OUR_CODE = ("verify/collectives/", "call_records.py", "user_lines.py", "probes/frameworks.py")
+_OUR_CODE = (
+    *("verify/collectives/", "call_records.py", "user_lines.py"),
+    *("probes/frameworks.py", "private_apis.py"),
+)
+
+_Reader = Callable[[Sequence[Any], "dict[str, Any]", "list[int]"], Signature]
+_operators: dict[int, str] = {}
 
 
 class _Method:
@@ -158,27 +165,29 @@ class PytorchHooks:
             self._writer.write(Entered(_LIBRARY, key, title, len(ranks)))
 
     def _recording(self, method: str, plain: Callable[..., Any]) -> Callable[..., Any]:
+        read = _reader(*_COLLECTIVES[method]) if method in _COLLECTIVES else None
+        writer = self._writer
+
         @functools.wraps(plain)
         def call(*arguments: Any, **keywords: Any) -> Any:
             __tracebackhide__ = True
-            known = self._before(method, arguments, keywords, _getframe().f_back)
+            known = self._before(read, arguments, keywords, _getframe().f_back)
             try:
                 return plain(*arguments, **keywords)
             except BaseException as error:
-                if known and method in _COLLECTIVES:
+                if known and read:
                     raised = Raised(_LIBRARY, known.name, isinstance(error, RuntimeError))
-                    self._writer.guarded(self._writer.write, raised)
-                # From Python 3.11, this leaves our frame out of the traceback.
-                error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+                    writer.guarded(writer.write, raised)
+                drop_own_frame(error)
                 raise
             finally:
                 if known:
-                    self._writer.guarded(self._after, arguments[0], known)
+                    self._after(arguments[0], known)
 
         return call
 
     def _before(
-        self, method: str, arguments: Any, keywords: Any, caller: FrameType | None
+        self, read: _Reader | None, arguments: Any, keywords: Any, caller: FrameType | None
     ) -> _Group | None:
         """Record a call, and return its group if that is followed."""
         try:
@@ -188,23 +197,30 @@ class PytorchHooks:
             known.callers.append(None)
             if len(known.callers) == 1:
                 self._catch_up(arguments[0], known)
-            if method in _COLLECTIVES:
-                signature = _signature(method, arguments, keywords, known.ranks)
-                # In a backward pass, another rank may be known only to be near its buckets.
-                if method == "allreduce" and (known.expected or _is_shadowing(caller)):
-                    signature = signature[0], None, None, None, None
-                self._writer.write_call(_LIBRARY, known.name, signature, caller)
+            if not read:
+                return known
+            while caller and (file := caller.f_code.co_filename).endswith(_C10D_FILES):
+                caller = caller.f_back
+            signature = read(arguments, keywords, known.ranks)
+            # In a backward pass, another rank may be known only to be near its buckets.
+            is_for_ddp = known.expected or (caller and file.endswith(_SHADOWING))
+            if is_for_ddp and signature[0] == "all_reduce":
+                signature = "all_reduce", None, None, None, None
+            self._writer.write_call(_LIBRARY, known.name, signature, caller)
         except Exception as error:
             self._writer.note_failure(error)
             return None
         return known
 
     def _after(self, group: Any, known: _Group) -> None:
-        if known.counted is not None:
-            known.counted = group._get_sequence_number_for_group()
-        known.callers.pop()
-        if known.expected:
-            self._writer.write_call(_LIBRARY, known.name, *known.expected, "expected")
+        try:
+            if known.counted is not None:
+                known.counted = group._get_sequence_number_for_group()
+            known.callers.pop()
+            if known.expected:
+                self._writer.write_call(_LIBRARY, known.name, *known.expected, "expected")
+        except Exception as error:
+            self._writer.note_failure(error)
 
     def _catch_up(self, group: Any, known: _Group) -> None:
         """Record the calls that native code has made."""
@@ -239,12 +255,16 @@ class PytorchHooks:
         @functools.wraps(plain_backward)
         def backward(*arguments: Any, **keywords: Any) -> Any:
             __tracebackhide__ = True
-            if not self._due:
-                return plain_backward(*arguments, **keywords)
-            groups = list(self._due)
-            self._due.clear()
-            with self._expecting(groups, _BUCKET, _getframe().f_back):
-                return plain_backward(*arguments, **keywords)
+            try:
+                if not self._due:
+                    return plain_backward(*arguments, **keywords)
+                groups = list(self._due)
+                self._due.clear()
+                with self._expecting(groups, _BUCKET, _getframe().f_back):
+                    return plain_backward(*arguments, **keywords)
+            except BaseException as error:
+                drop_own_frame(error)
+                raise
 
         @functools.wraps(plain_broadcast)
         def broadcast(group: Any, *arguments: Any, **keywords: Any) -> Any:
@@ -297,38 +317,44 @@ def _count_of(group: Any) -> int | None:
         return None
 
 
-def _is_shadowing(frame: FrameType | None) -> bool:
-    while frame and frame.f_code.co_filename.endswith(("/distributed_c10d.py", "/c10d_logger.py")):
-        frame = frame.f_back
-    return bool(frame and frame.f_code.co_filename.endswith(_SHADOWING))
+def _reader(name: str, position: int | None) -> _Reader:
+    # To look up what a call's options lack is slow.
+    has_op = "reduce" in name
+    has_root = name in _ROOTED
+    has_one_length = name in _OF_ONE_LENGTH
+
+    def read(arguments: Sequence[Any], keywords: dict[str, Any], ranks: list[int]) -> Signature:
+        options = keywords.get("opts", arguments[-1])
+        op = getattr(options, "reduceOp", None) if has_op else None
+        root = getattr(options, "rootRank", None) if has_root else None
+        dtype = None
+        length = None
+        tensor: Any = arguments[position] if position and position < len(arguments) else None
+        while isinstance(tensor, (list, tuple)) and tensor:
+            tensor = tensor[0]
+        if hasattr(tensor, "dtype") and (elements := tensor.numel()):
+            dtype = _name_of(tensor.dtype)
+            length = elements if has_one_length else None
+        return (
+            name,
+            None if op is None else _name_of_operator(op),
+            dtype,
+            length,
+            ranks[root] if root is not None and 0 <= root < len(ranks) else None,
+        )
+
+    return read
 
 
-def _signature(
-    method: str, arguments: Sequence[Any], keywords: dict[str, Any], ranks: list[int]
-) -> Signature:
-    name, position = _COLLECTIVES[method]
-    options = keywords.get("opts", arguments[-1])
-    # To look up what these lack is slow.
-    op = getattr(options, "reduceOp", None) if "reduce" in name else None
-    root = getattr(options, "rootRank", None) if name in _ROOTED else None
-    dtype = None
-    length = None
-    tensor = arguments[position] if position and position < len(arguments) else None
-    while isinstance(tensor, (list, tuple)) and tensor:
-        tensor = tensor[0]
-    if hasattr(tensor, "dtype") and (elements := tensor.numel()):  # type: ignore[union-attr]
-        dtype = _name_of(tensor.dtype)  # type: ignore[union-attr]
-        length = elements if name in _OF_ONE_LENGTH else None
-    return (
-        name,
-        None if op is None else _name_of(getattr(op, "op", op)),
-        dtype,
-        length,
-        ranks[root] if root is not None and 0 <= root < len(ranks) else None,
-    )
+def _name_of_operator(op: Any) -> str:
+    kind = getattr(op, "op", op)
+    # To hash or compare the enum itself is slow.
+    number = kind.value
+    if number not in _operators:
+        _operators[number] = kind.name
+    return _operators[number]
 
 
 @functools.lru_cache(maxsize=256)
-def _name_of(constant: object) -> str:
-    """As in `torch.float32` or `RedOpType.SUM`."""
-    return str(constant).rpartition(".")[2]
+def _name_of(dtype: object) -> str:
+    return str(dtype).rpartition(".")[2]

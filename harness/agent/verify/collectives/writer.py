@@ -5,9 +5,11 @@ from __future__ import annotations
 import atexit
 import contextlib
 import os
-import sys
+import threading
+from _thread import get_ident
 from os import getpid, write
 from os import open as open_file
+from sys import exc_info
 from types import FrameType
 from typing import Any, Callable, Literal, Optional, Tuple
 
@@ -36,16 +38,17 @@ class Writer:
         # Each is called before the process rests, to write what native code has done.
         self.flushes: list[Callable[[], None]] = []
         self._rank_pid = None if is_child else getpid()
-        # The process that has opened the pipe.
-        self._pid = 0
-        self._pipe = -1
+        # It is open once this process has started a library.
+        self._pipe: int | None = None
+        self._main_thread = threading.main_thread().ident
         self._lines: dict[object, bytes] = {}
         self._is_broken = False
+        os.register_at_fork(after_in_child=self._after_fork)
 
     def join(self, library: str, world: str, rank: int, size: int) -> None:
         is_child = getpid() != self._rank_pid
-        if self._pid != getpid():
-            self._open()
+        if self._pipe is None:
+            self._pipe = open_file(calls_pipe(), os.O_WRONLY)
             if is_child:
                 at_end(self._end)
             else:
@@ -54,9 +57,8 @@ class Writer:
         self.write(Joined(library, world, rank, size, is_child))
 
     def write(self, record: Record) -> None:
-        # A child that was forked after a library started is none of its ranks.
-        if self._pid == getpid():
-            write(self._pipe, to_line(self.process_index, self._pid, record))
+        if self._pipe is not None:
+            write(self._pipe, to_line(self.process_index, getpid(), record))
 
     def write_call(
         self,
@@ -67,21 +69,21 @@ class Writer:
         native: Literal["", "expected", "made"] = "",
     ) -> None:
         """Give `native` for a call that native code is expected to make, or has made."""
-        if self._pid != getpid():
+        if self._pipe is None:
             return
-        place = _user_line(caller)
-        handled = None if native else sys.exc_info()[0]
-        is_expected = native == "expected"
-        key = library, group, signature, place, handled, is_expected
+        file, number = _user_line(caller)
+        handled = None if native else exc_info()[0]
+        is_in_thread = bool(native) or get_ident() != self._main_thread
+        key = library, group, signature, file, number, handled, native, is_in_thread
         line = self._lines.get(key)
         if line is None:
             if len(self._lines) > _MAX_CACHED_LINES:
                 self._lines.clear()
-            file, number = place
             handling = handled.__name__[:_MAX_TEXT] if handled else ""
             shown = file and file[-_MAX_TEXT:]
-            call = Call(library, group, *signature, shown, number, handling, is_expected)
-            line = self._lines[key] = to_line(self.process_index, self._pid, call)
+            call = Call(library, group, *signature, shown, number, handling)
+            call = call._replace(is_expected=native == "expected", is_in_thread=is_in_thread)
+            line = self._lines[key] = to_line(self.process_index, getpid(), call)
         write(self._pipe, line)
 
     def guarded(self, function: Callable[..., object], *arguments: Any) -> None:
@@ -102,7 +104,7 @@ class Writer:
             os.close(pipe)
 
     def end_test(self) -> None:
-        if self._pid == getpid():
+        if self._pipe is not None:
             self.guarded(self._rest, not has_thread_at_work(), False)
 
     def _end(self, is_well: bool) -> None:
@@ -113,10 +115,10 @@ class Writer:
             flush()
         self.write(Rested(is_done, is_exiting))
 
-    def _open(self) -> None:
-        self._pid = getpid()
+    def _after_fork(self) -> None:
+        """A child that was forked after a library started is none of its ranks."""
+        self._pipe = None
         self._lines = {}
-        self._pipe = open_file(calls_pipe(), os.O_WRONLY)
 
 
 def place_of(caller: FrameType | None) -> str:
