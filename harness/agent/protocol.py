@@ -298,6 +298,8 @@ class TrainingStarted(NamedTuple):
     # The line of the project's code that led to the step.
     file: str | None = None
     line: int | None = None
+    # What `local_weights` would call that code and its callers, the innermost first.
+    callers: Sequence[str] = ()
 
 
 class Stepped(NamedTuple):
