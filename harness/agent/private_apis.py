@@ -26,7 +26,8 @@ from typing import Any, Callable
 # - `threading._make_invoke_excepthook`, and a multiprocessing worker's `_bootstrap`, `_target`,
 #   `_args` and `_kwargs` (child/hooks)
 # - `sys._getframe` (several modules) and `sys._current_frames` (rank/blocked_check)
-# - a frame's `f_lasti`, as an offset into instructions of two bytes (rank/collectives)
+# - a frame's `f_lasti`, as an offset into instructions of two bytes (rank/collectives), and as
+#   the place of a call (verify/collectives)
 # - the format of faulthandler's output (stacks)
 # - the methods of `os.environ`'s class, and `logging.Logger.manager.loggerDict` (warm starts)
 # - a subtest's `test_case`, the ids that unittest gives to fixtures, and the module of the tests

@@ -55,6 +55,7 @@ _FORMATS = {
 # Bytes may stand for data of any type, so they are not among these.
 _NUMBER = re.compile(r"(?!uint8)(u?int|b?float|complex)\d+")
 
+_SEQUENCES = list, tuple
 _UNKNOWN = None, None
 
 
@@ -67,7 +68,7 @@ class Members(NamedTuple):
 
 
 # Its arguments start with the communicator.
-Reader = Callable[[Sequence[Any], "dict[str, Any]", Members], Signature]
+Reader = Callable[["tuple[Any, ...]", "dict[str, Any]", Members], Signature]
 
 
 class Arguments:
@@ -99,11 +100,12 @@ class Arguments:
         defaults = {"op": self._mpi.SUM, "root": 0}
         omitted = tuple(map(defaults.get, parameters))
 
-        def read(arguments: Sequence[Any], keywords: dict[str, Any], members: Members) -> Signature:
-            given = [*arguments, *omitted[len(arguments) :]]
-            for keyword in keywords:
-                if keyword in parameters:
-                    given[parameters.index(keyword)] = keywords[keyword]
+        def read(
+            arguments: tuple[Any, ...], keywords: dict[str, Any], members: Members
+        ) -> Signature:
+            given = arguments + omitted[len(arguments) :]
+            if keywords:
+                given = tuple(map(keywords.get, parameters, given))
             op = self._operator(given[op_at]) if has_op else None
             root = None
             if has_root:
@@ -143,7 +145,7 @@ class Arguments:
 
     def _contents(self, buffer: object) -> tuple[str | None, int | None]:
         """Return a buffer's type, and its length. With nothing in it, any type matches."""
-        if not isinstance(buffer, (list, tuple)):
+        if not isinstance(buffer, _SEQUENCES):
             dtype, length = _contents_of_array(buffer)
             return (dtype, length) if length else _UNKNOWN
         if not 2 <= len(buffer) <= 4:

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from sys import _getframe
 from types import FrameType
 from typing import Any, Callable, Iterator, Sequence
-from weakref import WeakKeyDictionary, WeakSet
+from weakref import WeakSet, ref
 
 from ...call_records import OF_DDP, Entered, Freed, Raised, Withdrawn
 from ...flight_recorder import replace_function, world_name
@@ -26,32 +26,33 @@ from .writer import Signature, Writer, place_of
 _LIBRARY = "torch"
 # By method of `ProcessGroup`: the call's name, and the position of an argument whose type counts.
 _COLLECTIVES: dict[str, tuple[str, int | None]] = {
-    "allreduce": ("all_reduce", 1),
-    "allreduce_coalesced": ("all_reduce_coalesced", 1),
-    "broadcast": ("broadcast", 1),
-    "reduce": ("reduce", 1),
-    "allgather": ("all_gather", 2),
-    "_allgather_base": ("all_gather", 2),
-    "all_gather_single": ("all_gather", 2),
+    "allreduce": ("all_reduce", 0),
+    "allreduce_coalesced": ("all_reduce_coalesced", 0),
+    "broadcast": ("broadcast", 0),
+    "reduce": ("reduce", 0),
+    "allgather": ("all_gather", 1),
+    "_allgather_base": ("all_gather", 1),
+    "all_gather_single": ("all_gather", 1),
     "allgather_coalesced": ("all_gather_coalesced", None),
     "allgather_into_tensor_coalesced": ("all_gather_coalesced", None),
     "all_gather_single_coalesced": ("all_gather_coalesced", None),
-    "gather": ("gather", 2),
-    "scatter": ("scatter", 1),
-    "reduce_scatter": ("reduce_scatter", 1),
-    "_reduce_scatter_base": ("reduce_scatter", 1),
-    "reduce_scatter_single": ("reduce_scatter", 1),
+    "gather": ("gather", 1),
+    "scatter": ("scatter", 0),
+    "reduce_scatter": ("reduce_scatter", 0),
+    "_reduce_scatter_base": ("reduce_scatter", 0),
+    "reduce_scatter_single": ("reduce_scatter", 0),
     "reduce_scatter_tensor_coalesced": ("reduce_scatter_coalesced", None),
     "reduce_scatter_single_coalesced": ("reduce_scatter_coalesced", None),
     "alltoall": ("all_to_all", None),
-    "alltoall_base": ("all_to_all", 2),
-    "all_to_all_single": ("all_to_all", 2),
+    "alltoall_base": ("all_to_all", 1),
+    "all_to_all_single": ("all_to_all", 1),
     "barrier": ("barrier", None),
     "monitored_barrier": ("monitored_barrier", None),
 }
 # These are no collectives, but a group may count them.
 _COUNTED = ("send", "recv", "recv_anysource", "_start_coalescing", "_end_coalescing")
 _OF_ONE_LENGTH = ("all_reduce", "broadcast", "reduce")
+_SEQUENCES = list, tuple
 _ROOTED = ("broadcast", "reduce", "gather", "scatter")
 _BUCKET: Signature = "all_reduce", None, None, OF_DDP, None
 _NATIVE: Signature = None, None, None, None, None
@@ -65,7 +66,6 @@ _OUR_CODE = (
 )
 
 _Reader = Callable[[Sequence[Any], "dict[str, Any]", "list[int]"], Signature]
-_operators: dict[int, str] = {}
 
 
 class _Method:
@@ -101,10 +101,11 @@ class PytorchHooks:
     def __init__(self, writer: Writer) -> None:
         self._writer = writer
         # To hold a group would keep its connections open.
-        self._groups: WeakKeyDictionary[Any, _Group] = WeakKeyDictionary()
+        self._groups: dict[ref[Any], _Group] = {}
         # The groups on which the next backward pass is to reduce buckets.
         self._due: WeakSet[Any] = WeakSet()
         self._with_comm_hooks: WeakSet[Any] = WeakSet()
+        self._uses_join = False
 
     def install(self, c10d: Any) -> None:
         self._c10d = c10d
@@ -132,6 +133,8 @@ class PytorchHooks:
         self._writer.flushes.append(self._flush)
         hook_ddp = functools.partial(self._writer.guarded, self._hook_ddp)
         after_import("torch.nn.parallel.distributed", hook_ddp)
+        hook_join = functools.partial(self._writer.guarded, self._hook_join)
+        after_import("torch.distributed.algorithms.join", hook_join)
 
     def _follow(self, c10d: Any, name: str, follow: Callable[[], None]) -> None:
         def after(*_: object, **__: object) -> None:
@@ -150,9 +153,11 @@ class PytorchHooks:
 
     def _update_groups(self) -> None:
         current = process_groups(self._c10d)
-        for group in set(self._groups) - set(current):
-            self._writer.write(Freed(_LIBRARY, self._groups.pop(group).name))
-        for group in set(current) - set(self._groups):
+        for gone in self._groups.keys() - map(ref, current):
+            self._writer.write(Freed(_LIBRARY, self._groups.pop(gone).name))
+        for group in current:
+            if ref(group) in self._groups:
+                continue
             if self._c10d.get_backend(group) in ("fake", "threaded"):
                 continue
             name, ranks = current[group]
@@ -161,19 +166,35 @@ class PytorchHooks:
                 title = "the default process group"
             # Groups with different members may be given one name.
             key = f"{name} {hash(tuple(ranks))}"
-            self._groups[group] = _Group(key, ranks, _count_of(group))
+            self._groups[ref(group)] = _Group(key, ranks, _count_of(group))
             self._writer.write(Entered(_LIBRARY, key, title, len(ranks)))
 
-    def _recording(self, method: str, plain: Callable[..., Any]) -> Callable[..., Any]:
-        read = _reader(*_COLLECTIVES[method]) if method in _COLLECTIVES else None
+    def _recording(self, method: str, plain: Callable[..., Any]) -> Callable[..., Any]:  # noqa: C901
+        read = _reader(self._c10d, *_COLLECTIVES[method]) if method in _COLLECTIVES else None
         writer = self._writer
 
+        # Helpers would add a third to its cost, since Gloo's threads leave the caches cold.
         @functools.wraps(plain)
-        def call(*arguments: Any, **keywords: Any) -> Any:
+        def call(group: Any, /, *arguments: Any, **keywords: Any) -> Any:  # noqa: C901
             __tracebackhide__ = True
-            known = self._before(read, arguments, keywords, _getframe().f_back)
+            known = None
             try:
-                return plain(*arguments, **keywords)
+                if known := self._groups.get(ref(group)):
+                    known.callers.append(None)
+                    if known.counted is not None and len(known.callers) == 1:
+                        count = group._get_sequence_number_for_group()
+                        if count != known.counted or known.expected:
+                            self._catch_up(group, known)
+                    if read:
+                        caller = _getframe().f_back
+                        signature = read(arguments, keywords, known.ranks)
+                        if known.expected or (self._uses_join and _is_shadowing(caller)):
+                            signature = _near_buckets(signature)
+                        writer.write_call(_LIBRARY, known.name, signature, caller)
+            except Exception as error:
+                writer.note_failure(error)
+            try:
+                return plain(group, *arguments, **keywords)
             except BaseException as error:
                 if known and read:
                     raised = Raised(_LIBRARY, known.name, isinstance(error, RuntimeError))
@@ -182,45 +203,16 @@ class PytorchHooks:
                 raise
             finally:
                 if known:
-                    self._after(arguments[0], known)
+                    try:
+                        if known.counted is not None:
+                            known.counted = group._get_sequence_number_for_group()
+                        known.callers.pop()
+                        if known.expected:
+                            writer.write_call(_LIBRARY, known.name, *known.expected, "expected")
+                    except Exception as error:
+                        writer.note_failure(error)
 
         return call
-
-    def _before(
-        self, read: _Reader | None, arguments: Any, keywords: Any, caller: FrameType | None
-    ) -> _Group | None:
-        """Record a call, and return its group if that is followed."""
-        try:
-            known = self._groups.get(arguments[0])
-            if not known:
-                return None
-            known.callers.append(None)
-            if len(known.callers) == 1:
-                self._catch_up(arguments[0], known)
-            if not read:
-                return known
-            while caller and (file := caller.f_code.co_filename).endswith(_C10D_FILES):
-                caller = caller.f_back
-            signature = read(arguments, keywords, known.ranks)
-            # In a backward pass, another rank may be known only to be near its buckets.
-            is_for_ddp = known.expected or (caller and file.endswith(_SHADOWING))
-            if is_for_ddp and signature[0] == "all_reduce":
-                signature = "all_reduce", None, None, None, None
-            self._writer.write_call(_LIBRARY, known.name, signature, caller)
-        except Exception as error:
-            self._writer.note_failure(error)
-            return None
-        return known
-
-    def _after(self, group: Any, known: _Group) -> None:
-        try:
-            if known.counted is not None:
-                known.counted = group._get_sequence_number_for_group()
-            known.callers.pop()
-            if known.expected:
-                self._writer.write_call(_LIBRARY, known.name, *known.expected, "expected")
-        except Exception as error:
-            self._writer.note_failure(error)
 
     def _catch_up(self, group: Any, known: _Group) -> None:
         """Record the calls that native code has made."""
@@ -238,9 +230,16 @@ class PytorchHooks:
             self._writer.write_call(_LIBRARY, known.name, signature, caller, "made")
 
     def _flush(self) -> None:
-        for group, known in list(self._groups.items()):
-            if not known.callers and not known.expected:
+        for reference, known in list(self._groups.items()):
+            group = reference()
+            if group is not None and not known.callers and not known.expected:
                 self._catch_up(group, known)
+
+    def _hook_join(self, module: Any) -> None:
+        def note(*_: object, **__: object) -> None:
+            self._uses_join = True
+
+        module.Join.__init__ = followed_by(module.Join.__init__, note)
 
     def _hook_ddp(self, _module: Any) -> None:
         torch = sys.modules["torch"]
@@ -290,8 +289,11 @@ class PytorchHooks:
     def _expecting(
         self, groups: Sequence[Any], signature: Signature, caller: FrameType | None
     ) -> Iterator[None]:
-        followed = [(group, self._groups[group]) for group in groups if group in self._groups]
-        followed = [pair for pair in followed if pair[1].counted is not None]
+        followed = []
+        for group in groups:
+            known = self._groups.get(ref(group))
+            if known and known.counted is not None:
+                followed.append((group, known))
         for group, known in followed:
             self._writer.guarded(self._expect, group, known, (signature, caller))
         try:
@@ -317,44 +319,46 @@ def _count_of(group: Any) -> int | None:
         return None
 
 
-def _reader(name: str, position: int | None) -> _Reader:
+def _is_shadowing(frame: FrameType | None) -> bool:
+    while frame and frame.f_code.co_filename.endswith(_C10D_FILES):
+        frame = frame.f_back
+    return bool(frame and frame.f_code.co_filename.endswith(_SHADOWING))
+
+
+def _near_buckets(signature: Signature) -> Signature:
+    """In a backward pass, another rank may be known only to be near its buckets."""
+    return ("all_reduce", None, None, None, None) if signature[0] == "all_reduce" else signature
+
+
+def _reader(c10d: Any, name: str, position: int | None) -> _Reader:
     # To look up what a call's options lack is slow.
     has_op = "reduce" in name
     has_root = name in _ROOTED
     has_one_length = name in _OF_ONE_LENGTH
+    usual_op = c10d.ReduceOp.SUM
 
     def read(arguments: Sequence[Any], keywords: dict[str, Any], ranks: list[int]) -> Signature:
-        options = keywords.get("opts", arguments[-1])
+        options = keywords.get("opts") or (arguments[-1] if arguments else None)
         op = getattr(options, "reduceOp", None) if has_op else None
+        if op is not None:
+            op = "SUM" if op == usual_op else _name_of(getattr(op, "op", op))
         root = getattr(options, "rootRank", None) if has_root else None
-        dtype = None
-        length = None
-        tensor: Any = arguments[position] if position and position < len(arguments) else None
-        while isinstance(tensor, (list, tuple)) and tensor:
+        if root is not None:
+            root = ranks[root] if 0 <= root < len(ranks) else None
+        if position is None or position >= len(arguments):
+            return name, op, None, None, root
+        tensor: Any = arguments[position]
+        while isinstance(tensor, _SEQUENCES) and tensor:
             tensor = tensor[0]
-        if hasattr(tensor, "dtype") and (elements := tensor.numel()):
-            dtype = _name_of(tensor.dtype)
-            length = elements if has_one_length else None
-        return (
-            name,
-            None if op is None else _name_of_operator(op),
-            dtype,
-            length,
-            ranks[root] if root is not None and 0 <= root < len(ranks) else None,
-        )
+        dtype = getattr(tensor, "dtype", None)
+        if dtype is None or not (length := tensor.numel()):
+            return name, op, None, None, root
+        return name, op, _name_of(dtype), length if has_one_length else None, root
 
     return read
 
 
-def _name_of_operator(op: Any) -> str:
-    kind = getattr(op, "op", op)
-    # To hash or compare the enum itself is slow.
-    number = kind.value
-    if number not in _operators:
-        _operators[number] = kind.name
-    return _operators[number]
-
-
 @functools.lru_cache(maxsize=256)
-def _name_of(dtype: object) -> str:
-    return str(dtype).rpartition(".")[2]
+def _name_of(constant: object) -> str:
+    """As in `torch.float32` or `RedOpType.MAX`."""
+    return str(constant).rpartition(".")[2]

@@ -9,7 +9,8 @@ import threading
 from _thread import get_ident
 from os import getpid, write
 from os import open as open_file
-from sys import exc_info
+from sys import _getframe, exc_info
+from traceback import walk_stack
 from types import FrameType
 from typing import Any, Callable, Literal, Optional, Tuple
 
@@ -17,7 +18,7 @@ from ...call_records import Broken, Call, Joined, Record, Rested, to_line
 from ...child.record import at_end
 from ...layout import calls_pipe
 from ...rank.blocked_check import has_thread_at_work
-from ...user_lines import user_file
+from ...user_lines import first_user_line, user_file
 
 # The name, operator, type, length and root of a call.
 Signature = Tuple[Optional[str], Optional[str], Optional[str], Optional[int], Optional[int]]
@@ -41,7 +42,8 @@ class Writer:
         # It is open once this process has started a library.
         self._pipe: int | None = None
         self._main_thread = threading.main_thread().ident
-        self._lines: dict[object, bytes] = {}
+        # Each line keeps its code alive, so that no other gets the id that is in its key.
+        self._lines: dict[object, tuple[bytes, object]] = {}
         self._is_broken = False
         os.register_at_fork(after_in_child=self._after_fork)
 
@@ -68,23 +70,33 @@ class Writer:
         caller: FrameType | None,
         native: Literal["", "expected", "made"] = "",
     ) -> None:
-        """Give `native` for a call that native code is expected to make, or has made."""
+        """Give `native` for a call that native code is expected to make, or has made.
+
+        For a repeated call, this calls no Python function and works out no line number.
+        """
         if self._pipe is None:
             return
-        file, number = _user_line(caller)
+        frame = caller
+        while frame and not user_file((code := frame.f_code).co_filename):
+            frame = frame.f_back
+        if not frame:
+            frame = caller or _getframe()
+            code = frame.f_code
         handled = None if native else exc_info()[0]
-        is_in_thread = bool(native) or get_ident() != self._main_thread
-        key = library, group, signature, file, number, handled, native, is_in_thread
-        line = self._lines.get(key)
-        if line is None:
+        is_in_thread = native or get_ident() != self._main_thread
+        key = group, signature, id(code), frame.f_lasti, handled, is_in_thread
+        cached = self._lines.get(key)
+        if not cached:
             if len(self._lines) > _MAX_CACHED_LINES:
                 self._lines.clear()
             handling = handled.__name__[:_MAX_TEXT] if handled else ""
-            shown = file and file[-_MAX_TEXT:]
-            call = Call(library, group, *signature, shown, number, handling)
-            call = call._replace(is_expected=native == "expected", is_in_thread=is_in_thread)
-            line = self._lines[key] = to_line(self.process_index, getpid(), call)
-        write(self._pipe, line)
+            place = _line_of(frame) if caller else (None, None)
+            call = Call(library, group, *signature, *place)
+            call = call._replace(
+                handling=handling, is_expected=native == "expected", is_in_thread=bool(is_in_thread)
+            )
+            cached = self._lines[key] = to_line(self.process_index, getpid(), call), code
+        write(self._pipe, cached[0])
 
     def guarded(self, function: Callable[..., object], *arguments: Any) -> None:
         """Run a part of a hook. Its failure is the check's, and must not become the test's."""
@@ -122,15 +134,11 @@ class Writer:
 
 
 def place_of(caller: FrameType | None) -> str:
-    file, line = _user_line(caller)
+    frames = walk_stack(caller) if caller else ()
+    file, line = first_user_line((frame.f_code.co_filename, line) for frame, line in frames)
     return f"{file}:{line}"[-_MAX_TEXT:]
 
 
-def _user_line(caller: FrameType | None) -> tuple[str | None, int | None]:
-    """As `first_user_line` does, but quickly."""
-    frame = caller
-    while frame:
-        if file := user_file(frame.f_code.co_filename):
-            return file, frame.f_lineno
-        frame = frame.f_back
-    return (caller.f_code.co_filename, caller.f_lineno) if caller else (None, None)
+def _line_of(frame: FrameType) -> tuple[str, int]:
+    path = frame.f_code.co_filename
+    return (user_file(path) or path)[-_MAX_TEXT:], frame.f_lineno
