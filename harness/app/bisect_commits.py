@@ -24,7 +24,8 @@ from harness.sweep.commits.judges import (
     Judge,
     MetricJudge,
 )
-from harness.sweep.commits.search import Outcome, suspects_between
+from harness.sweep.commits.lasting import Breaks
+from harness.sweep.commits.search import Outcome
 from harness.sweep.commits.worktree import MissingCommit, Worktree, open_worktree
 from harness.util.concurrency import Cancel, Cancelled
 from harness.util.errors import ConfigError, InfrastructureError, Interruption
@@ -153,25 +154,37 @@ def _jobs(runner: CommitRunner, metric: str | None) -> list[str]:
 
 
 def _search(found: CommitBisection, git: Git, judge: Judge, console: Console) -> None:
+    in_range = set(git.run("rev-list", f"{found.good}..{found.bad}", "--").split())
+
     @cache
     def outcome(commit: str) -> str:
         if commit == found.bad:
             return "fails"
         trial = judge.try_at(commit)
-        found.trials.append(trial)
+        if commit in in_range:
+            found.trials.append(trial)
         word = "skipped" if trial.outcome == "inconclusive" else trial.outcome
         detail = f" ({trial.detail})" if trial.detail else ""
         console.line((f"{word}: ", "bold"), str(git.commit(commit)), detail)
         return trial.outcome
 
-    suspects = suspects_between(git, found.good, found.bad, outcome)
+    lasting = Breaks(git, found.bad, outcome).lasting(found.good)
+    suspects = lasting.suspects
     if len(suspects) > 1:
         found.inconclusive = True
         found.problem = f"Skipped commits leave {len(suspects)} that may be the first bad one"
+    elif lasting.undone:
+        found.problem = judge.confirm(found.bad, lasting.undone)
     else:
         found.problem = _doubt_about(suspects[0], git, judge, outcome, console)
-        if found.problem:
-            return
+    if found.problem and not found.inconclusive:
+        return
+    if lasting.doubt:
+        found.inconclusive = True
+        found.problem = (
+            f"This commit broke it, but may no longer be the cause, since {lasting.doubt}"
+        )
+    found.still_the_cause = lasting.proof
     found.culprits = suspects
     found.commits = [git.commit(commit) for commit in suspects]
 

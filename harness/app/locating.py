@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
@@ -18,18 +18,23 @@ from harness.util.errors import ConfigError, suggest
 
 _TEST_FOLDERS = ("tests", "test", "testing")
 
+# Says whether a typed path is there. For `bisect --commits`, only a commit may have it.
+Exists = Callable[[Path], bool]
 
-def located(request: RunRequest, paths: Sequence[str] | None, is_rerun: bool) -> RunRequest:
+
+def located(
+    request: RunRequest, paths: Sequence[str] | None, is_rerun: bool, exists: Exists
+) -> RunRequest:
     """Complete a request that has no --config. `paths` is None if the command takes no PATH."""
     typed = [*(paths or ()), *request.selection.tests]
-    start = _common_folder(typed)
+    start = _common_folder(typed, exists)
     config = nearest_config(Path.cwd()) or nearest_config(start)
     if is_rerun:
         root = _absolute(config).parent if config else _root_above(start)
         return _for_a_rerun(request, paths or (), root, config)
     if config or paths is None:
-        return with_test_ids(replace(request, config=config or DEFAULT_CONFIG), paths or ())
-    return _without_files(request, paths, _root_above(start))
+        return with_test_ids(replace(request, config=config or DEFAULT_CONFIG), paths or (), exists)
+    return _without_files(request, paths, _root_above(start), exists)
 
 
 def nearest_config(folder: Path) -> Path | None:
@@ -39,11 +44,13 @@ def nearest_config(folder: Path) -> Path | None:
     return None
 
 
-def with_test_ids(request: RunRequest, paths: Sequence[str]) -> RunRequest:
+def with_test_ids(
+    request: RunRequest, paths: Sequence[str], exists: Exists = os.path.exists
+) -> RunRequest:
     """Add each PATH to --test, and write them all as the ids that the jobs will report."""
     if not (paths or request.selection.tests):
         return request
-    tops = _Tops(request)
+    tops = _Tops(request, exists)
     ids = [tops.id_of(path, is_an_id=False) for path in paths]
     ids += [tops.id_of(test, is_an_id=True) for test in request.selection.tests]
     if os.curdir in ids:
@@ -55,7 +62,8 @@ def with_test_ids(request: RunRequest, paths: Sequence[str]) -> RunRequest:
 class _Tops:
     """The folders from which a request's test ids start: the project's, and its sources'."""
 
-    def __init__(self, request: RunRequest) -> None:
+    def __init__(self, request: RunRequest, exists: Exists) -> None:
+        self._exists = exists
         self._root = _absolute(request.config).parent
         settings = read_table(request.config, Settings) if request.config.exists() else Settings()
         sources = {}
@@ -75,7 +83,7 @@ class _Tops:
         tops = [self._root, *self._sources]
         starts = [*tops, Path.cwd()] if is_an_id else [Path.cwd(), *tops]
         for start in starts:
-            if file and os.path.exists(start / file):
+            if file and self._exists(start / file):
                 file = self._name_of(_absolute(start / file)) or file
                 break
         else:
@@ -106,11 +114,17 @@ def _for_a_rerun(
     return replace(in_root, config=DEFAULT_CONFIG)
 
 
-def _without_files(request: RunRequest, typed: Sequence[str], root: Path) -> RunRequest:
+def _without_files(
+    request: RunRequest, typed: Sequence[str], root: Path, exists: Exists
+) -> RunRequest:
     request = replace(request, config=_config_in(root))
-    tops = _Tops(request)
-    paths = [_existing(root, tops.id_of(path, is_an_id=False)) for path in typed]
-    tests = [_existing(root, tops.id_of(test, is_an_id=True)) for test in request.selection.tests]
+    tops = _Tops(request, exists)
+
+    def ids_of(names: Sequence[str], are_ids: bool) -> list[str]:
+        return [_existing(root, tops.id_of(name, are_ids), exists) for name in names]
+
+    paths = ids_of(typed, are_ids=False)
+    tests = ids_of(request.selection.tests, are_ids=True)
     files = [file_of(path) for path in paths or tests] or _collected_by_default(root)
     for test in tests:
         if not any(lies_in(file_of(test), file) for file in files):
@@ -118,15 +132,15 @@ def _without_files(request: RunRequest, typed: Sequence[str], root: Path) -> Run
     if paths != files[: len(paths)]:
         # Some PATH names a test, and not a whole file.
         tests += paths
-    after = [_existing(root, tops.id_of(test, is_an_id=True)) for test in request.selection.after]
+    after = ids_of(request.selection.after, are_ids=True)
     request = request.selecting(tests=tuple(dict.fromkeys(tests)), after=tuple(after))
     return replace(request, test_paths=tuple(dict.fromkeys(files)))
 
 
-def _existing(root: Path, test: str) -> str:
+def _existing(root: Path, test: str, exists: Exists = os.path.exists) -> str:
     file = file_of(test)
     path = _absolute(root / file)
-    if not (file and os.path.exists(path)):
+    if not (file and exists(path)):
         folder = Path(file).parent
         others = [str(folder / other.name) for other in folder.glob("*")]
         advice = suggest(file, others) if others else "Check the path."
@@ -182,16 +196,16 @@ def _parents_of_code(upwards: Sequence[Path]) -> list[Path]:
     return parents
 
 
-def _common_folder(typed: Sequence[str]) -> Path:
+def _common_folder(typed: Sequence[str], exists: Exists) -> Path:
     """Return the folder that holds the typed paths. It starts as this one does, links or not."""
     here = Path.cwd()
     folders = []
     for name in map(file_of, typed):
-        if name and os.path.exists(name):
+        if name and exists(Path(name)):
             path = _absolute(Path(name))
             inside = _name_within(here, path)
             path = here / inside if inside else path
-            folders.append(path if path.is_dir() else path.parent)
+            folders.append(next(filter(os.path.isdir, (path, *path.parents))))
     return Path(os.path.commonpath(folders)) if folders else here
 
 

@@ -136,7 +136,7 @@ def _print_commits(console: Console, found: CommitBisection) -> None:
     if found.inconclusive:
         console.line((f"No single culprit. {found.problem}:", "red"))
     else:
-        console.line((f"The first bad commit, after {trials}:", "bold"))
+        console.line((f"The commit that broke it, after {trials}:", "bold"))
     skipped = {
         trial.taken[0]: trial.detail for trial in found.trials if trial.outcome == "inconclusive"
     }
@@ -147,8 +147,8 @@ def _print_commits(console: Console, found: CommitBisection) -> None:
             console.line(f"skipped: {skipped[commit.hash]}", indent=4)
     if len(found.commits) > _MAX_LISTED:
         console.line(f"and {len(found.commits) - _MAX_LISTED} more, which --json lists", indent=2)
-    if found.evidence:
-        console.line(f"{found.evidence}.")
+    for sentence in filter(None, (found.evidence, found.still_the_cause)):
+        console.line(f"{sentence}.")
     if others := found.other_tests:
         more = count_of(len(others), "more test")
         console.line(f"{more} broke in this range, such as {others[0]}. --test follows one.")

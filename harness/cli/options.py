@@ -47,6 +47,7 @@ def as_request(command: Callable[..., Any]) -> Callable[..., Any]:
     def call(**values: Any) -> Any:
         # Imported late: `diagnose` reads no configuration.
         from harness.app.locating import located, with_test_ids
+        from harness.sweep.commits.git import exists_here_or_at_bad_end
 
         if values.get("compose_file") and values["config"]:
             raise click.UsageError("Give -f or --config, not both.")
@@ -56,10 +57,14 @@ def as_request(command: Callable[..., Any]) -> Callable[..., Any]:
         request = RunRequest(selection, **_pop_fields(values, RunRequest))
         # Only a command that takes PATH can do without a harness.toml.
         paths = values.pop("typed_paths", None)
+        commits = values.get("commits")
+        exists = (
+            functools.partial(exists_here_or_at_bad_end, commits) if commits else os.path.exists
+        )
         if named or values.get("compose_file"):
-            request = with_test_ids(request, paths or ())
+            request = with_test_ids(request, paths or (), exists)
         else:
-            request = located(request, paths, is_rerun=values.get("failed", False))
+            request = located(request, paths, values.get("failed", False), exists)
         return command(request, **values)
 
     return call

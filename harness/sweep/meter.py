@@ -158,7 +158,7 @@ class Meter(Generic[T]):
         new = median(new_values)
         gap = median(self._found.bad_values) - median(self._found.good_values)
         unit = self._rule.unit
-        figures = f"{figure(old, unit)} before it and {figure(new, unit)} with it"
+        figures = f"{figure(old, unit)} without it and {figure(new, unit)} with it"
         is_most_of_gap = 2 * (new - old) * gap > gap**2
         return is_different and is_most_of_gap, f"{self._rule.name} is {figures}"
 

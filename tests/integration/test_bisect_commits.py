@@ -52,7 +52,7 @@ def test_a_metric_of_a_package(project):
     project.save()
     found = bisect(project, commits[0], "--package", "lib=../lib", "--metric", "speed")
     assert found["culprits"] == [commits[2]]
-    assert found["evidence"] == "speed is 100 before it and 60 with it"
+    assert found["evidence"] == "speed is 100 without it and 60 with it"
 
 
 def test_ctrl_c_leaves_nothing_behind(project, tmp_path):

@@ -3,6 +3,7 @@
 import itertools
 import random
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -13,8 +14,11 @@ from support.repositories import git
 
 from harness.builders.protocol import BuildError
 from harness.results import model
+from harness.sweep.commits import lasting
+from harness.sweep.commits.git import Git
 from harness.sweep.commits.judges import CommitBisection, MetricJudge
 from harness.sweep.commits.likeness import LIKENESSES
+from harness.sweep.commits.undoing import with_undone
 
 TEST = """
     def test_old(): pass
@@ -74,6 +78,91 @@ def test_a_line_of_commits(project, states, culprits):
     assert found.json["culprits"] == [commits[index] for index in culprits]
     assert found.status == (0 if len(culprits) == 1 else 1)
     assert ("No single culprit" in found.stderr) == (len(culprits) > 1)
+
+
+def with_files(project, holds, changes, count):
+    """Commit `count` times. The test asserts `holds`, where a, b and c are the sizes of files."""
+    folder = project.root / "data"
+    code = f"""
+        def test_it():
+            a, b, c = (os.path.getsize(f"data/{{name}}") for name in "abc")
+            assert {holds}, "broken"
+    """
+    project.suite(code, paths=["test_suite.py"], files=["data"])
+    project.write(".gitignore", "harness-results\n")
+    project.save()
+    folder.mkdir()
+    for name in "abc":
+        (folder / name).write_text("")
+    commits = []
+    for number in range(count):
+        if name := changes.get(number):
+            (folder / name).write_text("" if (folder / name).read_text() else "x")
+        commits.append(commit(project.root, f"number {number}"))
+    return commits
+
+
+@pytest.mark.parametrize(
+    ("holds", "changes", "count", "culprit"),
+    [
+        # Another file mends it, and then the mend is taken back.
+        ("a == b", {1: "a", 3: "b", 4: "b"}, 5, 4),
+        # It passes at too few commits for a sample to meet one.
+        ("(b or not a) and not c", {1: "a", 9: "b", 10: "c"}, 14, 10),
+        ("a == b and not c", {1: "a", 9: "b", 10: "c"}, 14, 10),
+        # The second break comes before the first is mended, so that no commit passes between them.
+        ("not (a or c)", {1: "a", 3: "c", 5: "a"}, 8, 3),
+        # Neither is mended.
+        ("not (a or c)", {1: "a", 3: "c"}, 6, 1),
+    ],
+)
+def test_the_culprit_s_break_lasts_to_the_bad_end(
+    project, monkeypatch, holds, changes, count, culprit
+):
+    monkeypatch.setattr(lasting, "_MAX_SAMPLED", 2)
+    monkeypatch.setattr(lasting, "_MAX_SCANNED", 2)
+    commits = with_files(project, holds, changes, count)
+    found = bisect(project, commits[0])
+    assert (found.status, found.json["culprits"]) == (0, [commits[culprit]])
+
+
+def test_a_break_that_may_not_be_the_cause_is_not_called_that(project):
+    commits = with_files(project, "not (a or b or c)", {1: "a", 2: "b", 3: "c", 4: "a"}, 6)
+    found = bisect(project, commits[0])
+    assert (found.status, found.json["inconclusive"]) == (1, True)
+    assert "still fails with it undone" in found.stderr
+
+
+@pytest.mark.parametrize(("scanned", "status"), [(4, 0), (3, 1)])
+def test_a_break_that_cannot_be_undone_needs_every_later_commit(
+    project, monkeypatch, scanned, status
+):
+    monkeypatch.setattr(lasting, "_MAX_SCANNED", scanned)
+    monkeypatch.setattr(lasting, "with_undone", lambda *_: None)
+    commits = with_files(project, "not a", {1: "a"}, 7)
+    found = bisect(project, commits[0])
+    assert (found.status, found.json["culprits"]) == (status, [commits[1]])
+    assert ("not all 4 later commits were tried" in found.stderr) == bool(status)
+
+
+def test_undoing_keeps_what_later_commits_did_elsewhere(tmp_path):
+    odd = 'a "b\\c\n\udcff'
+    versions = [
+        {odd: "1 2 3 4 5 6 7", "binary": "\0a", "deleted": "1", "moved": "1"},
+        {odd: "X 2 3 X 5 6 7", "binary": "\0b", "added": "1", "moved": "2"},
+        {odd: "X 2 3 Y 5 6 Y", "binary": "\0c", "added": "2", "there": "2"},
+    ]
+    commits = []
+    for files in versions:
+        for file in filter(Path.is_file, tmp_path.iterdir()):
+            file.unlink()
+        for name, words in files.items():
+            (tmp_path / name).write_text(words.replace(" ", "\n"))
+        commits.append(commit(tmp_path, "a version"))
+    git(tmp_path, "checkout", with_undone(Git(tmp_path), commits[2], commits[1]))
+    files = filter(Path.is_file, tmp_path.iterdir())
+    found = {file.name: file.read_text().replace("\n", " ") for file in files}
+    assert found == {odd: "1 2 3 4 5 6 Y", "binary": "\0a", "deleted": "1", "there": "2"}
 
 
 @pytest.mark.parametrize(
@@ -227,7 +316,8 @@ def test_a_test_that_fails_only_behind_another(project):
         def test_b(): assert "bad" not in leaked
     """
     commits = line(project, "ok ok bad bad", code=code)
-    assert bisect(project, commits[0]).json["culprits"] == [commits[2]]
+    found = bisect(project, commits[0]).json
+    assert (found["culprits"], found["needs_earlier_tests"]) == ([commits[2]], True)
 
 
 def test_uncommitted_tests_and_settings_count_at_every_commit(project):

@@ -1,12 +1,15 @@
 """A run with no harness.toml, and the paths that a user types with or without one."""
 
 import shlex
+import shutil
 import sys
 
 import pytest
 from support import fake_agent
 from support.fake_backend import FakeMachine
+from support.history import commit
 from support.in_process import InProcessProject
+from support.repositories import git
 
 from harness.config.project import load_project
 
@@ -285,3 +288,25 @@ def test_auto_means_docker_only_for_cells_that_are_meant_for_it(bare, venv, serv
     config = bare.write("harness.toml", 'venv.install = "make"' if venv else "")
     bare.write("docker-compose.test.yml", f"services:\n  one: {service}\n")
     assert load_project(config, {}).runtime_for("auto") == runtime
+
+
+@pytest.mark.parametrize(
+    ("folder", "path"), [(".", "tests/new/test_c.py::test_c"), ("tests", "new")]
+)
+def test_a_path_to_bisect_that_only_the_bad_end_has(either, folder, path):
+    (either.top.parent / "bin/git").symlink_to(shutil.which("git"))
+    either.write(".gitignore", "harness-results")
+    commits = []
+    for value in "10":
+        either.write("tests/value", value)
+        commits.append(commit(either.top, value))
+    code = """
+        from pathlib import Path
+        def test_c(): assert "1" in next(Path().rglob("value")).read_text()
+    """
+    either.write("tests/new/test_c.py", code)
+    bad = commit(either.top, "Add the test")
+    git(either.top, "checkout", commits[0])
+    either.enter(folder)
+    found = either.harness("bisect", "--commits", f"HEAD..{bad}", "--json", path)
+    assert found.json["culprits"] == [commits[1]]

@@ -52,17 +52,20 @@ class Git:
     folder: Path
 
     def run(self, *arguments: str) -> str:
+        return os.fsdecode(self.output(*arguments)).removesuffix("\n")
+
+    def output(self, *arguments: str, given: bytes = b"") -> bytes:
         environ = {name: value for name, value in os.environ.items() if name not in _LOCATING}
         environ.update(GIT_TERMINAL_PROMPT="0", LC_ALL="C")
         argv = ["git", *_OPTIONS, "-C", str(self.folder), *arguments]
         try:
-            done = subprocess.run(argv, env=environ, capture_output=True, stdin=subprocess.DEVNULL)
+            done = subprocess.run(argv, env=environ, capture_output=True, input=given)
         except FileNotFoundError:
             raise InfrastructureError("--commits needs git. Install it.") from None
         if done.returncode:
             cause = hide_credentials(first_line(done.stderr.decode(errors="replace")))
             raise GitFailed(f"git {arguments[0]} failed in {self.folder}: {cause}")
-        return os.fsdecode(done.stdout).removesuffix("\n")
+        return done.stdout
 
     def ask(self, *arguments: str) -> str | None:
         """Return None where git answers no with its exit status."""
@@ -110,6 +113,16 @@ def split_range(text: str) -> tuple[str, str]:
     if not (good and dots) or bad.startswith(".") or ".." in bad:
         raise ConfigError(f"--commits: '{text}' is not GOOD..BAD, as in v1.2..HEAD.")
     return good, bad or "HEAD"
+
+
+def exists_here_or_at_bad_end(commits: str, path: Path) -> bool:
+    """The checkout may be older than BAD, or on another branch."""
+    if os.path.exists(path):
+        return True
+    path = Path(os.path.realpath(path))
+    git = repository_of(next(filter(os.path.isdir, path.parents)))
+    bad = git and git.hash_of(split_range(commits)[1])
+    return bool(git and bad and git.has_file(bad, os.path.relpath(path, git.folder)))
 
 
 def ends_of(git: Git, good_name: str, bad_name: str) -> tuple[str, str]:

@@ -29,7 +29,7 @@ NO_FAILURE = "No test fails at the bad end. If one fails only sometimes, add --r
 
 @dataclass
 class CommitBisection(Bisection):
-    """`culprits` are full hashes. With `inconclusive`, just one of them is guilty."""
+    """`culprits` are full hashes. With `inconclusive`, `problem` says what is in doubt."""
 
     repository: str = ""
     good: str = ""
@@ -39,6 +39,8 @@ class CommitBisection(Bisection):
     commits: list[Commit] = field(default_factory=list)
     # What the runs of the culprit and its parent showed.
     evidence: str | None = None
+    # What shows that its break lasts to the bad end.
+    still_the_cause: str | None = None
     # The user's versions of these tracked files stood in for every commit's.
     edits: list[str] = field(default_factory=list)
     # The test passes by itself at the bad end, so each commit ran the tests before it too.
@@ -81,6 +83,8 @@ class FailureJudge:
         self._likeness = LIKENESSES[0]
         # Set if the good end lacks the test and cannot pass it: what it made of the borrowed one.
         self._before_the_test: str | None = None
+        # The commits that are known to lack the test.
+        self._lacking: set[str] = set()
 
     def compare_ends(self, jobs: Sequence[str]) -> str | None:
         problems = []
@@ -127,6 +131,7 @@ class FailureJudge:
         self._failure = failure
         self._selectors = selectors_for([failure.id])
         self._before_the_test = None
+        self._lacking = set()
         self._found.suite = job
         self._found.test = failure.id
         self._found.error = failure.cause.error if failure.cause else None
@@ -146,6 +151,7 @@ class FailureJudge:
         if self._selectors:
             self._selectors = []
             if self._fails_again():
+                self._found.needs_earlier_tests = True
                 if self._try_good_end().outcome in ("passes", "absent"):
                     return None
                 return "Beside the other tests, it does not pass at the good end either"
@@ -170,9 +176,11 @@ class FailureJudge:
 
     def _run(self, commit: str) -> tuple[Trial, bool]:
         """Also say whether the commit lacks the test. It then gets the bad end's."""
-        job = self._runner.run(commit, self._job, self._selectors)
-        if not _is_absent(job, self._failure):
-            return self._judge(commit, job), False
+        if commit not in self._lacking:
+            job = self._runner.run(commit, self._job, self._selectors)
+            if not _is_absent(job, self._failure):
+                return self._judge(commit, job), False
+            self._lacking.add(commit)
         borrowing = self._runner.run_borrowing(commit, self._job, self._selectors, self._failure.id)
         if borrowing is None:
             return Trial((commit,), "inconclusive", "it has no such test"), True
@@ -196,7 +204,7 @@ class FailureJudge:
                     return _flaky(commit[:12])
         runs = count_of(_CONFIRMING_RUNS + 1, "run")
         self._found.evidence = (
-            f"The test failed all {runs} with it, and passed all {runs} before it"
+            f"The test failed all {runs} with it, and passed all {runs} without it"
         )
         return None
 

@@ -1,4 +1,4 @@
-"""Narrow a range of commits down with `git bisect`, and check its answer."""
+"""Narrow a range of commits down with `git bisect`."""
 
 from collections.abc import Callable, Sequence
 
@@ -6,9 +6,6 @@ from harness.sweep.commits.git import Git
 
 # Where this many in a row cannot be tested, the rest are not worth their builds.
 _MAX_SKIPS_IN_A_ROW = 32
-# How many later changes of the culprit's files are tried, in case one has mended it.
-_MAX_MENDS = 3
-_MAX_FILES_FOLLOWED = 200
 # A commit from before the test came is on the good side, but does not prove a culprit.
 _MARKS = {"passes": "good", "absent": "good", "fails": "bad", "inconclusive": "skip"}
 
@@ -17,18 +14,10 @@ Outcome = Callable[[str], str]
 
 
 def suspects_between(git: Git, good: str, bad: str, outcome: Outcome) -> list[str]:
-    """Return the commits of which one has brought in the failure at `bad`, the oldest first."""
-    while True:
-        suspects = _narrowed(git, good, bad, outcome)
-        mends = _later_changes(git, suspects[-1], bad)
-        mended = next((commit for commit in mends if outcome(commit) == "passes"), None)
-        if mended is None:
-            return suspects
-        good = mended
+    """Return the commits of which one has broken it, the oldest first.
 
-
-def _narrowed(git: Git, good: str, bad: str, outcome: Outcome) -> list[str]:
-    """The main line comes first, since a branch may break a test and mend it before its merge."""
+    The main line comes first, since a branch may break a test and mend it before its merge.
+    """
     goods, bad = _bisect(git, [good], bad, outcome, "--first-parent")
     for commit in _between(git, goods, bad, "--first-parent", "--merges"):
         branches = git.parents(commit)[1:]
@@ -73,13 +62,3 @@ def _bisect(
 def _between(git: Git, goods: Sequence[str], bad: str, *options: str) -> list[str]:
     listing = git.run("rev-list", "--topo-order", "--reverse", *options, bad, "--not", *goods, "--")
     return listing.split()
-
-
-def _later_changes(git: Git, culprit: str, bad: str) -> list[str]:
-    """List the next commits of the main line that change its files, as a revert would."""
-    files = git.records("diff-tree", "-r", "-m", "--no-commit-id", "--name-only", culprit)
-    later = git.run("rev-list", "--ancestry-path", f"{culprit}..{bad}", "--").split()
-    arguments = ["--first-parent", "--reverse", f"{culprit}..{bad}", "--"]
-    changes = git.run("rev-list", *arguments, *files[:_MAX_FILES_FOLLOWED]).split()
-    descendants = set(later)
-    return [commit for commit in changes if commit in descendants][:_MAX_MENDS]
