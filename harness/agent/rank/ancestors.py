@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import os
-import re
 from functools import lru_cache
 from pathlib import Path
 from typing import Iterator
 
 from ..child.keepers import arguments_of, parent_of
+from ..child.shells import SHELLS, script_of
 from ..protocol import AfterFailure
-from .shell_text import Chain, after_failure_in_makefile, after_failure_in_script, starts
+from .shell_text import Chain, after_failure_in_makefile, after_failure_in_script, inline_script_index, starts
 
-_SHELLS = {"sh", "bash", "dash", "zsh", "ash", "ksh"}
 _MAKES = {"make", "gmake"}
 _MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
 # A launcher's helper, whose arguments do not name what it starts.
@@ -52,23 +51,12 @@ def _after_failure_in(pid: int, argv: list[str], chain: Chain) -> AfterFailure:
     program = os.path.basename(argv[0])
     if program in _MAKES:
         return after_failure_in_makefile(_makefile_of(pid, argv), argv[1:], chain)
-    if program in _SHELLS:
-        for index, word in enumerate(argv):
-            if re.fullmatch(r"-[a-z]*c[a-z]*", word) and "".join(argv[1:index])[:1] in ("", "-"):
-                return after_failure_in_script(argv[index + 1], argv[: index + 1], chain)
+    if program in SHELLS:
+        if index := inline_script_index(argv):
+            return after_failure_in_script(argv[index], argv[:index], chain)
         if not starts(argv[2:], chain):
-            return after_failure_in_script(_script_of(pid, argv), argv, chain)
+            return after_failure_in_script(script_of(pid, argv), argv, chain)
     return "nothing" if program in _PROXIES or starts(argv, chain) else "unknown"
-
-
-def _script_of(pid: int, argv: list[str]) -> str:
-    """A shell keeps its script open, and may have left the folder in which it was named."""
-    names = {os.path.basename(word) for word in argv[1:]}
-    descriptors = sorted(Path(f"/proc/{pid}/fd").iterdir(), key=lambda link: -int(link.name))
-    for link in descriptors:
-        if link.is_file() and link.resolve().name in names:
-            return link.read_text(errors="replace")
-    return ""
 
 
 def _makefile_of(pid: int, argv: list[str]) -> str:

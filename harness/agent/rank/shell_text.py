@@ -11,17 +11,17 @@ from typing import Iterator, NamedTuple, Sequence
 
 from ..protocol import AfterFailure
 
-_TOKEN = re.compile(
+TOKEN = re.compile(
     r"""\#.*
-    | (?P<word>(?: '[^']*' | "(?:\\.|[^"\\])*" | \\. | \$\(\([^()]*\)\) | \$\([^()]*\) | `[^`]*`
-        | [<>]& | &> | [^\s;&|()'"\\] )+)
-    | (?P<end>&& | \|\| | [;&|()\n])""",
+    | (?P<word>(?: '[^']*' | "(?:\\.|[^"\\])*" | \\. | `[^`]*`
+        | [$=<>]\( (?:[^()] | \([^()]*\))* \) | [<>]& | &> | [^\s;&|()'"\\] )+)
+    | (?P<end>&& | \|\| | ;; | \(\) | [;&|()\n])""",
     re.VERBOSE,
 )
 _KEYWORDS = {"if", "then", "elif", "else", "while", "until", "do", "!", "{", "time", "exec"}
 # Leaving these out loses no test, and they do not fail.
 _INERT = {"echo", "printf", "tee", "true", ":", "exit", "fi", "}", "set", "for"}
-_ASSIGNMENT = re.compile(r"\w+=.*", re.DOTALL)
+_ASSIGNMENT = re.compile(r"\w+\+?=.*", re.DOTALL)
 _REDIRECTION = re.compile(r"\d*[<>]|&>")
 _OPEN_WORD = re.compile(r"[$`*?\[{~]")
 _PYTHON = re.compile(r"python[\d.]*")
@@ -96,6 +96,19 @@ def after_failure_in_makefile(text: str, arguments: Sequence[str], chain: Chain)
     return "make" if is_last else "unknown"
 
 
+def inline_script_index(argv: Sequence[str]) -> int | None:
+    """Find the script among a shell's arguments, if it has `-c`."""
+    for index, word in enumerate(argv):
+        if re.fullmatch(r"-[a-z]*c[a-z]*", word) and "".join(argv[1:index])[:1] in ("", "-"):
+            return index + 1
+    return None
+
+
+def arguments_in(words: list[str]) -> list[str]:
+    """Leave out a command's assignments, redirections and quotes."""
+    return _command_of(words, "").words
+
+
 def starts(words: Sequence[str], chain: Chain) -> bool:
     """Say whether a command may be what started one of these processes, as `env python x` did."""
     if not words or words[0] in _INERT:
@@ -147,7 +160,7 @@ def _is_python(command: _Command, running: list[_Command]) -> bool:
 
 def _commands_in(text: str) -> Iterator[_Command]:
     words: list[str] = []
-    for token in _TOKEN.finditer(text.replace("\\\n", " ") + "\n"):
+    for token in TOKEN.finditer(text.replace("\\\n", " ") + "\n"):
         if token["word"] and (words or token["word"] not in _KEYWORDS):
             words.append(token["word"])
         elif token["end"] and words:
