@@ -495,6 +495,10 @@ class Child(NamedTuple):
     threads: Sequence[Sequence[Frame]] = ()
     # Its parent is a shell.
     is_under_shell: bool = False
+    # The script of a shell above it does not stop for its failure.
+    has_shell_gone_on: bool = False
+    # The condition that led to the `raise` or the `exit` that ended it.
+    guard: str = ""
 
 
 class Children(NamedTuple):
@@ -513,6 +517,8 @@ class Children(NamedTuple):
     now: float
     # How many more children have failed.
     unlisted: int = 0
+    # The condition that led to the process's own failure, as in `if code: pytest.fail()`.
+    guard: str = ""
 
 
 class ProcessState(NamedTuple):

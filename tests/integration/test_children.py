@@ -53,6 +53,14 @@ def test_a_childs_error_is_the_cause_only_of_a_failure_that_points_at_it(anywher
     assert errors["test_own_error_after_a_tolerated_grandchild"].startswith("IndexError")
     assert errors["test_unrelated_assertion"].startswith("AssertionError: assert 'other words'")
     assert errors["test_unrelated_program"].startswith("CalledProcessError")
+    assert errors["test_failure_in_its_own_words"] == "KeyError: 'checked'"
+    assert errors["test_shell_script[stops]"] == "ZeroDivisionError: division by zero"
+    assert errors["test_shell_script[goes on]"].startswith("CalledProcessError")
+    assert "Also: A child process (python -c) died of ZeroDivisionError" in run.stdout
+    assert errors["test_beside_an_earlier_tests_child"] == "KeyError: 'new'"
+    assert notices_of(tests["test_beside_an_earlier_tests_child"]) == []
+    (note,) = tests["test_after_a_leftover"]["notes"]
+    assert note.endswith(": a worker of multiprocessing (hangs)")
     for method in ("fork", "spawn", "forkserver"):
         test = tests[f"test_exit_code[{method}]"]
         assert blame_of(test) == ("user-code", None, line_of("raises", PLAIN))
@@ -69,6 +77,10 @@ def test_a_childs_error_is_the_cause_only_of_a_failure_that_points_at_it(anywher
         ],
         "test_passes_with_a_warning": [("FutureWarning: this is old", 1)],
         "test_passes_with_a_terminated_child": [],
+        "test_passes_with_a_worker_left": [],
+        "test_passes_with_a_dying_child": [
+            ("A child process (dies_slowly) died of ValueError: shard 7 is empty", 1)
+        ],
     }
     assert all(text in run.stdout for text in ("shard 5 is", "shard 6 is", "this is old"))
 

@@ -30,9 +30,9 @@ def dead(pid, error, at, started=1, status=1, rank=None, ancestors=(), **fields)
     )
 
 
-def family_of(children, errors=(), is_rank=False, last_started=None):
+def family_of(children, errors=(), is_rank=False, last_started=None, guard=""):
     latest = last_started or max((child.started for child in children), default=0)
-    return Family(Children(0, children, list(errors), latest, now=100), is_rank, "")
+    return Family(Children(0, children, list(errors), latest, now=100, guard=guard), is_rank, "")
 
 
 def failure(message, children, source="", output="", **options):
@@ -56,6 +56,8 @@ def timeout(children, own=JOINS, **options):
         ("Failed: the job ended with exit code 1", "pytest.fail(text)", True),
         ("RuntimeError: a worker has failed", "raise RuntimeError(text)", True),
         ("Empty", "results.get(timeout=5)", True),
+        ("AssertionError: assert 256 == 0", "assert status == 0", True),
+        ("AssertionError: assert 3 == 0", "assert code == 0", False),
         ("AssertionError: assert 1 == 0", "assert len(files) == 0", False),
         ("AssertionError: assert 1 == 0", "assert result.count == 0", False),
         ("AssertionError: assert 500 == 200", "assert reply.status == 200", False),
@@ -94,21 +96,111 @@ def test_a_bare_type_does_not_count_as_a_quotation():
 
 
 @pytest.mark.parametrize(
-    ("is_shell", "childs_status", "parents_status", "is_blamed"),
+    ("has_gone_on", "childs_status", "shells_status", "is_blamed"),
     [
-        (True, 3, 3, True),
-        (True, 3, 1, True),
-        (True, -11, 139, True),
-        (True, 1, 127, False),
-        (False, 1, 2, True),
+        (False, 1, 1, True),
+        (False, 1, 3, True),
+        (True, 1, 1, False),
+        # A crash leaves no word on the script.
+        (False, -11, 139, True),
+        (False, -11, 1, False),
     ],
 )
-def test_a_shell_that_went_on_to_fail_in_another_way(
-    is_shell, childs_status, parents_status, is_blamed
+def test_a_failure_that_a_shell_survived_is_only_quoted(
+    has_gone_on, childs_status, shells_status, is_blamed
 ):
-    parent = Child(9, [], "", 3, 3, parents_status, 3)
-    child = dead(1, "KeyError: 7", 2, status=childs_status, ancestors=[9], is_under_shell=is_shell)
-    assert (failure(BAD_STATUS, [parent, child]).cause.error == "KeyError: 7") is is_blamed
+    shell = Child(9, [], "", 3, 3, shells_status, 3)
+    child = dead(1, "KeyError: 7", 2, status=childs_status, ancestors=[9], is_under_shell=True)
+    children = [shell, child._replace(has_shell_gone_on=has_gone_on)]
+    for message in (BAD_STATUS, "RuntimeError: it printed KeyError: 7"):
+        assert (failure(message, children).cause.error == "KeyError: 7") is is_blamed
+    assert "KeyError: 7" in family_of(children).notices()[0].message
+
+
+def test_a_shell_that_survives_a_launcher_survives_its_ranks():
+    launcher = dead(8, "ChildFailedError", at=3, ancestors=[9], has_shell_gone_on=True)
+    children = [Child(9, [], "", 4, 4, 1, 4), launcher, dead(1, "KeyError: 7", 2, ancestors=[8, 9])]
+    assert failure(BAD_STATUS, children).cause.error == BAD_STATUS
+
+
+def test_a_rank_in_a_shells_background_is_the_cause_of_its_peers_failure():
+    behind = dead(1, "KeyError: 7", at=2, rank=1, ancestors=[9], has_shell_gone_on=True)
+    children = [Child(9, [], "", 4, 4, 1, 4), behind, dead(2, LOST_PEER, 3, rank=0, ancestors=[9])]
+    assert failure(BAD_STATUS, children).cause.rank == 1
+    assert timeout([behind, running(2, REDUCES, 0)]).cause.error == "KeyError: 7"
+    assert timeout([behind._replace(reaped=None)]).cause.error == "Timed out here"
+
+
+@pytest.mark.parametrize(
+    ("source", "guard", "is_blamed"),
+    [
+        ("sys.exit(result.returncode)", "", True),
+        ("sys.exit(1)", "result.returncode != 0", True),
+        ("sys.exit(1)", "failures", True),
+        ("sys.exit(1)", "accuracy < 0.9", False),
+        ("sys.exit(1)", "", False),
+    ],
+)
+def test_a_python_that_survives_its_child_and_exits(source, guard, is_blamed):
+    parent = dead(9, None, at=3, threads=[[Frame("run.py", 4, "main", source)]], guard=guard)
+    fault = failure(BAD_STATUS, [parent, dead(1, "KeyError: 7", at=2, ancestors=[9])])
+    assert fault.line == (5 if is_blamed else 4)
+
+
+@pytest.mark.parametrize(
+    ("guard", "is_blamed"),
+    [
+        ("result.returncode != 0", True),
+        ("subprocess.call(command)", True),
+        ("rc", True),
+        ("(OSError, subprocess.CalledProcessError)", True),
+        ("'OOM' not in result.stderr", False),
+        ("reply.status != 200", False),
+    ],
+)
+def test_the_condition_that_led_to_a_failure_may_point_at_a_child(guard, is_blamed):
+    fault = failure("Failed: no", [dead(1, "KeyError: 7", at=2)], "pytest.fail('no')", guard=guard)
+    assert (fault.cause.error == "KeyError: 7") is is_blamed
+
+
+@pytest.mark.parametrize(
+    ("message", "guard"),
+    [
+        ("Failed: deadlock", "worker.is_alive()"),
+        ("Failed: deadlock", "subprocess.TimeoutExpired"),
+        ("AssertionError: assert 124 == 0", ""),
+    ],
+)
+def test_a_test_that_gives_up_in_its_own_words(message, guard):
+    stopped = dead(1, None, at=2, status=-15, threads=[SLEEPS])
+    fault = failure(message, [stopped], "assert done.returncode == 0", guard=guard)
+    assert (fault.cause.category, fault.line) == ("stall", 5)
+
+
+def test_a_rank_that_was_in_mpi_finalize_when_its_launcher_was_killed():
+    mpirun = Child(9, [], "", 5, 5, -9, 5, is_stopped=True)
+    ranks = [dead(n + 1, None, at=6, status=205, rank=n, ancestors=[9]) for n in (0, 1)]
+    children = [mpirun, ranks[0]._replace(threads=[REDUCES]), ranks[1]]
+    assert failure("TimeoutExpired: mpirun", children).cause.rank == 1
+    assert not family_of(children).notices()
+
+
+def test_a_bare_type_is_not_quoted_by_another_error_of_that_type():
+    assert failure("OSError: mine", [dead(1, "OSError", at=2)]).cause.error == "OSError: mine"
+
+
+@pytest.mark.parametrize(("output", "is_blamed"), [("KeyError: 7\n", True), ("Too slow\n", False)])
+def test_a_caught_error_is_the_cause_if_it_is_the_last_that_was_printed(output, is_blamed):
+    child = dead(1, None, at=3)._replace(errors=[Raised("caught", 2, "KeyError: 7", SLEEPS)])
+    error = failure(BAD_STATUS, [child], output=output).cause.error
+    assert error.endswith(output.strip())
+    assert (error == "KeyError: 7") is is_blamed
+
+
+def test_a_pool_whose_initializer_fails():
+    logged = [Raised("caught", 2, "KeyError: 7", SLEEPS)]
+    worker = dead(1, None, at=3, status=0, is_worker=True)._replace(errors=logged)
+    assert failure("BrokenProcessPool: terminated", [worker]).cause.error == "KeyError: 7"
 
 
 def test_an_expect_may_declare_either_error():

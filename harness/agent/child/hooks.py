@@ -3,10 +3,12 @@
 import atexit
 import os
 import sys
-from os import waitid
+from os import listdir, waitid
 
 from ..importing import after_import, find_spec
 from . import record
+from .keepers import parent_of
+from .shells import shells_above
 from .start import FRAMEWORKS, PARENT_INDEX_VARIABLE, hook, hook_child, hook_parent
 
 TYPE_CHECKING = False
@@ -18,7 +20,9 @@ _SIGKILL = 9
 # With SIGINT and SIGTERM.
 _STOPS = (2, _SIGKILL, 15)
 _MAX_CAUSES = 5
+_MAX_DEPTH = 16
 _MAX_FRAMES = 60
+_MAX_LAST_STACKS = 64
 _MAX_MESSAGE = 8_000
 # A worker may log an exception for each batch.
 _MAX_EXCEPTIONS = 1_000
@@ -118,9 +122,33 @@ def on_kill(plain: "Any", pid: int, signal: int) -> None:
     elif signal in _STOPS and isinstance(pid, int) and record.is_alive(abs(pid)):
         if signal == _SIGKILL and "Timeout" in type(sys.exc_info()[1]).__name__:
             # A parent that has given up waiting is about to destroy the evidence.
-            record.take_last_stack(pid)
+            _take_last_stacks(pid)
         record.note("stopped", abs(pid))
     plain(pid, signal)
+
+
+def _take_last_stacks(top: int) -> None:
+    """Take them below it too, since mpirun's ranks die with it."""
+    record.take_last_stack(top)
+    try:
+        names = listdir(record.folder_of(record.process_index() or 0))
+    except OSError:
+        return
+    below = [pid for pid in map(int, filter(str.isdigit, names)) if _is_below(pid, top)]
+    for pid in below[:_MAX_LAST_STACKS]:
+        record.take_last_stack(pid)
+
+
+def _is_below(pid: int, top: int) -> bool:
+    try:
+        for _ in range(_MAX_DEPTH):
+            pid = parent_of(pid)
+            if pid == top:
+                return True
+    except Exception:
+        # It has ended, or the test has mocked `open`.
+        pass
+    return False
 
 
 def _watch_threads(threading: "Any") -> None:
@@ -199,7 +227,14 @@ def _note_exit(code: object) -> None:
     elif not isinstance(code, int):
         record.note("raised", "fatal", headline(SystemExit(code))[:_MAX_MESSAGE], frames, "")
     record.note("exit", status, frames)
+    if status:
+        _note_shells()
     _has_failed = bool(status)
+
+
+def _note_shells() -> None:
+    if not _has_failed and (shells := shells_above()):
+        record.note("shells", shells)
 
 
 def _watch_tracebacks(traceback: "Any") -> None:
@@ -260,6 +295,7 @@ def _note_exception(kind: str, error: BaseException, thread: str = "") -> None:
     if kind != "thread" and not record.is_child():
         return
     if kind == "fatal":
+        _note_shells()
         _has_failed = True
     elif _exceptions_left:
         _exceptions_left -= 1

@@ -9,7 +9,7 @@ _MAX_SCRIPT = 1 << 16
 
 
 def shells_above() -> "list[tuple[list[str], str, list[str]]]":
-    """Up to the next Python, give each shell's arguments, its script, and its command's arguments."""
+    """Up to the next Python, give each shell's arguments, its script, and what it has run."""
     shells = []
     try:
         command = arguments_of(os.getpid())
@@ -23,8 +23,8 @@ def shells_above() -> "list[tuple[list[str], str, list[str]]]":
                     shells.append((argv, script_of(pid, argv)[:_MAX_SCRIPT], command))
                 command = argv
             pid = parent
-    except (OSError, IndexError):
-        # An ancestor has just ended, or is another user's.
+    except Exception:
+        # An ancestor has just ended or is another user's, or the program has mocked `open`.
         pass
     return shells
 

@@ -15,6 +15,8 @@ from ..child.record import MARK, status_of
 from ..clock import monotonic
 from ..protocol import Child, Frame, Raised
 from ..stacks import TEST_RUNNER, frame_at, threads_in
+from .guards import guard_of
+from .shell_failures import stops_at_failure
 
 CRASH_HEADING = "Fatal Python error: "
 MAX_THREAD_ERRORS = 10
@@ -106,6 +108,7 @@ class ChildRecord:
     ended: float | None = None
     status: int | None = None
     reaped: float | None = None
+    has_shell_gone_on: bool = False
     is_stopped: bool = False
     is_worker: bool = False
     is_older: bool = False
@@ -119,10 +122,15 @@ class ChildRecord:
         return bool(self.errors or (self.status and not is_as_asked))
 
     @property
+    def is_over(self) -> bool:
+        """Say whether it has ended, or is dying of an error."""
+        return self.ended is not None or any(error.kind == "fatal" for error in self.errors)
+
+    @property
     def _has_crashed(self) -> bool:
         return self.dump.startswith(CRASH_HEADING)
 
-    def apply(self, kind: str, at: float, fields: Sequence[Any]) -> None:
+    def apply(self, kind: str, at: float, fields: Sequence[Any]) -> None:  # noqa: C901 (one case for each note)
         if kind == "is_test":
             self.is_test = True
         elif kind == "worker":
@@ -137,6 +145,8 @@ class ChildRecord:
         # A forked worker exits twice, and the first time is its own.
         elif kind == "exit" and not (self.exit and self.exit[0] == fields[0]):
             self.exit = (fields[0], fields[1])
+        elif kind == "shells":
+            self.has_shell_gone_on = not all(stops_at_failure(*shell) for shell in fields[0])
         elif kind == "ended":
             self.has_run_exit_handlers = True
         elif kind == "dump":
@@ -147,7 +157,7 @@ class ChildRecord:
         elif kind == "gone" and self.reaped is None:
             self._end(at, fields[0] or self._likely_status())
 
-    def as_child(self, ancestors: list[int]) -> Child:
+    def as_child(self, ancestors: list[int], is_parent: bool) -> Child:
         is_inline = self.name == "python -c" and not _HELPER.search(self.dump)
         dropped = _AROUND_INLINE_CODE if is_inline else TEST_RUNNER
         threads = threads_in(self.dump, dropped)
@@ -172,7 +182,15 @@ class ChildRecord:
             errors=list(self.errors),
             threads=[without_parent(frames) for frames in threads],
             is_under_shell=self.is_under_shell,
+            has_shell_gone_on=self.has_shell_gone_on,
+            # It tells whether a parent has only passed on a failure.
+            guard=self._guard() if is_parent else "",
         )
+
+    def _guard(self) -> str:
+        stacks = [error.frames for error in self.errors if error.kind == "fatal"]
+        frames = _frames(self.exit[1]) if self.exit and not stacks else next(iter(stacks), [])
+        return guard_of(frames[0].file, frames[0].line) if frames else ""
 
     def _add_error(self, error: Raised) -> None:
         """Keep the first that is fatal, the latest that was caught, and those of a few threads."""

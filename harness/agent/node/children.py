@@ -13,10 +13,13 @@ from ..encoding import from_dict
 from ..protocol import Children, Event, Exited, Failed, Finished, Raised
 from ..stacks import signal_together, wait_until_written
 from .child_records import MAX_THREAD_ERRORS, ChildRecord, Note, NoteFiles, raised
+from .guards import guard_of
 
 # The words of a failure, or of its line, that say that it gave up waiting.
 GAVE_UP = re.compile(
     r"^[\w.]*(Timeout\w*|Empty)\b|^Failed: Timeout|[Tt]imed out|is_alive|None [=!]= 0|0 [=!]= None"
+    # This is the status of the program `timeout`.
+    r"|exit status 124\b|\b124 [=!]= 0|poll\(\) is None"
 )
 
 _SECONDS_BETWEEN_SWEEPS = 1
@@ -45,6 +48,8 @@ class ChildWatcher:
         self._records: dict[int, ChildRecord] = {}
         # The exceptions of the test's own threads.
         self._errors: list[Raised] = []
+        # Those that failed in an earlier test, and that their parent has yet to reap.
+        self._unreaped: set[int] = set()
         self._last_started = 0.0
         self._unlisted = 0
         self._next_sweep = 0.0
@@ -63,18 +68,29 @@ class ChildWatcher:
                     del self._records[pid]
 
     def report_before(self, event: Event) -> None:
-        if isinstance(event, Failed) and GAVE_UP.search(f"{event.message}\n{event.origin}"):
-            self.report_with_stacks(record.OWN_STACK_SIGNAL)
+        if isinstance(event, Failed):
+            self._report_before_failure(event)
         elif isinstance(event, Exited) and event.status:
             # A time limit of the test's own may have ended it.
             self.report_with_stacks(record.OWN_STACK_SIGNAL)
-        elif isinstance(event, (Failed, Finished, Exited)):
+        elif isinstance(event, (Finished, Exited)):
             self._read()
             self._report()
         if isinstance(event, Finished):
             self._forget()
 
-    def report_with_stacks(self, stack_signal: int) -> None:
+    def name_of(self, pid: int) -> str | None:
+        """Name a worker or a fork, whose command line is its parent's or says nothing."""
+        self._read()
+        one = self._records.get(pid)
+        if one and one.is_worker:
+            return f"a worker of multiprocessing ({one.name})"
+        # It loses our handler with an `exec`.
+        if one and one.name == "fork" and record.catches(pid, record.OWN_STACK_SIGNAL):
+            return "a fork of its parent"
+        return None
+
+    def report_with_stacks(self, stack_signal: int, guard: str = "") -> None:
         self._read()
         running = [one for one in self._children() if one.ended is None]
         running.sort(key=lambda one: one.rank is None)
@@ -89,24 +105,38 @@ class ChildWatcher:
         # The signal ends a native sleep. What the children then go on to do is not their fault.
         notes = self._files.new_notes()
         self._apply_all(note for note in notes if note.kind == "dump")
-        self._report()
+        self._report(guard)
         self._apply_all(note for note in notes if note.kind != "dump")
 
-    def _report(self) -> None:
+    def _report_before_failure(self, event: Failed) -> None:
+        self._read()
+        if not (self._children() or self._errors):
+            return
+        guard = guard_of(event.file, event.line) if event.file and event.line else ""
+        if any(map(GAVE_UP.search, (event.message, event.origin, guard))):
+            self.report_with_stacks(record.OWN_STACK_SIGNAL, guard)
+        else:
+            self._report(guard)
+
+    def _report(self, guard: str = "") -> None:
         listed = self._listed()
         if not (listed or self._errors):
             return
         failed = sum(one.has_failed for one in self._children())
         unlisted = self._unlisted + failed - sum(one.has_failed for one in listed)
-        children = [one.as_child(self._ancestors(one)) for one in listed]
+        parents = {pid for one in listed for pid in one.ancestors}
+        children = [one.as_child(self._ancestors(one), one.pid in parents) for one in listed]
         errors = list(self._errors)
         times = (self._last_started, monotonic())
-        self._emit(Children(self._process_index, children, errors, *times, unlisted))
+        self._emit(Children(self._process_index, children, errors, *times, unlisted, guard))
 
     def _forget(self) -> None:
         self._errors = []
         self._unlisted = 0
-        self._records = {pid: one for pid, one in self._records.items() if one.ended is None}
+        for pid, one in self._records.items():
+            if one.is_over and one.has_failed and one.reaped is None:
+                self._unreaped.add(pid)
+        self._records = {pid: one for pid, one in self._records.items() if not one.is_over}
         for one in self._records.values():
             one.is_older = True
             one.errors = []
@@ -154,7 +184,7 @@ class ChildWatcher:
             self._record_of(fields[0], pid, at).is_stopped = True
         elif self._is_child(pid):
             self._records[pid].apply(kind, at, fields)
-        elif kind == "raised" and len(self._errors) < MAX_THREAD_ERRORS:
+        elif kind == "raised" and fields[0] == "thread" and len(self._errors) < MAX_THREAD_ERRORS:
             self._errors.append(raised(at, *fields))
 
     def _is_child(self, pid: int) -> bool:
@@ -167,6 +197,7 @@ class ChildWatcher:
             if value and value != parents and value.isdecimal():
                 one.rank = int(value)
                 break
+        self._unreaped.discard(one.pid)
         # We may have read its parent's note first.
         earlier = self._records.pop(one.pid, None)
         if earlier and earlier.started > one.started:
@@ -179,6 +210,9 @@ class ChildWatcher:
             self._last_started = one.started
 
     def _on_reaped(self, parent: int, at: float, pid: int, status: int) -> None:
+        if pid in self._unreaped:
+            self._unreaped.remove(pid)
+            return
         earlier = self._records[pid].reaped if pid in self._records else None
         # Two threads may note one end. Later than that, the number has come round again.
         if earlier is not None and at > earlier + _SECONDS_BETWEEN_SWEEPS:

@@ -8,11 +8,12 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from typing import Callable, Iterator, NamedTuple
+from typing import Callable, Collection, Iterator, NamedTuple
 
 from ..layout import JOB_VARIABLE, OWNER_VARIABLE
 from ..protocol import Event, Exited, Failed, Neighbour, Neighbours, Started
 from . import processes
+from .children import ChildWatcher
 
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 _LISTENING = "0A"
@@ -33,7 +34,10 @@ class _Moment(NamedTuple):
 class Leftovers:
     """Lasts for one attempt on one node, whose agent calls it as tests start and fail."""
 
-    def __init__(self, has_workers: bool, emit: Callable[[Event], None]) -> None:
+    def __init__(
+        self, has_workers: bool, children: Collection[ChildWatcher], emit: Callable[[Event], None]
+    ) -> None:
+        self._children = children
         self._has_workers = has_workers
         self._emit = emit
         self._load = os.open("/proc/loadavg", os.O_RDONLY)
@@ -82,9 +86,13 @@ class Leftovers:
             if pid in self._indexes:
                 test = self._running_in(self._indexes[pid])
             if test and test not in running:
-                yield Neighbour("leftover", test, pid, _command_of(pid), _ports_of(pid, ports))
+                yield Neighbour("leftover", test, pid, self._name_of(pid), _ports_of(pid, ports))
             elif test and (held := _ports_of(pid, ports)):
                 yield Neighbour("running", test, pid, _command_of(pid), held)
+
+    def _name_of(self, pid: int) -> str:
+        names = (watcher.name_of(pid) for watcher in self._children)
+        return next(filter(None, names), None) or _command_of(pid)
 
     def _origins(self, failed: int, family: list[int]) -> dict[int, str]:
         """Map each live process to the test that started it. `family` has parents first."""

@@ -108,7 +108,7 @@ class NodeAgent:
         self._junit_files = JunitFiles(spec, emit)
         self._questions = Questions(spec.local_processes, emit)
         self._call_pipe = CallPipe("collectives" in spec.verify, emit)
-        self._leftovers = Leftovers(bool(spec.workers), emit)
+        self._leftovers = Leftovers(bool(spec.workers), self._children.values(), emit)
         self._cores = CoreWatcher(emit)
         self._step_files = StepFiles(spec.local_processes if "steps" in spec.verify else (), emit)
 

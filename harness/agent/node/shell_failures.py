@@ -186,48 +186,64 @@ def _paths_in(holder: _Command, above: Sequence[_Place] = ()) -> Iterator[Sequen
                 yield from _paths_in(command, path)
 
 
-def _parse(text: str) -> _Command:
-    """Put each function's body at its calls. A mistake in the text raises nothing."""
-    text = _HERE_DOCUMENT.sub(r"\2", text.replace("\\\n", " "))
-    text = re.sub(r"\bfunction +(\w+) *(\(\))?", r"\1()", text.replace("|&", "|"))
-    holders = [_Command(parts=[("", [])])]
-    functions: dict[str, _Command] = {}
-    defined = ""
-    # The command that has yet to get its operator.
-    current = None
-    for found in TOKEN.finditer(text):
-        token = found[0]
-        keyword, commands = holders[-1].parts[-1]
-        if token.startswith("#"):
-            continue
+class _Parser:
+    """Is given each token in turn, and builds `top`. A mistake in the text raises nothing."""
+
+    def __init__(self) -> None:
+        self.top = _Command(parts=[("", [])])
+        self._holders = [self.top]
+        self._functions: dict[str, _Command] = {}
+        # The function whose body comes next.
+        self._defined = ""
+        # The command that has yet to get its operator.
+        self._current: _Command | None = None
+
+    def take(self, token: str) -> None:
+        current = self._current
+        keyword, commands = self._holders[-1].parts[-1]
+        self._current = None
         if token in _OPERATORS:
-            if current and token != "\n":
+            if current:
                 current.operator = token
-            current = None
         elif token == ")" and keyword in ("case", ";;"):
             # What came before was a pattern.
             commands.clear()
-            current = None
         elif current and token == "()":
-            defined = commands.pop().text
-            current = None
+            self._defined = commands.pop().text
         elif current and current.words and token not in (")", ";;"):
             current.words.append(token)
+            self._current = current
         elif token in _OPENERS:
-            holders.append(_Command(parts=[(token, [])]))
-            if defined:
-                functions[defined] = holders[-1]
-            else:
-                commands.append(holders[-1])
-            defined = ""
-            current = None
+            self._open(token, commands)
         elif token in _DIVIDERS:
-            holders[-1].parts.append((token, []))
-            current = None
+            self._holders[-1].parts.append((token, []))
         elif token in _CLOSERS:
-            current = holders.pop() if len(holders) > 1 else None
-        elif not current:
-            body = functions.get(token)
-            current = _Command([token], body.parts if body and body not in holders else [])
-            commands.append(current)
-    return holders[0]
+            self._current = self._holders.pop() if len(self._holders) > 1 else None
+        else:
+            # After a compound command come only its redirections.
+            self._current = current or self._begin(token, commands)
+
+    def _open(self, keyword: str, commands: list[_Command]) -> None:
+        compound = _Command(parts=[(keyword, [])])
+        self._holders.append(compound)
+        if self._defined:
+            self._functions[self._defined] = compound
+        else:
+            commands.append(compound)
+        self._defined = ""
+
+    def _begin(self, name: str, commands: list[_Command]) -> _Command:
+        """A function's call has the function's body, unless it is within that."""
+        body = self._functions.get(name)
+        commands.append(_Command([name], body.parts if body and body not in self._holders else []))
+        return commands[-1]
+
+
+def _parse(text: str) -> _Command:
+    text = _HERE_DOCUMENT.sub(r"\2", text.replace("\\\n", " "))
+    text = re.sub(r"\bfunction +(\w+) *(\(\))?", r"\1()", text.replace("|&", "|"))
+    parser = _Parser()
+    for token in TOKEN.finditer(text):
+        if not token[0].startswith("#"):
+            parser.take(token[0])
+    return parser.top

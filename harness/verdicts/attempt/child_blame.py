@@ -4,22 +4,23 @@ A test may expect a child's failure, or survive it. So a child is blamed only if
 fault points at it. Any other fault stays as it is, with the children's deaths quoted beside it.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import pairwise
 
 from harness.agent.protocol import Child
 from harness.agent.rank.failures import CAPTURED_HEADING
 from harness.diagnosis import cause_of
 from harness.results.model import Cause
 from harness.util.text import first_line, name_ranks, printable
-from harness.verdicts.attempt import child_signs
 from harness.verdicts.attempt.child_hangs import Hang, is_of_a_pool, stacks_of, waits_for_others
+from harness.verdicts.attempt.child_signs import Failure, is_bystander, is_own_exit
 from harness.verdicts.attempt.children import Family, Mishap, last_traceback
 from harness.verdicts.attempt.process import Fault
 from harness.verdicts.attempt.stacks import (
     Threads,
     format_stack,
+    is_in_library,
     is_waiting,
     main_thread,
     position,
@@ -30,37 +31,36 @@ from harness.verdicts.attempt.stacks import (
 # The part of the timeout for which nothing new must have started.
 _STUCK_SHARE = 0.1
 _MAX_OTHERS_SHOWN = 4
-# A shell adds this to the number of the signal that killed a command.
-_SIGNALLED = 128
 _LEFT_ADVICE = "A rank ended before a call that needs it. Make every rank take the same path."
 _STALL_ADVICE = "A process that the test started did not finish in time. See where its stack is."
 
 
 def explain_failure(fault: Fault, family: Family, source: str, output: str) -> Fault:
     """Explain an exception of the test's own, raised by the line `source`."""
-    message = fault.message
-    checks_status = child_signs.checks_status(message, source)
+    failure = Failure(fault.message, source, family.guard)
     # Any other assertion may quote an error that it expects.
-    may_quote = checks_status or not child_signs.is_assertion(message)
-    quoted = _quoted_in(message, family) if may_quote else []
-    gave_up = child_signs.gave_up(message, source)
-    if child_signs.insists_on_success(message, source):
-        suspects = _latest_failures(family, quoted)
+    may_quote = failure.checks_status or not failure.is_assertion
+    quoted = _quoted_in(fault.message, family) if may_quote else []
+    if failure.insists_on_success:
+        suspects = _latest_failures(family, quoted) or _of_a_broken_pool(fault, family)
         suspects = _as_printed(suspects, family, fault, output)
-    elif quoted and not checks_status:
+    elif quoted and not failure.checks_status:
         suspects = _around(quoted, family)
-    elif checks_status or gave_up or child_signs.may_mean_a_child(message, source):
-        suspects = [one for one in _latest_failures(family, quoted) if _is_recent(one, family)]
-        suspects = suspects or [one for one in family.mishaps if gave_up and one.child is None]
+    elif failure.checks_status or failure.gave_up or failure.may_mean_a_child:
+        suspects = _recent_failures(family, quoted)
+        commands = [_command_of(one, family) for one in suspects]
+        if not any(one is None or failure.may_be_about(one.status) for one in commands):
+            suspects = []
+        if failure.gave_up and not suspects:
+            suspects = [one for one in family.mishaps if one.child is None]
     else:
         return fault
-    return _blame(fault, family, suspects, quoted, gave_up, output)
+    return _blame(fault, family, suspects, quoted, failure.gave_up, output)
 
 
 def explain_exit(fault: Fault, family: Family, output: str) -> Fault:
     """Explain a script that exited with a bad status, and raised nothing."""
-    suspects = [one for one in _latest_failures(family, []) if _is_recent(one, family)]
-    return _blame(fault, family, suspects, [], False, output)
+    return _blame(fault, family, _recent_failures(family, []), [], False, output)
 
 
 def explain_timeout(
@@ -92,13 +92,17 @@ def _blame(
     gave_up: bool,
     output: str,
 ) -> Fault:
+    unsurvived = [one for one in suspects if not family.has_shell_gone_on(one.child)]
+    # A shell goes on after `server & client`, but the client may then fail for want of the server.
+    if not any(map(_has_given_up, unsurvived)):
+        suspects = unsurvived
     # Of several errors, the one that the test has passed on is the one that it failed for.
     root = _first([one for one in suspects if one in quoted], family) or _first(suspects, family)
     if root and (root.is_telling or gave_up):
         return _with_mishap(fault, family, root, output)
     if gave_up or any(map(_has_given_up, suspects)):
         # A time limit on anything else, such as a download, says nothing about a child.
-        is_about_one = child_signs.is_assertion(fault.message) or not gave_up
+        is_about_one = Failure(fault.message, "").is_assertion or bool(family.guard) or not gave_up
         hang = Hang(family, is_about_one or waits_for_others(traceback_stack(fault.details)))
         if hang.culprits:
             return _with_hang(fault, family, hang, "")
@@ -115,8 +119,11 @@ def _blame(
 def _quoted_in(message: str, family: Family) -> list[Mishap]:
     quoted = []
     for mishap in family.mishaps:
-        if mishap.error and printable(mishap.error.message).partition("\n")[0] in message:
-            quoted.append(mishap)
+        if mishap.error:
+            headline = printable(mishap.error.message).partition("\n")[0]
+            # A bare "ValueError" is not quoted by "ValueError: another".
+            if re.search(rf"{re.escape(headline)}(?![\w:])", message):
+                quoted.append(mishap)
     return quoted
 
 
@@ -130,10 +137,7 @@ def _was_tolerated(mishap: Mishap, family: Family) -> bool:
         return False
     if mishap.child.status == 0 and mishap.child.rank is None:
         return True
-    line = [mishap.child, *family.ancestors(mishap.child)]
-    for child, parent in pairwise(line):
-        if _has_shell_gone_on(child, parent):
-            return True
+    for parent in family.ancestors(mishap.child):
         if parent.status == 0 and (parent.ended or 0) > mishap.time:
             return True
         later = [one for one in family.mishaps if one.child is parent and one.time > mishap.time]
@@ -142,22 +146,17 @@ def _was_tolerated(mishap: Mishap, family: Family) -> bool:
     return False
 
 
-def _has_shell_gone_on(child: Child, parent: Child) -> bool:
-    """A shell that stops at a failure passes its status on, or exits with 1."""
-    if not (child.is_under_shell and child.status and child.ancestors[0] == parent.pid):
-        return False
-    passed_on = child.status if child.status > 0 else _SIGNALLED - child.status
-    return (parent.status or 0) > 1 and parent.status != passed_on
-
-
 def _is_its_own(parents: Mishap, childs: Mishap) -> bool:
     """Say whether a parent's death is more than a report of its child's mishap."""
     if parents.error is None:
-        return bool(parents.signal and parents.threads)
+        frames = main_thread(parents.threads)
+        if parents.signal or not frames or is_in_library(frames[0]):
+            return bool(parents.signal and frames)
+        return is_own_exit(frames[0].source, parents.guard)
     message = parents.error.message
     if childs.error and first_line(childs.error.message) in message:
         return False
-    return not (_is_relay(parents) or child_signs.is_bystander(message))
+    return not (_is_relay(parents) or is_bystander(message))
 
 
 def _latest_failures(family: Family, quoted: Sequence[Mishap]) -> list[Mishap]:
@@ -171,6 +170,23 @@ def _latest_failures(family: Family, quoted: Sequence[Mishap]) -> list[Mishap]:
     return _around(checked or deaths or quoted, family)
 
 
+def _recent_failures(family: Family, quoted: Sequence[Mishap]) -> list[Mishap]:
+    """Keep those since whose end, as the test learnt of it, it has started no other child."""
+    recent = []
+    for mishap in _latest_failures(family, quoted):
+        command = _command_of(mishap, family)
+        if command is None or command.reaped is None or command.reaped > family.last_started:
+            recent.append(mishap)
+    return recent
+
+
+def _of_a_broken_pool(fault: Fault, family: Family) -> list[Mishap]:
+    """A worker whose initializer fails logs the error, and ends well."""
+    if not fault.message.startswith("BrokenProcessPool"):
+        return []
+    return [one for one in family.mishaps if one.child and one.child.status == 0][-1:]
+
+
 def _command_of(mishap: Mishap, family: Family) -> Child | None:
     """Return the process that the test itself started, at or above a mishap."""
     return mishap.child and [mishap.child, *family.ancestors(mishap.child)][-1]
@@ -178,15 +194,19 @@ def _command_of(mishap: Mishap, family: Family) -> Child | None:
 
 def _as_printed(suspects: list[Mishap], family: Family, fault: Fault, output: str) -> list[Mishap]:
     """If only one process has failed, and no hook has seen why, go by the end of its output."""
-    if len(family.mishaps) != 1 or family.mishaps != suspects:
+    deaths = [one for one in family.mishaps if one.is_death]
+    if len(deaths) != 1 or deaths[0] not in suspects:
         return suspects
-    (mishap,) = suspects
+    (mishap,) = deaths
     if mishap.child is None or mishap.error or mishap.signal:
         return suspects
     _, is_captured, captured = fault.details.partition(CAPTURED_HEADING)
     printed = captured if is_captured else output
     if mishap.child.name:
-        return [replace(mishap, last_words=first_line(printable(printed.strip().split("\n")[-1])))]
+        last_words = first_line(printable(printed.strip().split("\n")[-1]))
+        # As in `except Exception: print_exc(); return 1`.
+        caught = [one for one in _quoted_in(last_words, family) if one.child is mishap.child]
+        return caught or [replace(mishap, last_words=last_words)]
     if error := last_traceback(printed, mishap.time):
         return [Mishap(mishap.child._replace(name="python"), error)]
     return suspects
@@ -215,12 +235,6 @@ def _over_at(child: Child) -> float:
     return child.reaped or child.ended or float("inf")
 
 
-def _is_recent(mishap: Mishap, family: Family) -> bool:
-    """Say whether the test has started no other child since it learnt of this one's end."""
-    top = _command_of(mishap, family)
-    return top is None or top.reaped is None or top.reaped > family.last_started
-
-
 def _first(suspects: Sequence[Mishap], family: Family) -> Mishap | None:
     """Choose the earliest that follows from no other, and that its peers did not survive."""
     roots = []
@@ -228,7 +242,7 @@ def _first(suspects: Sequence[Mishap], family: Family) -> Mishap | None:
         child = mishap.child
         if child and not child.name:
             continue
-        if mishap.error and child_signs.is_bystander(mishap.error.message):
+        if mishap.error and is_bystander(mishap.error.message):
             continue
         pid = child.pid if child else None
         has_failed_child = any(one.child and pid in one.child.ancestors for one in suspects)
@@ -244,11 +258,11 @@ def _is_relay(mishap: Mishap) -> bool:
     if mishap.error is None:
         return True
     source = mishap.error.frames[0].source if mishap.error.frames else ""
-    return child_signs.checks_status(mishap.error.message, source)
+    return Failure(mishap.error.message, source, mishap.guard).checks_status
 
 
 def _has_given_up(mishap: Mishap) -> bool:
-    return mishap.error is not None and child_signs.is_bystander(mishap.error.message)
+    return mishap.error is not None and is_bystander(mishap.error.message)
 
 
 def _ranks_that_left(suspects: Sequence[Mishap], family: Family) -> list[int]:

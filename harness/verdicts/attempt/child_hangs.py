@@ -62,6 +62,8 @@ class Hang:
             return bool(waiting) and _has_done_nothing_since(child, mishap.error)
         if any(one.started < (child.reaped or mishap.time) for one in waiting):
             return True
+        if self._family.has_shell_gone_on(child):
+            return False
         if child.reaped is None:
             # Nobody has noticed, so the test may be polling for what it was to do.
             return is_awaited or not self._waits_for_children
@@ -110,11 +112,17 @@ class Hang:
         finished = {
             child.rank: child
             for child in self._family.children
-            if child.rank is not None and child.rank not in stuck and _has_left(child, began)
+            if child.rank is not None and child.rank not in stuck and self._has_left(child, began)
         }
         stacks = {rank: child.threads for rank, child in stuck.items()}
         ranks = {**finished, **stuck}
         return [ranks[rank] for rank in ranks_elsewhere(stacks, list(finished))]
+
+    def _has_left(self, child: Child, since: float) -> bool:
+        """Say whether a rank has ended well, or is in MPI_Finalize, where it has no stack."""
+        if child.ended is None or self._family.is_orphan(child):
+            return not main_thread(child.threads)
+        return child.status == 0 and child.ended > since
 
     def _names(self, children: list[Child]) -> str:
         first = self._family.name(children[0])
@@ -196,23 +204,18 @@ def _has_own_code(child: Child) -> bool:
     return not all(map(is_in_library, main_thread(child.threads)))
 
 
-def _has_left(child: Child, since: float) -> bool:
-    """Say whether a rank has ended well, or is in MPI_Finalize, where it has no stack."""
-    if child.ended is None:
-        return not main_thread(child.threads)
-    return child.status == 0 and child.ended > since
-
-
 def _by_place(children: list[Child]) -> dict[str, list[Child]]:
     by_place: dict[str, list[Child]] = {}
     for child in children:
-        if child.ended is not None and child.status == 0:
-            place = "already finished"
-        elif found := position(child.threads):
-            place = (
-                f"at {found}" if _has_own_code(child) or _is_held_up(child) else f"idle at {found}"
-            )
-        else:
-            place = "elsewhere, with no Python stack"
-        by_place.setdefault(place, []).append(child)
+        by_place.setdefault(_place_of(child), []).append(child)
     return by_place
+
+
+def _place_of(child: Child) -> str:
+    if child.ended is not None and child.status == 0:
+        return "already finished"
+    if not (found := position(child.threads)):
+        return "elsewhere, with no Python stack"
+    if waits_for_others(child.threads) and not _is_held_up(child):
+        return "idle, with no task" if child.is_worker else f"idle at {found}"
+    return f"at {found}"

@@ -1,14 +1,18 @@
 """What the words of an error, and the line that raised it, say about other processes."""
 
 import re
+from dataclasses import dataclass
 
 from harness.agent.node.children import GAVE_UP
 from harness.diagnosis import diagnose_exception
 from harness.util.text import first_line
 
+_PROCESS_ERROR = (
+    "(CalledProcessError|Process(Raised|Exited)Exception|ChildFailedError|BrokenProcessPool)"
+)
 # An error which says that some process has failed.
 _REPORTS_A_FAILURE = re.compile(
-    r"^[\w.]*(CalledProcessError|Process(Raised|Exited)Exception|ChildFailedError|BrokenProcessPool)"
+    rf"^[\w.]*{_PROCESS_ERROR}"
     r"|exited (with|unexpectedly|prematurely)|non-?zero (exit|status)"
     r"|killed by signal|terminated with|\b(exit|return) ?(code|status)|mpirun failed",
     re.IGNORECASE,
@@ -24,7 +28,9 @@ _COMPARES_A_STATUS = re.compile(r"where .*\.(return|exit)_?code$|Expected exit c
 _FIRST_OPERAND_HELD = re.compile(r"(AssertionError: )?assert \(-?\d+( [=!]= -?\d+)? and ")
 # These names are a status only where it is compared with 0.
 _MAY_BE_A_STATUS = re.compile(r"\b(rcs?|ret|status(es)?|codes?)\b(?![.\[(])")
+_GUARDS_A_STATUS = re.compile(rf"^(rc|ret|status|code)( != 0)?$|\b{_PROCESS_ERROR}")
 _WANTS_ZERO = re.compile(r"== \[?0\b(?!\.)|\b0 ==|Equal\((0,|.*, \[?0\b(?!\.))|assert not ")
+_NUMBER_FOUND = re.compile(r"(?:AssertionError: )?(?:assert )?(-?\d+) [=!]= 0$")
 # What a process raises when the other end has gone.
 _LOST_OTHER_END = re.compile(
     r"^(EOFError|Broken(Pipe|Barrier)Error|Connection(Reset|Refused)Error|HorovodInternalError)"
@@ -33,50 +39,81 @@ _LOST_OTHER_END = re.compile(
 _SAYS_ONE_FAILED = re.compile(
     r"\b(worker|process|child|rank|script|command|job).{0,30}\b(failed|died|crashed)", re.IGNORECASE
 )
+_EXITS_WITH_A_NUMBER = re.compile(r"(sys\.|os\._)?exit\(\d+\)")
+_NAMES_AN_OUTCOME = re.compile(r"fail|error|succe|\bok\b|\b(rc|ret|status|code)", re.IGNORECASE)
 # The status of a child that the test has stopped itself.
 _WAS_STOPPED = re.compile(r"-(9|15)\b")
 
 
-def is_assertion(message: str) -> bool:
-    return bool(_ASSERTION.match(message))
+@dataclass(frozen=True)
+class Failure:
+    """An error's message, the line that raised it, and the `if` or `except` that led there."""
+
+    message: str
+    source: str
+    guard: str = ""
+
+    @property
+    def is_assertion(self) -> bool:
+        return bool(_ASSERTION.match(self.message))
+
+    @property
+    def checks_status(self) -> bool:
+        if _CHECKS_A_STATUS.search(self.guard) or _GUARDS_A_STATUS.search(self.guard):
+            return True
+        if not self.is_assertion:
+            return bool(_REPORTS_A_FAILURE.search(first_line(self.message)))
+        # What follows a comma may quote a status in a message, and check something else.
+        condition = re.split(r""",\s*(?:msg=)?f?["']""", self.source)[0]
+        if _FIRST_OPERAND_HELD.match(self.message) and " and " in condition:
+            condition = condition.partition(" and ")[2]
+        elif _COMPARES_A_STATUS.search(self.message):
+            return True
+        if _CHECKS_A_STATUS.search(condition):
+            return True
+        return bool(_MAY_BE_A_STATUS.search(condition) and _WANTS_ZERO.search(condition))
+
+    @property
+    def insists_on_success(self) -> bool:
+        """Say whether it proves that some process had a bad status."""
+        # An `if` may as well have wanted a failure.
+        if not self.checks_status or self.gave_up or self.guard:
+            return False
+        if not self.is_assertion:
+            return True
+        return bool(_WANTS_ZERO.search(self.source) and _CHECKS_A_STATUS.search(self.source))
+
+    @property
+    def gave_up(self) -> bool:
+        headline = first_line(self.message)
+        if GAVE_UP.search(self.guard):
+            return True
+        if not self.is_assertion:
+            return bool(GAVE_UP.search(headline))
+        if self.checks_status:
+            return bool(GAVE_UP.search(headline) or _WAS_STOPPED.search(headline))
+        return "is_alive" in self.source
+
+    @property
+    def may_mean_a_child(self) -> bool:
+        if self.is_assertion:
+            return False
+        names_one = _SAYS_ONE_FAILED.search(first_line(self.message))
+        return bool(names_one or _CHECKS_A_STATUS.search(self.source)) or is_bystander(self.message)
+
+    def may_be_about(self, status: int | None) -> bool:
+        """In `assert code == 0`, the number that was found has to be a process's status."""
+        found = _NUMBER_FOUND.match(first_line(self.message))
+        if not found or not status or status < 0:
+            return True
+        # `os.system` and `os.wait` shift it.
+        return int(found[1]) in (status, status << 8)
 
 
-def checks_status(message: str, source: str) -> bool:
-    if not is_assertion(message):
-        return bool(_REPORTS_A_FAILURE.search(first_line(message)))
-    # What follows a comma may quote a status in a message, and check something else.
-    condition = re.split(r""",\s*(?:msg=)?f?["']""", source)[0]
-    if _FIRST_OPERAND_HELD.match(message) and " and " in condition:
-        condition = condition.partition(" and ")[2]
-    elif _COMPARES_A_STATUS.search(message):
-        return True
-    if _CHECKS_A_STATUS.search(condition):
-        return True
-    return bool(_MAY_BE_A_STATUS.search(condition) and _WANTS_ZERO.search(condition))
-
-
-def insists_on_success(message: str, source: str) -> bool:
-    """Say whether the failure proves that some process had a bad status."""
-    if is_assertion(message) and not _WANTS_ZERO.search(source):
-        return False
-    is_vague = is_assertion(message) and not _CHECKS_A_STATUS.search(source)
-    return checks_status(message, source) and not is_vague and not gave_up(message, source)
-
-
-def gave_up(message: str, source: str) -> bool:
-    headline = first_line(message)
-    if not is_assertion(message):
-        return bool(GAVE_UP.search(headline))
-    if checks_status(message, source):
-        return bool(GAVE_UP.search(headline) or _WAS_STOPPED.search(headline))
-    return "is_alive" in source
-
-
-def may_mean_a_child(message: str, source: str) -> bool:
-    if is_assertion(message):
-        return False
-    names_one = _SAYS_ONE_FAILED.search(first_line(message)) or _CHECKS_A_STATUS.search(source)
-    return bool(names_one) or is_bystander(message)
+def is_own_exit(source: str, guard: str) -> bool:
+    """Say whether a line of code exits for a reason of its own, and not for a child's failure."""
+    has_a_sign = Failure("", "", guard).checks_status or _NAMES_AN_OUTCOME.search(guard)
+    return bool(_EXITS_WITH_A_NUMBER.match(source)) and not has_a_sign
 
 
 def is_bystander(message: str) -> bool:

@@ -3,6 +3,7 @@
 import signal
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from harness.agent.node.child_records import CRASH_HEADING, without_parent
 from harness.agent.protocol import Child, Children, Frame, Raised, Warned
@@ -25,6 +26,8 @@ _STOP_SIGNALS = ("SIGTERM", "SIGINT", "SIGHUP", "SIGPIPE")
 _ANSWERS_TO_STOP = ("KeyboardInterrupt", "SignalException")
 _CRASH_SIGNALS = ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGFPE", "SIGILL")
 _TRACEBACK_HEADING = "Traceback (most recent call last):"
+# A shell adds this to the number of the signal that killed a command.
+_SIGNALLED = 128
 _MAX_NOTICES = 10
 _NOTICE_LIMIT = 4000
 
@@ -66,6 +69,10 @@ class Mishap:
         return signal_of(status) if status < 0 else None
 
     @property
+    def guard(self) -> str:
+        return self.child.guard if self.child and self.is_death else ""
+
+    @property
     def threads(self) -> Threads:
         if self.error:
             return [self.error.frames]
@@ -105,6 +112,7 @@ class Family:
         self.children = _with_printed_stacks(event.children, output)
         self.last_started = event.last_started
         self.now = event.now
+        self.guard = event.guard
         self._unlisted = event.unlisted
         # The process that they belong to is a rank itself, so their ranks are of another world.
         self._is_rank = is_rank
@@ -123,11 +131,31 @@ class Family:
             return False
         if child.is_stopped or signal_of(child.status or 0) in _STOP_SIGNALS:
             return True
+        if self.is_orphan(child):
+            return True
         if child.status is None:
             # A child writes its stack as it gets SIGTERM.
             return bool(child.threads)
-        is_killed = child.status == -signal.SIGKILL and not child.threads
-        return is_killed and any(parent.is_stopped for parent in self.ancestors(child))
+        return False
+
+    def is_orphan(self, child: Child) -> bool:
+        """Say whether it ended with a launcher that was stopped, and not by an exit of its own."""
+        if not any(parent.is_stopped for parent in self.ancestors(child)):
+            return False
+        if child.status == -signal.SIGKILL:
+            return not child.threads
+        launcher = self._by_pid.get(child.ancestors[0])
+        return bool(launcher and launcher.ended and launcher.ended < (child.ended or 0))
+
+    def has_shell_gone_on(self, child: Child | None) -> bool:
+        """Say whether a shell above it has survived its failure."""
+        line = [child, *self.ancestors(child)] if child else []
+        for one, parent in pairwise(line):
+            status = one.status or 0
+            # A process that crashes cannot read the script. But the shell's status tells.
+            if one.is_under_shell and status < 0 and one.ancestors[0] == parent.pid:
+                return parent.status not in (None, _SIGNALLED - status)
+        return any(one.has_shell_gone_on for one in line)
 
     def rank_of(self, child: Child | None) -> int | None:
         """Return its own rank, or that of the nearest ancestor that has one."""

@@ -102,6 +102,49 @@ def test_unrelated_program():
     subprocess.run(["false"], check=True)
 
 
+def test_failure_in_its_own_words():
+    if python("raise KeyError('checked')").returncode != 0:
+        pytest.fail("the example is broken")
+
+
+@pytest.mark.parametrize("end", ["stops", "goes on"])
+def test_shell_script(tmp_path, end):
+    handler = "|| true" if end == "goes on" else ""
+    script = tmp_path / "run.sh"
+    script.write_text(f"set -e; cd /\n({sys.executable} -c '1 / 0'; echo) {handler}\nexit 1")
+    subprocess.run(f"bash {script.name}", shell=True, cwd=tmp_path, check=True)
+
+
+def test_passes_with_a_dying_child():
+    ready = FORK.Event()
+
+    def dies_slowly():
+        try:
+            raises(7)
+        except ValueError:
+            try:
+                sys.exit(1)
+            finally:
+                ready.set()
+                signal.pause()
+
+    FORK.Process(target=dies_slowly, daemon=True).start()
+    ready.wait()
+
+
+def test_beside_an_earlier_tests_child():
+    with subprocess.Popen([sys.executable, "-c", "raise KeyError('new')"]) as child:
+        child.wait()
+    for worker in multiprocessing.active_children():
+        os.kill(worker.pid, signal.SIGUSR1)
+        worker.join()
+    assert child.returncode == 0
+
+
+def test_passes_with_a_worker_left():
+    FORK.Process(target=hangs, daemon=True).start()
+
+
 def test_passes_with_dead_children():
     for _ in range(3):
         joined(FORK, raises, 5)
@@ -125,6 +168,10 @@ def test_passes_with_a_terminated_child():
     worker.terminate()
     worker.join()
     assert worker.exitcode == -signal.SIGTERM
+
+
+def test_after_a_leftover():
+    raise KeyError("own")
 
 
 def test_hang_of_a_worker():
