@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.agent.rank.shell_text import after_failure_in_makefile, after_failure_in_script
+from harness.agent.shell_text import after_failure_in_makefile, after_failure_in_script
 
 CHAIN = [["/venv/bin/python", "-m", "unittest", "two"]]
 RUN = "python -m unittest two"

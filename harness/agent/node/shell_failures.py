@@ -12,7 +12,7 @@ from enum import Enum, auto
 from itertools import islice, takewhile
 from typing import Iterator, NamedTuple, Sequence
 
-from ..rank.shell_text import TOKEN, arguments_in, inline_script_index, starts
+from ..shell_text import TOKEN, arguments_in, inline_script_index, starts
 
 _HERE_DOCUMENT = re.compile(r"""<<-?\s*['"]?(\w+)['"]?(.*)(?:\n.*)*?\n\s*\1$""", re.MULTILINE)
 _OPERATORS = ("&&", "||", "|", "&", ";", "\n")

@@ -10,7 +10,7 @@ from typing import Iterator
 from ..child.keepers import arguments_of, parent_of
 from ..child.shells import SHELLS, script_of
 from ..protocol import AfterFailure
-from .shell_text import (
+from ..shell_text import (
     Chain,
     after_failure_in_makefile,
     after_failure_in_script,

@@ -9,7 +9,7 @@ import re
 from os.path import basename
 from typing import Iterator, NamedTuple, Sequence
 
-from ..protocol import AfterFailure
+from .protocol import AfterFailure
 
 TOKEN = re.compile(
     r"""\#.*
