@@ -33,6 +33,8 @@ _PLAIN_WORDS = {
     "int_type": "this should be a whole number, without quotes",
     "float_type": "this should be a number, without quotes or a unit",
     "bool_type": "this should be true or false, without quotes",
+    "string_too_short": "this should not be empty",
+    "too_short": "this should not be empty",
     "string_pattern_mismatch": "this holds a character that is not allowed here",
 }
 
@@ -103,6 +105,8 @@ def _explain(details: ErrorDetails, model: type[Table]) -> str:
             if field := model.model_fields.get(str(parent)):
                 model = next(_tables_in(field.annotation), model)
         return f"unknown key. {suggest(str(key), model.model_fields)}"
+    if details["type"] == "too_long":
+        return f"this should have at most {details['ctx']['max_length']} entries"
     message = details["msg"].removeprefix("Value error, ").replace("Input should", "this should")
     return _PLAIN_WORDS.get(details["type"], message)
 

@@ -213,3 +213,17 @@ def test_a_known_failure_covers_the_jobs_that_it_names(with_a_list, suite, statu
 def test_each_job_of_a_list_owes_the_suite_s_metric(with_a_list, ranks, keys):
     with_a_list.add("metrics", "speed", min=1, **keys)
     assert with_a_list.run(f"--ranks={ranks}").verdicts["(metric speed)"] == "error"
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("reference_cell = ''", "reference_cell: this should not be empty"),
+        ("local_weights = ['']", r"local_weights\[1\]: this should not be empty"),
+        ("ranks = []", "ranks: this should not be empty"),
+        (f"ranks = {list(range(1, 200))}", r"ranks: this should have at most \d+ entries"),
+    ],
+)
+def test_a_value_of_the_wrong_length_is_refused_in_our_words(suites, line, words):
+    with pytest.raises(ConfigError, match=words):
+        suites(f"[suites.a]\npaths = 't'\n{line}")
