@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+# Only this many of a test's models are stored, and so compared with another run.
+MAX_STORED = 16
+
 
 @dataclass(frozen=True)
 class Step:
@@ -21,6 +24,10 @@ class Step:
     # Only the first steps of a model's first rank have the sums.
     weight_norm: float | None = None
     sketch: tuple[float, ...] = ()
+    # Sums like `batch`: of the targets that the framework's own loss functions were given, each
+    # times its row of the inputs, and in PyTorch of the model's outputs.
+    labels: float | None = None
+    outputs: float | None = None
 
 
 @dataclass(frozen=True)
@@ -62,3 +69,5 @@ class Training:
     traits: tuple[str, ...]
     series: tuple[Series, ...]
     parting: Parting | None = None
+    # The least precise type that a weight is kept in.
+    weight_type: str = "float32"

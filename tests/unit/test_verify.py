@@ -179,6 +179,13 @@ def test_a_lost_record_that_is_declared_hides_no_other(project):
     assert red(project.run()) == {"cell/script other::(replicas)": "harness"}
 
 
+def test_a_lost_record_that_is_declared_hides_no_absent_rank(project):
+    lost = json.dumps({"trainers": [], "lost": "it trains with Optax"})
+    train(project, verify="replicas", env={"fit": lost, "other": '{"trainers": [0]}'})
+    project.expect(message="lacks a record of fit")
+    assert red(project.run()) == {"cell/script (replicas)": "harness"}
+
+
 def test_a_script_that_is_known_to_fail_first_owes_no_steps(project):
     early = json.dumps({"trainers": [], "status": 3})
     train(project, verify="replicas", env={"fit": early, "other": early})

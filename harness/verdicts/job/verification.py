@@ -1,10 +1,12 @@
 """Each check of `verify` as an obligation: what all of a job's parts have shown for it."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from harness.results import names
 from harness.results.model import Cause, Check, JobResult, Part, State, Test
+from harness.results.training import MAX_STORED
 from harness.results.verification import ONE_RANK, REFERENCE_CELL, Comparison, Evidence
 from harness.results.verified import (
     awaited_in,
@@ -18,8 +20,8 @@ from harness.verdicts.job.rules import apply_to_test
 
 _NO_STEP = (
     "no optimizer step",
-    "Only the optimizers of Keras and PyTorch are seen, and not weights that are updated by hand. "
-    "If the suite trains with none, turn the check off for it.",
+    "Only the optimizers of Keras, TensorFlow and PyTorch are seen, and not weights that are "
+    "updated by hand. If the suite trains with none, turn the check off for it.",
 )
 _NO_CALL = (
     "no collective call",
@@ -28,7 +30,9 @@ _NO_CALL = (
 )
 _ABSENT_ADVICE = "Look at what that rank does instead. The check needs a record from every rank."
 _ALONE_ADVICE = "Give the suite `ranks`, or turn the check off for it."
-_GAP_ADVICE = "The check cannot vouch for this test. Read the job's log."
+_GAP_ADVICE = (
+    "The check cannot vouch for this test. To accept that, declare this result with an [[expect]]."
+)
 
 # A check, and the results that say why it is broken, unless a test does.
 _Settled = tuple[Check, list[Test]]
@@ -94,24 +98,26 @@ class _Judge:
         # The evidence of `replicas` tells every check of steps whether their record is whole.
         kind = "collectives" if name == "collectives" else "replicas"
         evidence = [one for one in standing_evidence(self._parts) if one.check == kind]
-        if lacking := self._lack_of_records(name, evidence):
-            return lacking
-        if name in (ONE_RANK, REFERENCE_CELL):
-            return self._between_runs(name, last), []
-        return self._among_ranks(name, [one for one in evidence if one.count])
-
-    def _lack_of_records(self, name: str, evidence: Sequence[Evidence]) -> _Settled | None:
         failed = {test.id for test in self._tests if test.is_red or test.verdict == "known"}
         # A rank that died has taken its record with it.
         gaps = [_gap(name, one) for one in evidence if one.gap and one.test not in failed]
-        if gaps:
+        if gaps and not any(one.count for one in evidence):
             return _check(name, "broken", gaps[0].message), gaps
+        # A gap may be declared, so the rest is judged all the same.
+        check, failures = self._judge(name, evidence, last)
+        if gaps and check.state == "met":
+            check = replace(check, state="broken", remark=gaps[0].message)
+        return check, gaps + failures
+
+    def _judge(self, name: str, evidence: Sequence[Evidence], last: Part) -> _Settled:
         if not any(one.count for one in evidence):
             what, advice = _NO_CALL if name == "collectives" else _NO_STEP
             return self._unproven(name, f"saw {what}", advice)
         if absent := _absent_from_all(evidence):
             return self._unproven(name, f"has no record from {name_ranks(absent)}", _ABSENT_ADVICE)
-        return None
+        if name in (ONE_RANK, REFERENCE_CELL):
+            return self._between_runs(name, last), []
+        return self._among_ranks(name, [one for one in evidence if one.count])
 
     def _among_ranks(self, name: str, evidence: Sequence[Evidence]) -> _Settled:
         shared = [one for one in evidence if len(one.ranks) > 1]
@@ -136,7 +142,8 @@ class _Judge:
         awaited: set[str] = set()
         for part in self._parts:
             awaited |= awaited_in(part, name)
-        awaited &= {training.test for training in standing_trainings(self._parts)}
+        models = Counter(training.test for training in standing_trainings(self._parts))
+        awaited &= models.keys()
         if awaited := awaited - {one.test for one in comparisons}:
             return _awaiting(name, sorted(awaited), last)
         if not comparisons:
@@ -144,7 +151,11 @@ class _Judge:
                 name, "waived", f"{name} compared nothing, as no test that trained passed."
             )
         tests = count_of(len(comparisons), "test")
-        return _check(name, "met", f"The first steps of {tests} agree with {comparisons[0].other}.")
+        remark = f"The first steps of {tests} agree with {comparisons[0].other}."
+        notices = []
+        if crowded := [one.test for one in comparisons if models[one.test] >= MAX_STORED]:
+            notices.append(f"{first_and_count(crowded)}: only {MAX_STORED} models were compared")
+        return Check("verify", name, "met", remark, tuple(notices))
 
     def _unproven(self, name: str, lack: str, advice: str) -> _Settled:
         """A check that has shown nothing is red, unless the selection or a failure explains it."""
