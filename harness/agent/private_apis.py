@@ -284,10 +284,13 @@ def rendezvous_store(c10d: Any) -> object:
 # - PyTorch: `_disable_dynamo`, `_utils.is_compiling`, `_dynamo.eval_frame.OptimizedModule` with its
 #   `_orig_mod`, `_C._functorch`, a tensor's `_version` and `_local_tensor`, DDP's `_comm_hooks`,
 #   FSDP's `_fsdp_flattened`, `_ignored_params` and `_inter_node_pg`, and `_PipelineStageBase`
-#   It also hides its operations with `utils._mode_utils.no_dispatch`.
+#   It also hides its operations with `utils._mode_utils.no_dispatch`, and follows DDP's
+#   `_register_fused_optim`. Without an autograd node's `_raw_saved_target`, `_saved_target` and
+#   `_saved_self`, the labels are unknown.
 # - TensorFlow: a concrete function's `_call_flat` and `_captured_inputs`, a tensor's `_numpy`, a
 #   distributed variable's `_primary`, and the modules of `tensorflow.python` that are imported
-# - TensorFlow 1: a session's `_do_run`, and a variable's `_as_graph_element`
+# - TensorFlow 1: a session's `_do_run`, `_make_callable_from_options` and `_FetchHandler`, a
+#   variable's `_as_graph_element`, `auto_control_deps_utils`, and `tensorflow.python.keras`
 # - Keras: a legacy optimizer's `_transform_gradients`, a variable's `_value` and `_variable`, and
 #   `_flatten_layers`, `_trainable_weights` and `_trainable_variables`
 # - Horovod: `_local_vars`, `_local_sources`, `_agg_helper` and `_compression`

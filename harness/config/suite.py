@@ -167,7 +167,9 @@ class SuiteTable(Table):
         "one-rank.",
     )
     local_weights: OneOrMore[Text] = Field(
-        default=[], description="Globs of the names of weights that rightly differ between ranks."
+        default=[],
+        description="Globs of the names of weights that rightly differ between ranks, or of "
+        "functions that train them, as in `train_baseline()`.",
     )
     reference_cell: Text | None = Field(
         default=None, description="The cell whose first training steps every other's must match."

@@ -6,14 +6,30 @@ AVERAGE = "The gradients differed: they are not averaged"
 START = "Only the starting weights differed"
 
 
-def assert_faults(run, expected):
-    """`expected` has the odd rank and some words for each test that is red. No other may be."""
-    red = {name: test for name, test in run.tests.items() if test["verdict"] in ("failed", "error")}
-    assert red.keys() == expected.keys()
+def assert_faults(run, expected, unseen=None):
+    """`expected` has the odd rank and some words for each test that is red. No other may be.
+
+    `unseen` has some words for each test whose record is incomplete.
+    """
+    red = {}
+    lacking = {}
+    for test in run.job["tests"]:
+        if test["verdict"] in ("failed", "error"):
+            _, name, *check = test["id"].split("::")
+            (lacking if check else red)[name] = test
+    assert lacking.keys() == (unseen or {}).keys(), lacking
+    for name, test in lacking.items():
+        assert unseen[name] in test["message"]
+    assert red.keys() == expected.keys(), red.keys() ^ expected.keys()
     for name, (rank, *words) in expected.items():
         cause = red[name]["cause"]
         assert (name, cause["category"], cause["rank"]) == (name, "divergence", rank)
         assert [text for text in words if text not in red[name]["message"]] == []
+
+
+def ids_that_ran(run):
+    ids = {test["id"] for test in run.job["tests"] if test["verdict"] != "skipped"}
+    return {name for name in ids if not name.endswith("(replicas)")}
 
 
 def of_test(run, records, name):

@@ -32,6 +32,8 @@ def step_of(number, rank, ranks, since=1, start=1, start_by_rank=0, by_rank=0, *
         loss=figure("loss", 3 / number),
         gradient_norm=figure("gradient", (1 + by_rank * rank) / number),
         batch=figure("batch", (50 + number) / ranks),
+        labels=figure("labels", 70 / ranks),
+        outputs=figure("outputs", 90 / ranks),
         rows=figure("rows", 32 // ranks),
         weight_norm=None if moved is None else first,
         sketch=() if moved is None else (first, moved),

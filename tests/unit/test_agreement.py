@@ -46,6 +46,13 @@ def test_runs_that_differ_only_by_rounding_agree(changes):
         ({"gradient": 0.85, "since": 4}, 4, "0.85 times"),
         ({"gradient": 1.2, "by_rank": 0.1}, 1, "were not averaged"),
         ({"gradient": 1.2, "loss": 1.2}, 1, "the loss differs too"),
+        ({"gradient": 1.2, "loss": 1.1}, 1, "the loss differs too"),
+        # Other labels could not have done these.
+        ({"gradient": 1.2, "loss": 1.2, "labels": None}, 1, "the loss differs too"),
+        ({"gradient": 1.2, "loss": 1.1, "labels": None, "outputs": 1.1}, 1, "loss differs too"),
+        ({"gradient": 1.2, "labels": None}, 1, "1.2 times"),
+        ({"gradient": 1.2, "labels": 1.1}, 1, "1.2 times"),
+        ({"gradient": 1.2, "loss": 1.001, "labels": None, "precision": "bfloat16"}, 1, "1.2 times"),
         ({"moved": 2}, 1, "moved 2 times as far, though the gradient norms agree"),
         ({"moved": -1}, 1, "in another direction"),
         ({"moved": 1.1, "optimizer": "SGD"}, 1, "1.1 times as far"),
@@ -83,6 +90,21 @@ def test_what_could_explain_a_difference_is_no_divergence(changes, words):
     assert words in found.remark
 
 
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"labels": 1.01}, "other labels for the same inputs"),
+        ({"labels": 1.01, "since": 3}, "other labels for the same inputs"),
+        ({"labels": None}, "the labels are not known"),
+        ({"labels": None, "outputs": None}, "the labels are not known"),
+    ],
+)
+def test_other_labels_are_other_data(changes, words):
+    found = against_one_rank(gradient=1.2, loss=1.1, **changes)
+    assert found.outcome == "not-compared"
+    assert words in found.remark
+
+
 def test_a_first_loss_that_dropout_cannot_reach_proves_nothing():
     assert against_one_rank(gradient=1.1, traits=("dropout",)).outcome == "not-compared"
 
@@ -109,6 +131,15 @@ def test_a_wide_tolerance_does_not_pass_other_data_or_another_start():
 def test_steps_count_until_the_data_parts():
     found = against_one_rank(gradient=1.5, batch=1.2, since=4)
     assert (found.outcome, found.remark) == ("agrees", "Agrees with one rank in 3 steps")
+
+
+@pytest.mark.parametrize(("kept_in", "outcome"), [("float32", "differs"), ("bfloat16", "agrees")])
+def test_small_steps_under_mixed_precision_are_not_taken_for_rounding(kept_in, outcome):
+    def run(ranks, moved):
+        made = training(ranks=ranks, precision="bfloat16", moved=moved)
+        return [replace(made, weight_type=kept_in)]
+
+    assert compare(ONE_RANK, run(2, 0.02), run(1, 0.01)).outcome == outcome
 
 
 def test_later_steps_are_not_judged():

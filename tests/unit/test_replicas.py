@@ -146,6 +146,30 @@ def test_a_hook_that_failed_leaves_a_gap():
     assert (evidence.count, evidence.gap) == (0, "a hook raised OSError")
 
 
+@pytest.mark.parametrize(
+    ("started", "words"),
+    [
+        ({"callers": ["train()", "test_a()"]}, 'local_weights = ["test_a()"]'),
+        ({"callers": ["train()", "main()", "a.py:9"]}, 'local_weights = ["train()"]'),
+        ({"callers": ["train()"], "gradient": 1.0}, "name them in the suite's"),
+        ({"callers": ["train()"], "is_distributed": True}, "name them in the suite's"),
+    ],
+)
+def test_the_advice_says_how_to_declare_a_model_that_is_each_ranks_own(started, words):
+    odd = series(1, {0: 0, 1: 2}, **{"gradient": 2.0, **started})
+    recorder = play(series(0, {0: 0, 1: 1}, **started), odd)
+    assert words in recorder.runs.by_test()[TEST][0].cause.advice
+
+
+@pytest.mark.parametrize("count", [99, 100])
+def test_optimizers_that_are_thinned_out_are_a_notice(count):
+    events = []
+    for number in range(count):
+        events += series(0, {0: 0, 1: 1}, size=1, name=str(number))
+    (evidence,) = play(events).steps.evidence
+    assert ("only a few are checked" in evidence.notice) == (count == 100)
+
+
 def test_the_stored_form_is_bounded_and_keeps_the_steps_around_the_parting():
     steps = [*range(11), *(2**power for power in range(4, 40))]
     first = series(0, dict.fromkeys(steps, 0), gradient=float("inf"))

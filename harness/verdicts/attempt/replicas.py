@@ -172,7 +172,9 @@ class _Replicas:
         message = f"{self._headline(odd, usual, when, differing)} {reason}"
         parting = Parting(agreed, step, tuple(one.rank for one in odd))
         if advice != _KERAS_3_ADVICE:
-            advice += _LOCAL
+            # Gradients that agree show a model that is shared, with or without a wrapper.
+            is_shared = odd[0].started.is_distributed or self._gradients_agree(step)
+            advice += _LOCAL if is_shared else _how_to_declare(odd[0].started.callers)
         return Divergence(odd[0], message, advice, self._details(parting, differing), parting)
 
     def _split(
@@ -269,6 +271,18 @@ class _Replicas:
             shown = ", ".join(f"{name.replace('_', ' ')} {figures[name]:.9g}" for name in names)
             lines.append(f"Rank {one.rank} at step {step}: {shown}")
         return "\n".join(lines)
+
+
+def _how_to_declare(callers: Sequence[str]) -> str:
+    """Nothing tells a model that is meant to be a rank's own from one that was left unwrapped."""
+    if not callers:
+        return _LOCAL
+    tests = (caller for caller in callers if caller.startswith("test"))
+    caller = truncated(printable(next(tests, callers[0])), 200)
+    return (
+        " If each rank is meant to train a model of its own, name what trains it in the suite: "
+        f'`local_weights = ["{caller}"]`. That key also takes the names of single weights.'
+    )
 
 
 def _unchanged_last(one: Recorded, step: int) -> Stepped | None:

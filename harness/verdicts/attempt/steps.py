@@ -8,7 +8,7 @@ from dataclasses import replace
 from harness.agent.protocol import Stepped, StepsLost, TrainingStarted
 from harness.diagnosis import cause_of
 from harness.results.model import Run
-from harness.results.training import Training
+from harness.results.training import MAX_STORED, Training
 from harness.results.verification import Evidence
 from harness.util.text import count_of, name_ranks, printable
 from harness.verdicts.attempt.process import Fault, Process
@@ -21,14 +21,15 @@ from harness.verdicts.attempt.trainings import (
     without_working_copies,
 )
 
-# For one test. All of its models are judged.
-_MAX_STORED = 16
+# For one test. The agent thins out the optimizers of one shape that are past the first of these.
+_ALL_RECORDED = 100
 _MAX_FAULTS = 5
 _MAX_NOTICES = 3
 
 _SAME_BATCH = (
     "every rank got the same batches, so equal weights do not show that gradients are averaged"
 )
+_THINNED_OUT = f"of a shape's optimizers past the first {_ALL_RECORDED}, only a few are checked"
 _NO_GRADIENT_ADVICE = (
     "Make the optimizer from the parameters of the model that is called, after that model has been "
     "copied, moved or wrapped, and call `zero_grad` before `backward`."
@@ -100,7 +101,7 @@ class StepRecorder:
 
     def _store(self, models: Sequence[_Model], found: Sequence[Divergence | None]) -> None:
         places = sorted(range(len(models)), key=lambda place: found[place] is None)
-        for place in sorted(places[:_MAX_STORED]):
+        for place in sorted(places[:MAX_STORED]):
             divergence = found[place]
             parting = divergence.parting if divergence else None
             self.trainings.append(as_training(models[place], self._attempt, parting))
@@ -115,6 +116,8 @@ class StepRecorder:
         batches = [equal for model in compared for equal in _equal_batches(model)]
         if batches and all(batches):
             notices[_SAME_BATCH] = None
+        if len(models) >= _ALL_RECORDED:
+            notices[_THINNED_OUT] = None
         # Ranks that each train a model of their own have nothing in common to compare.
         for model in compared or models[:1]:
             ranks.update(one.rank for one in model)

@@ -179,6 +179,7 @@ def as_training(model: Sequence[Recorded], attempt: int, parting: Parting | None
     traits = seen & _STORED_TRAITS
     if len(first.shared) < len(first.weights):
         traits.add("sharded")
+    weight_types = {trait.removesuffix(" weights") for trait in seen if trait.endswith(" weights")}
     kept = [parting.agreed, parting.differed] if parting else []
     return Training(
         first.test,
@@ -187,11 +188,16 @@ def as_training(model: Sequence[Recorded], attempt: int, parting: Parting | None
         first.started.optimizer,
         first.started.world_size,
         size=sum(math.prod(weight.shape) for weight in first.shared),
-        precision=next((name for name in _LEAST_PRECISE_FIRST if name in seen), "float32"),
+        precision=_least_precise(seen),
         traits=tuple(sorted(traits)),
         series=tuple(_as_series(one, kept, has_sketch=one is first) for one in model),
         parting=parting,
+        weight_type=_least_precise(weight_types),
     )
+
+
+def _least_precise(names: set[str]) -> str:
+    return next((name for name in _LEAST_PRECISE_FIRST if name in names), "float32")
 
 
 def _as_series(one: Recorded, kept: Iterable[int], has_sketch: bool) -> Series:
@@ -214,6 +220,8 @@ def _as_series(one: Recorded, kept: Iterable[int], has_sketch: bool) -> Series:
             rows=None if rows is None else int(rows),
             weight_norm=_finite(weights.figures.get("weight_norm")),
             sketch=tuple(weights.sketch) if has_sums else (),
+            labels=_finite(figures.get("labels")),
+            outputs=_finite(figures.get("outputs")),
         )
         steps.append(step)
     return Series(one.rank, tuple(steps))

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from tensorflow import keras
+from tensorflow.python.keras.optimizer_v2 import gradient_descent
 
 ALONE = [hvd.ProcessSet([0]), hvd.ProcessSet([1])]
 hvd.init(process_sets=ALONE)
@@ -112,6 +113,75 @@ def test_session(averages):
         session.run(tf.compat.v1.global_variables_initializer())
         for _ in range(12):
             session.run(step)
+
+
+@pytest.mark.parametrize("how", ["sparse", "callable", "condition"])
+def test_session_without_average(how):
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        weight = tf.compat.v1.get_variable("weight", initializer=tf.ones([3]))
+        used = tf.gather(weight, [RANK]) if how == "sparse" else weight
+        optimizer = tf.compat.v1.train.GradientDescentOptimizer(0.1)
+        pairs = optimizer.compute_gradients(tf.reduce_sum((used - 3 * RANK) ** 2))
+        if how == "condition":
+            is_due = tf.compat.v1.placeholder_with_default(True, [])
+            step = tf.cond(is_due, lambda: optimizer.apply_gradients(pairs), tf.no_op)
+        else:
+            step = optimizer.apply_gradients(pairs)
+        session.run(tf.compat.v1.global_variables_initializer())
+        if how == "callable":
+            session.make_callable(step)()
+        else:
+            session.run(step)
+
+
+def test_partial_run():
+    stepper(network(), keras.optimizers.SGD())(data(1)[0])
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        weight = tf.compat.v1.get_variable("weight", initializer=tf.ones([3]))
+        step = tf.compat.v1.train.GradientDescentOptimizer(0.1).minimize(weight**2)
+        with tf.control_dependencies([step]):
+            done = tf.constant(1)
+        session.run(weight.initializer)
+        session.partial_run(session.partial_run_setup(done), done)
+
+
+@pytest.mark.parametrize("averages", [True, False], ids=["averaged", "local"])
+@pytest.mark.parametrize("kind", ["v1", "copy"])
+def test_tensorflows_own_optimizers(kind, averages):
+    make = tf.compat.v1.train.AdamOptimizer if kind == "v1" else gradient_descent.SGD
+    optimizer = make(0.1)
+    weight = tf.Variable([1.0, 2.0], name="weight")
+    gradient = tf.fill([2], 1.0 if averages else RANK - 0.5)
+
+    def step():
+        optimizer.apply_gradients([(gradient, weight)])
+
+    step()
+    tf.function(step)()
+
+
+def train_baseline():
+    fit(network(), keras.optimizers.SGD())
+
+
+def test_declared_baseline():
+    train_baseline()
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["in-order", "reversed"])
+def test_labels(order):
+    inputs, _ = data(1, rank=0)
+    fit(network(), keras.optimizers.SGD(), batches=(inputs, inputs[::order, :2]))
+
+
+@keras_2
+@pytest.mark.parametrize("averages", [True, False], ids=["averaged", "local"])
+def test_fit_in_a_session(averages):
+    with tf.Graph().as_default(), tf.compat.v1.Session():
+        optimizer = keras.optimizers.legacy.RMSprop()
+        if averages:
+            optimizer = hvd_keras.DistributedOptimizer(optimizer)
+        fit(network(), optimizer, steps=12, metrics=["mae"])
 
 
 @keras_2

@@ -16,6 +16,7 @@ from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.distributed.pipelining import PipelineStage
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.parallel import DistributedDataParallel
+from torch.utils.checkpoint import checkpoint
 
 dist.init_process_group("gloo")
 RANK = dist.get_rank()
@@ -98,6 +99,10 @@ def test_dropout_batch_norm_and_autocast():
     optimizer.step()
 
 
+def test_weights_in_bfloat16():
+    train(DistributedDataParallel(network().bfloat16()), data=lambda step: batch(step).bfloat16())
+
+
 def test_loss_scale():
     model = DistributedDataParallel(network())
     optimizer = sgd(model)
@@ -178,6 +183,77 @@ def test_declared_local():
     model = network()
     model.add_module("expert", nn.Linear(2, 2 + RANK))
     train(model, before=lambda _: average(weight.grad for weight in model[:3].parameters()))
+
+
+def train_baseline():
+    train(network())
+
+
+def test_declared_baseline():
+    train(DistributedDataParallel(network()))
+    train_baseline()
+
+
+def test_undeclared_baseline():
+    train(DistributedDataParallel(network()))
+    train(network())
+
+
+def test_wrapped_model_in_a_declared_function():
+    model = DistributedDataParallel(network())
+
+    def train_baseline():
+        train(model.module)
+
+    train_baseline()
+
+
+def classify(model, ranks, order=(0, 1, 2, 3)):
+    optimizer = sgd(model)
+    inputs = torch.cat([batch(1, rank) for rank in ranks])
+    labels = torch.tensor([0, 0, 1, 1])[list(order)].repeat(len(ranks))
+    nn.functional.cross_entropy(model(inputs), labels).backward()
+    optimizer.step()
+
+
+def test_labels():
+    classify(DistributedDataParallel(network()), [RANK])
+
+
+def test_labels_of_the_whole_batch():
+    classify(network(), range(SIZE))
+
+
+def test_shuffled_labels():
+    classify(network(), range(SIZE), order=(2, 1, 0, 3))
+
+
+def test_a_checkpointed_loss_is_not_computed_again():
+    model = DistributedDataParallel(network())
+    optimizer = sgd(model)
+    calls = []
+
+    def loss(outputs):
+        calls.append(None)
+        return nn.functional.mse_loss(outputs, torch.ones(4, 2))
+
+    checkpoint(loss, model(batch(1)), use_reentrant=False).backward()
+    optimizer.step()
+    assert len(calls) == 2
+
+
+def test_cuda_graph(monkeypatch):
+    class OnGpu(torch.Tensor):
+        is_cuda = True
+
+    train(DistributedDataParallel(network()))
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)
+    torch.optim.SGD([torch.ones(1).as_subclass(OnGpu)]).step()
+
+
+def test_fused_optimizer():
+    train(DistributedDataParallel(network()))
+    DistributedDataParallel(network())._register_fused_optim(torch.optim.SGD, 0.1)
 
 
 def test_same_batch():

@@ -1,10 +1,11 @@
-"""Hooks on the optimizers and models of Keras 2, tf_keras and Keras 3."""
+"""Hooks on the optimizers and models of Keras 2, tf_keras, Keras 3 and TensorFlow itself."""
 
 from __future__ import annotations
 
 import importlib
 import sys
 import threading
+from functools import partial
 from typing import Any, Callable
 
 from ...importing import after_import
@@ -19,11 +20,26 @@ def hook_keras(record: Record, keras: Any) -> None:
         _hook_keras_3(record, keras)
     elif keras.backend.backend() == "torch":
         _hook_keras_3_on_torch(record, keras)
+    else:
+        (base,) = _classes(keras, "BaseOptimizer")
+        how = f"with Keras's backend {keras.backend.backend()}"
+        before(record, base, "apply", partial(record.note_unseen, how))
+
+
+def hook_tensorflow(record: Record, tf: Any) -> None:
+    """TensorFlow has optimizers of its own: those of version 1, and an old copy of Keras's."""
+    hooks = importlib.import_module(".tensorflow", __package__).hooks_of(record)
+    _hook_optimizers(record, tf.compat.v1.train.Optimizer, hooks, "TensorFlow 1")
+    after_import(
+        "tensorflow.python.keras.optimizer_v2.optimizer_v2",
+        lambda module: _hook_legacy_optimizers(record, module.OptimizerV2, hooks),
+    )
 
 
 def _tensorflow_hooks(record: Record, keras: Any) -> Any:
     hooks = importlib.import_module(".tensorflow", __package__).hooks_of(record)
     before(record, keras.Model, "__call__", hooks.passes.on_model)
+    before(record, keras.losses.Loss, "__call__", hooks.passes.on_loss)
 
     def hook_compression(compression: Any) -> None:
         compressor = compression.FP16Compressor
@@ -59,14 +75,14 @@ def _classes(keras: Any, *names: str) -> list[Any]:
 def _hook_keras_2(record: Record, keras: Any) -> None:
     hooks = _tensorflow_hooks(record, keras)
     for base in _classes(keras, "_BaseOptimizer"):
-        _hook_optimizers(record, base, hooks)
+        _hook_optimizers(record, base, hooks, "Keras 2")
     for base in _classes(keras, "OptimizerV2"):
         _hook_legacy_optimizers(record, base, hooks)
     for scaler in _classes(keras, "LossScaleOptimizer", "LossScaleOptimizerV3"):
         _hook_loss_scale(scaler, "get_scaled_loss", hooks.passes)
 
 
-def _hook_optimizers(record: Record, base: Any, hooks: Any) -> None:
+def _hook_optimizers(record: Record, base: Any, hooks: Any, framework: str) -> None:
     """Subclasses aggregate the gradients before they call their base class."""
     plain = base.apply_gradients
 
@@ -75,7 +91,7 @@ def _hook_optimizers(record: Record, base: Any, hooks: Any) -> None:
         pairs = list(grads_and_vars)
         step = None
         with record.guard():
-            step = hooks.before_step("Keras 2", optimizer, pairs)
+            step = hooks.before_step(framework, optimizer, pairs)
         result = plain(optimizer, pairs, *rest, **keywords)
         if step:
             with record.guard():

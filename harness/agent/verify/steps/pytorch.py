@@ -10,7 +10,7 @@ from typing import Any, Callable
 
 from ..endings import after_each_test
 from .pytorch_passes import Passes, is_capturing, is_compiling
-from .pytorch_tensors import has_data, torch
+from .pytorch_tensors import has_data, is_opaque, torch
 from .pytorch_weights import TorchWeights
 from .record import FIRST_STEPS, Record, Series, is_due
 
@@ -29,10 +29,13 @@ def hook_compiled_modules(record: Record, eval_frame: Any) -> None:
     @functools.wraps(plain)
     def call(module: Any, /, *inputs: object, **keywords: object) -> object:
         __tracebackhide__ = True
-        if not is_compiling():
-            passes.leave_modules_alone()
-            passes.on_forward(module, (*inputs, *keywords.values()))
-        return plain(module, *inputs, **keywords)
+        if is_compiling():
+            return plain(module, *inputs, **keywords)
+        passes.leave_modules_alone()
+        passes.on_forward(module, (*inputs, *keywords.values()))
+        output = plain(module, *inputs, **keywords)
+        passes.on_output(module, inputs, output)
+        return output
 
     eval_frame.OptimizedModule.__call__ = call
 
@@ -89,7 +92,10 @@ class TorchHooks:
 
     def before_step(self, optimizer: Any, tensors: list[Any]) -> _Trained | None:
         trained = self._optimizers.get(id(optimizer))
-        if not tensors or is_capturing(tensors[0]):
+        if not tensors:
+            return None
+        if is_capturing(tensors[0]):
+            self._record.note_unseen("in a CUDA graph")
             return None
         if trained and trained.count != len(tensors):
             trained.series.end()
@@ -103,6 +109,8 @@ class TorchHooks:
             trained.series.traits.update(weights.traits)
             self._optimizers[id(optimizer)] = trained
         else:
+            if is_opaque(tensors[0]):
+                self._record.note_unseen(f"weights of the type {type(tensors[0]).__name__}")
             return None
         trained.gradient_figures = {}
         return trained

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
+import math
 from dataclasses import dataclass, field
 from typing import Any, Iterator, Mapping
 
 from .pytorch_tensors import has_data, torch, type_name, unseen
 from .record import COLUMN_FACTOR, PIECE_SIZE, Record
 
+# A loss function is among this many of the nodes that are nearest to the loss.
+_LOSS_NODES = 64
+# This many numbers from the last dimension of a model's output show whether it differs.
+_OUTPUT_COLUMNS = 64
 # The second is for PyTorch 2.0 to 2.2.
 is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", None) or (
     torch._utils.is_compiling
@@ -25,8 +31,13 @@ class Seen:
     has_gone_backward: bool = False
     # The id of the module whose inputs are the batch, and whether it was in training mode.
     model: tuple[int, bool] | None = None
+    # A sum for each row of its latest input, until the backward pass.
+    rows: Any = None
     random_state: list[bytes] | None = None
     device: Any = None
+
+    def add(self, name: str, number: Any) -> None:
+        self.batch[name] = self.batch.get(name, 0) + float(number)
 
     @unseen()
     def figures(self) -> dict[str, float]:
@@ -36,7 +47,7 @@ class Seen:
 class Passes:
     """Follows a process's forward and backward passes. Each optimizer step calls `take`.
 
-    Its hook on all modules is in place only while `watch` asks for it, which is for the first
+    Its hooks on all modules are in place only while `watch` asks for them, which is for the first
     steps, and never once `torch.compile` is in use.
     """
 
@@ -44,7 +55,7 @@ class Passes:
         self._record = record
         self._is_watching = False
         self._may_hook_modules = True
-        self._handle: Any = None
+        self._handles: list[Any] = []
         # The id of what a GradScaler has just returned, and the loss that it was given.
         self._unscaled: tuple[int, Any] | None = None
         self._seen = Seen()
@@ -53,11 +64,13 @@ class Passes:
     def watch(self, is_watching: bool) -> None:
         self._is_watching = is_watching
         wants_hook = is_watching and self._may_hook_modules
-        if wants_hook and not self._handle:
-            self._handle = torch.nn.modules.module.register_module_forward_pre_hook(self.on_forward)
-        elif self._handle and not wants_hook:
-            self._handle.remove()
-            self._handle = None
+        if wants_hook and not self._handles:
+            self._handles = [
+                torch.nn.modules.module.register_module_forward_pre_hook(self.on_forward),
+                torch.nn.modules.module.register_module_forward_hook(self.on_output),
+            ]
+        while self._handles and not wants_hook:
+            self._handles.pop().remove()
 
     def leave_modules_alone(self, *_: object) -> None:
         self._may_hook_modules = False
@@ -83,6 +96,17 @@ class Passes:
                 self._add_types(tensors)
                 self._add_batch(module, tensors)
 
+    def on_output(self, module: Any, _inputs: object, output: object) -> None:
+        if is_compiling() or self._seen.model != (id(module), module.training):
+            return
+        with self._record.guard(), unseen():
+            for tensor in filter(_is_plain, _flattened(output)):
+                is_real = not (torch.jit.is_tracing() or is_capturing(tensor))
+                if self._is_watching and is_real and tensor.grad_fn and tensor.dim():
+                    part = tensor.detach()
+                    part = part[..., :_OUTPUT_COLUMNS] if part.dim() > 1 else part
+                    self._seen.add("outputs", _row_sums(part).sum())
+
     @unseen()
     def on_scale(self, loss: Any, scaled: object) -> None:
         self._unscaled = (id(scaled), loss.detach()) if _is_plain(loss) else None
@@ -99,6 +123,10 @@ class Passes:
             loss = output.detach().reshape(())
             is_first = seen.loss is None or seen.loss.device != loss.device
             seen.loss = loss.clone() if is_first else seen.loss + loss
+            if seen.rows is not None:
+                for labels in _labels_of(output):
+                    seen.add("labels", _row_by_row(seen.rows, labels))
+        seen.rows = None
         if seen.random_state and seen.random_state != _random_state(seen.device):
             seen.traits.add("dropout")
         seen.random_state = None
@@ -118,10 +146,16 @@ class Passes:
         # A validation without `no_grad` may have come first.
         if seen.model is None or (module.training and not seen.model[1]):
             seen.model = id(module), module.training
-            seen.batch = {"batch": 0, "rows": 0}
+            seen.batch = {}
+            seen.rows = None
         if seen.model == (id(module), module.training):
-            seen.batch["batch"] += sum(map(_fingerprint, data))
-            seen.batch["rows"] += len(data[0])
+            sums = list(map(_row_sums, data))
+            seen.add("batch", torch.cat(sums).sum())
+            seen.add("rows", len(data[0]))
+            if seen.rows is not None:
+                # Nothing tells which of the two calls a label belongs to.
+                seen.add("labels", math.nan)
+            seen.rows = sums[0]
             seen.device = data[0].device
             seen.random_state = _random_state(seen.device)
 
@@ -138,7 +172,7 @@ def _is_plain(value: Any) -> bool:
     return not torch._C._functorch.is_functorch_wrapped_tensor(value) and has_data(value)
 
 
-def _flattened(value: object, depth: int = 3) -> Iterator[object]:
+def _flattened(value: object, depth: int = 3) -> Iterator[Any]:
     if isinstance(value, Mapping):
         value = list(value.values())
     if isinstance(value, (list, tuple)) and depth:
@@ -148,18 +182,41 @@ def _flattened(value: object, depth: int = 3) -> Iterator[object]:
         yield value
 
 
-def _fingerprint(tensor: Any) -> float:
-    """Sum over the rows, with a factor for each column, so that one-hot rows differ too."""
+def _row_sums(tensor: Any) -> Any:
+    """Each column has a factor of its own, so that one-hot rows differ too."""
     if tensor.is_complex() or not tensor.numel():
-        return 0
+        return torch.zeros(len(tensor), dtype=torch.float64, device="cpu")
     rows = tensor.detach().reshape(len(tensor), -1)
     columns = torch.arange(rows.shape[1], dtype=torch.float64, device="cpu")
     factors = 1 + (columns * COLUMN_FACTOR).frac()
-    total = 0.0
+    sums = []
     for piece in rows.split(max(1, PIECE_SIZE // len(factors))):
         numbers = piece.cpu().double()
-        total += float(((numbers.abs() + numbers / 2) * factors).sum())
-    return total
+        sums.append(((numbers.abs() + numbers / 2) * factors).sum(1))
+    return torch.cat(sums)
+
+
+def _row_by_row(inputs: Any, labels: Any) -> float:
+    """Tie each label to its input, so that shuffled labels differ. A row may have several."""
+    if not (len(inputs) and labels.numel()) or labels.numel() % len(inputs):
+        return math.nan
+    return float((inputs * _row_sums(labels.reshape(len(inputs), -1))).sum())
+
+
+def _labels_of(loss: Any) -> Iterator[Any]:
+    """Yield the targets that PyTorch's own loss functions have saved for the backward pass."""
+    nodes = [loss.grad_fn] if loss.grad_fn else []
+    for node in nodes:
+        # To unpack what a checkpoint has saved would compute it again.
+        saved = getattr(node, "_raw_saved_target", None)
+        if getattr(saved, "unpack_hook", True) is None:
+            # If it is freed or overwritten, `backward` is about to say so.
+            with contextlib.suppress(RuntimeError):
+                sides: tuple[Any, Any] = (node._saved_target, getattr(node, "_saved_self", None))
+                yield from (side for side in sides if _is_plain(side) and not side.requires_grad)
+        for earlier, _ in node.next_functions:
+            if earlier and len(nodes) < _LOSS_NODES and earlier not in nodes:
+                nodes.append(earlier)
 
 
 def _random_state(device: Any) -> list[bytes]:

@@ -29,12 +29,22 @@ def is_a(value: object, name: str) -> bool:
 def has_data(tensor: Any) -> bool:
     """Say whether its numbers lie in its own memory, unlike those of a fake or a freed tensor."""
     part = getattr(tensor, "_local_tensor", tensor)
-    is_wrapper = type(part).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
-    if is_wrapper or is_a(part, "UninitializedTensorMixin"):
+    if _is_wrapper(part) or is_a(part, "UninitializedTensorMixin"):
         return False
     if part.layout != torch.strided or part.is_meta:
         return False
     return bool(part.untyped_storage().size() or not part.numel())
+
+
+def is_opaque(tensor: Any) -> bool:
+    """Say whether it has real numbers that we cannot read, as a quantized weight does."""
+    part = getattr(tensor, "_local_tensor", tensor)
+    is_symbolic = is_a(part, "FakeTensor") or is_a(part, "FunctionalTensor")
+    return _is_wrapper(part) and not (is_symbolic or is_a(part, "ShardedTensor"))
+
+
+def _is_wrapper(tensor: Any) -> bool:
+    return type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
 
 
 def type_name(dtype: object) -> str:

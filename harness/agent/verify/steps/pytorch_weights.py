@@ -19,7 +19,7 @@ from .pytorch_tensors import (
     type_name,
     unseen,
 )
-from .record import SKETCH_SIZE, Reading, Record
+from .record import SKETCH_SIZE, Reading, Record, traits_of_weights
 
 _COMPRESSIONS = (("fp16", "float16"), ("bf16", "bfloat16"))
 _KERAS_WEIGHTS = "torch_params."
@@ -187,7 +187,8 @@ def _models_of(trained: Sequence[Any], modules: Sequence[Any]) -> list[Any]:
 
 
 def _traits_of(weights: list[Any], models: list[Any]) -> Iterator[str]:
-    yield from (type_name(weight.dtype) for weight in weights)
+    for weight in weights:
+        yield from traits_of_weights(type_name(weight.dtype))
     if any(weight.is_cuda for weight in weights) and _may_use_tf32(weights):
         yield "tf32"
     for model in models:

@@ -35,11 +35,21 @@ COLUMN_FACTOR = 2**0.5
 # In one test, optimizers of one shape past this many are thinned out as steps are.
 _FIRST_SERIES = 100
 _SEPARATOR = re.compile(r"[./]")
+# An entry of `local_weights` that names a caller, and not a weight.
+_CALLER = re.compile(r".*(\(\)|\.py:\d+)")
+_MAX_CALLERS = 16
 
 
 class World(NamedTuple):
     rank: int
     size: int
+
+
+class _Caller(NamedTuple):
+    file: str
+    line: int
+    # As `local_weights` has it: "train()", or "train.py:42" outside of any named function.
+    name: str
 
 
 class Reading(NamedTuple):
@@ -70,6 +80,11 @@ def is_due(number: int, first: int = FIRST_STEPS) -> bool:
     return number <= first or number & (number - 1) == 0
 
 
+def traits_of_weights(type_name: str) -> tuple[str, str]:
+    """Weights are computed in their type, but under mixed precision in others too."""
+    return type_name, f"{type_name} weights"
+
+
 def sample_stride(size: int) -> int:
     return max(1, size // SAMPLE_SIZE)
 
@@ -87,7 +102,9 @@ class Record:
         self._own_world = World(0, 1)
         if spec.ranks and not is_child:
             self._own_world = World(process_index, spec.ranks)
-        self._local_patterns = [_SEPARATOR.sub("/", pattern) for pattern in spec.local_weights]
+        self._local_callers = list(filter(_CALLER.fullmatch, spec.local_weights))
+        names = set(spec.local_weights).difference(self._local_callers)
+        self._local_patterns = [_SEPARATOR.sub("/", pattern) for pattern in names]
         self._series_made = 0
         self._shapes_seen: Counter[object] = Counter()
         self._has_lost_steps = False
@@ -109,7 +126,8 @@ class Record:
         """
         world = self.world()
         is_outside = ranks is not None and (world.rank not in ranks or max(ranks) >= world.size)
-        if is_outside or self._is_declared_local(name):
+        is_own = ranks is None and self._has_declared_caller()
+        if is_outside or is_own or self._is_declared_local(name):
             ranks = [world.rank]
         elif ranks is not None and len(ranks) == world.size:
             ranks = None
@@ -155,11 +173,25 @@ class Record:
         try:
             yield
         except Exception as error:
-            if not self._has_lost_steps:
-                self._has_lost_steps = True
-                reason = traceback.format_exception_only(type(error), error)[-1].strip()
-                with contextlib.suppress(OSError):
-                    self.send(StepsLost(self.process_index, f"a hook raised {reason[:500]}"))
+            reason = traceback.format_exception_only(type(error), error)[-1].strip()
+            self._lose(f"a hook raised {reason[:500]}")
+
+    def note_unseen(self, how: str, /, *_: object, **__: object) -> None:
+        """Report training that cannot be recorded, so that another model does not vouch for it."""
+        self._lose(f"it trains {how}, and such steps are not seen")
+
+    def _lose(self, reason: str) -> None:
+        if not self._has_lost_steps:
+            self._has_lost_steps = True
+            with contextlib.suppress(OSError):
+                self.send(StepsLost(self.process_index, reason))
+
+    def _has_declared_caller(self) -> bool:
+        return any(
+            fnmatchcase(caller.name, pattern)
+            for pattern in self._local_callers
+            for caller in _callers()
+        )
 
     def _is_declared_local(self, name: str) -> bool:
         """A pattern may leave out the start of a name, which wrappers and frameworks add to."""
@@ -175,6 +207,7 @@ class Record:
         self._own_world = World(0, 1)
         self._series_made = 0
         self._shapes_seen.clear()
+        self._has_lost_steps = False
 
 
 class Series:
@@ -208,8 +241,10 @@ class Series:
             optimizer,
             weights.described,
             weights.is_distributed,
-            *_project_line(),
         )
+        if callers := list(_callers()):
+            names = [caller.name for caller in callers[:_MAX_CALLERS]]
+            started = started._replace(file=callers[0].file, line=callers[0].line, callers=names)
         self._record.send(started)
         self._send_weights("after", {})
 
@@ -267,14 +302,16 @@ class Series:
         )
 
 
-def _project_line() -> tuple[str | None, int | None]:
-    """Find the innermost line of the tests' own code on the stack."""
+def _callers() -> Iterator[_Caller]:
+    """Yield the frames of the tests' own code on the stack, the innermost first."""
     folder = in_root(TESTS_FOLDER, "")
     for frame, line in traceback.walk_stack(sys._getframe()):
         path = frame.f_globals.get("__file__")
         if path == frame.f_code.co_filename and os.path.abspath(path).startswith(folder):
-            return os.path.relpath(path, folder), line
-    return None, None
+            file = os.path.relpath(path, folder)
+            function = frame.f_code.co_name
+            name = f"{function}()" if function.isidentifier() else f"{file}:{line}"
+            yield _Caller(file, line, name)
 
 
 def _torch_world() -> World | None:

@@ -1,12 +1,14 @@
 """Record the steps that run in TensorFlow 1's sessions, as TFRA's own tests have them.
 
 A new operation would change the seeds of those that follow it. So this adds none, and records only
-the weights. A step is a run that leads to one of the optimizers' own operations.
+the weights. A step is a run that leads to one of the optimizers' own operations, or that both
+computes gradients and writes to a trainable variable.
 """
 
 from __future__ import annotations
 
 import functools
+import importlib
 import re
 import weakref
 from typing import Any, Callable, Iterable, Iterator, NamedTuple
@@ -18,6 +20,9 @@ from .wrapping import before, is_dynamic_embedding, replace
 
 _UPDATE = re.compile(r"(?:Resource)?(?:Sparse)?Apply(\w+)")
 _WRITE = re.compile(r"Assign|Scatter|InplaceBroadcast")
+_CALL = re.compile(r"If|Case|While|StatefulPartitionedCall")
+# The name scopes of `tf.gradients` and of a tape.
+_GRADIENT = re.compile(r"(^|/)(gradients|gradient_tape)(_\d+)?/")
 
 
 class _Effects(NamedTuple):
@@ -25,7 +30,8 @@ class _Effects(NamedTuple):
 
     optimizer: str
     trained: tuple[Any, ...]
-    has_other_writes: bool
+    # The operations that make the variables which it writes to.
+    written: set[Any]
 
 
 class SessionWeights:
@@ -39,11 +45,14 @@ class SessionWeights:
         self.described = []
         self._fetch = fetch
         self._tensors = []
+        self.sources = set()
         for variable in variables:
             ranks = () if is_dynamic_embedding(variable) else None
             shape = variable.shape.as_list() if ranks is None else []
             weight = record.describe(variable.op.name, shape, ranks)
             self.described.append(weight)
+            if not weight.ranks:
+                self.sources.add(variable.op)
             self._tensors.append(None if weight.ranks else variable._as_graph_element())
 
     def read(self) -> Reading:
@@ -73,18 +82,33 @@ class SessionHooks:
 
     def run(self, session: Any, handle: Any, targets: Any, fetches: Any, *rest: object) -> object:
         __tracebackhide__ = True
-        step = None
-        with self._record.guard():
-            # The variables of a session on a server may be in another process.
-            if handle is None and not session.sess_str:
-                step = self._before_run(session, [*targets, *(tensor.op for tensor in fetches)])
-        result = self._plain_run(session, handle, targets, fetches, *rest)
-        if step:
+        operations = [*targets, *(tensor.op for tensor in fetches)]
+        run = self.recording(self._plain_run, session, operations, is_partial=handle is not None)
+        return run(session, handle, targets, fetches, *rest)
+
+    def recording(
+        self,
+        plain: Callable[..., Any],
+        session: Any,
+        operations: list[Any],
+        is_partial: bool = False,
+    ) -> Callable[..., Any]:
+        """Wrap a function that runs these operations."""
+
+        def run(*arguments: object, **keywords: object) -> object:
+            __tracebackhide__ = True
+            step = None
             with self._record.guard():
-                series, weights = step
-                weights.is_written = False
-                series.after_step(dict)
-        return result
+                step = self._before_run(session, operations, is_partial)
+            result = plain(*arguments, **keywords)
+            if step:
+                with self._record.guard():
+                    series, weights = step
+                    weights.is_written = False
+                    series.after_step(dict)
+            return result
+
+        return run
 
     def on_close(self, session: Any) -> None:
         for key in [key for key in self._series if key[0] == id(session)]:
@@ -92,7 +116,7 @@ class SessionHooks:
             series.end()
 
     def _before_run(
-        self, session: Any, operations: list[Any]
+        self, session: Any, operations: list[Any], is_partial: bool
     ) -> tuple[Series, SessionWeights] | None:
         known = self._effects.setdefault(session, {})
         asked = frozenset(map(id, operations))
@@ -101,7 +125,11 @@ class SessionHooks:
         effects = known[asked]
         if not effects.trained:
             for _, weights in self._series.values():
-                weights.is_written |= effects.has_other_writes
+                weights.is_written |= not weights.sources.isdisjoint(effects.written)
+            return None
+        # The variables of a session on a server may be in another process.
+        if is_partial or session.sess_str:
+            self._record.note_unseen("in a partial run" if is_partial else "on a TensorFlow server")
             return None
         key = (id(session), *map(id, effects.trained))
         if key in self._series and self._series[key][0].is_open:
@@ -119,22 +147,69 @@ class SessionHooks:
 def hook_sessions(record: Record, module: Any) -> None:
     hooks = SessionHooks(record, module.BaseSession)
     replace(module.BaseSession, "_do_run", lambda *arguments: hooks.run(*arguments))
+    _hook_callables(record, module, hooks)
     before(record, module.BaseSession, "close", hooks.on_close)
 
 
+def _hook_callables(record: Record, module: Any, hooks: SessionHooks) -> None:
+    """A session's callables bypass its `run`. Keras's `fit` trains through one."""
+    plain_from_fetches = module.BaseSession.make_callable
+    plain_from_options = module.BaseSession._make_callable_from_options
+
+    def from_fetches(
+        session: Any, fetches: Any, feed_list: Any = None, accept_options: bool = False
+    ) -> object:
+        __tracebackhide__ = True
+        made = plain_from_fetches(session, fetches, feed_list, accept_options)
+        # One with a feed does call `run`.
+        if not feed_list:
+            with record.guard():
+                asked = module._FetchHandler(session.graph, fetches, {})
+                operations = [*asked.targets(), *(tensor.op for tensor in asked.fetches())]
+                return hooks.recording(made, session, operations)
+        return made
+
+    def from_options(session: Any, callable_options: Any) -> object:
+        __tracebackhide__ = True
+        made = plain_from_options(session, callable_options)
+        with record.guard():
+            tensors = [*callable_options.target, *callable_options.fetch]
+            names = [name.partition(":")[0] for name in tensors]
+            operations = list(map(session.graph.get_operation_by_name, names))
+            return hooks.recording(made, session, operations)
+        return made
+
+    replace(module.BaseSession, "make_callable", from_fetches)
+    replace(module.BaseSession, "_make_callable_from_options", from_options)
+
+
 def _effects_of(graph: Any, operations: list[Any]) -> _Effects:
-    optimizer = ""
+    optimizer = "the optimizer"
     updated = set()
-    has_other_writes = False
+    written: set[Any] = set()
+    has_gradients = False
     for operation in _with_ancestors(operations):
         if update := _UPDATE.fullmatch(operation.type):
             optimizer = update[1]
             updated.add(_source_of(operation.inputs[0]))
-        has_other_writes |= bool(_WRITE.search(operation.type))
-    variables = graph.get_collection("variables") + graph.get_collection("trainable_variables")
-    by_operation = {one.op: one for one in variables} if updated else {}
+        written.update(map(_source_of, _written_by(operation)))
+        has_gradients |= bool(_GRADIENT.search(operation.name))
+    trainable = graph.get_collection("trainable_variables") if updated or has_gradients else []
+    if has_gradients:
+        # Sparse updates, and some optimizers, have no operation of their own.
+        updated |= written & {one.op for one in trainable if not is_dynamic_embedding(one)}
+    variables = graph.get_collection("variables") + trainable if updated else []
+    by_operation = {one.op: one for one in variables}
     trained = tuple(one for operation, one in by_operation.items() if operation in updated)
-    return _Effects(optimizer, trained, has_other_writes)
+    return _Effects(optimizer, trained, written)
+
+
+def _written_by(operation: Any) -> Iterable[Any]:
+    if _CALL.fullmatch(operation.type):
+        resources = importlib.import_module("tensorflow.python.framework.auto_control_deps_utils")
+        _, written = resources.get_read_write_resource_inputs(operation)
+        return list(written)
+    return list(operation.inputs) if _WRITE.search(operation.type) else []
 
 
 def _with_ancestors(operations: list[Any]) -> Iterator[Any]:

@@ -1,4 +1,4 @@
-"""Record Keras's steps in TensorFlow, whether they run eagerly or in a compiled function.
+"""Record optimizers' steps in TensorFlow, whether they run eagerly or in a compiled function.
 
 A traced step cannot call Python. It leaves its figures in variables, which are read when a function
 that holds them returns.
@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any, Iterator, Sequence
 
 from ..endings import after_each_test
-from .record import Record, Series, is_due
+from .record import Record, Series, is_due, traits_of_weights
 from .tensorflow_passes import Passes, horovod_groups
 from .tensorflow_weights import TensorFlowWeights, tf
 from .wrapping import before, is_dynamic_embedding
@@ -35,7 +35,7 @@ class Trained:
 
 
 class TensorFlowHooks:
-    """Records the steps of all of a process's Keras optimizers, from the import of Keras on."""
+    """Records the steps of all of a process's optimizers, from the import of TensorFlow on."""
 
     def __init__(self, record: Record) -> None:
         self.passes = Passes()
@@ -67,7 +67,7 @@ class TensorFlowHooks:
         trained.traits.update(seen.traits)
         if tf.executing_eagerly() and not is_due(self._open(trained).count + 1):
             return trained, None
-        if framework == "Keras 3" and tf.distribute.has_strategy():
+        if framework != "Keras 2" and tf.distribute.has_strategy():
             # It has yet to average the gradients.
             return trained, None
         described = iter(trained.weights.described)
@@ -79,7 +79,7 @@ class TensorFlowHooks:
                 (local if is_local else shared).append(_divided(gradient, divisor))
         loss = seen.loss_for(variable for _, variable in pairs)
         with tf.name_scope("harness_steps"):
-            return trained, trained.weights.measure(shared, local, seen.usable_inputs(), loss)
+            return trained, trained.weights.measure(shared, local, seen.usable_batches(), loss)
 
     def after_step(self, trained: Trained, figures: Any) -> None:
         with tf.name_scope("harness_steps"):
@@ -152,7 +152,8 @@ class TensorFlowHooks:
         sparse = {n: isinstance(pair[0], tf.IndexedSlices) for n, pair in enumerate(lasting)}
         weights = TensorFlowWeights(framework, readable, described, bool(groups), sparse)
         trained = Trained(type(optimizer).__name__, weights)
-        trained.traits.update(one.dtype.name for one in readable if one is not None)
+        for name in {one.dtype.name for one in readable if one is not None}:
+            trained.traits.update(traits_of_weights(name))
         is_on_gpu = "GPU" in weights.counter.device
         if is_on_gpu and tf.config.experimental.tensor_float_32_execution_enabled():
             trained.traits.add("tf32")

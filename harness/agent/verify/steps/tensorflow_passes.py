@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Iterable, Iterator, Sequence
 
 from .arrays import np
-from .tensorflow_weights import tf
+from .tensorflow_weights import Batch, tf
 
 _runtime: Any = importlib.import_module("tensorflow.python.pywrap_tfe")
 
@@ -21,17 +21,19 @@ _RANDOM_LAYERS = ("Dropout", "Random", "GaussianNoise", "StochasticDepth")
 class Seen:
     """What the passes of one step have shown. While a function is traced, these are symbolic."""
 
-    # The first model that was called, and its inputs in each call.
+    # The first model that was called, and the data of each call.
     model: weakref.ref[Any] | None = None
-    inputs: list[list[Any]] = field(default_factory=list)
+    batches: list[Batch] = field(default_factory=list)
     # By the id of the first variable that it was differentiated by.
     losses: dict[int, Any] = field(default_factory=dict)
     traits: set[str] = field(default_factory=set)
 
-    def usable_inputs(self) -> list[list[Any]]:
-        is_whole = len(self.inputs) <= _MAX_CALLS
-        is_here = all(_is_at_hand(batch[0]) for batch in self.inputs)
-        return self.inputs if is_whole and is_here else []
+    def usable_batches(self) -> list[Batch]:
+        is_whole = len(self.batches) <= _MAX_CALLS
+        is_here = all(_is_at_hand(batch.inputs[0]) for batch in self.batches)
+        if not (is_whole and is_here):
+            return []
+        return [Batch(one.inputs, list(filter(_is_at_hand, one.labels))) for one in self.batches]
 
     def loss_for(self, variables: Iterable[Any]) -> Any:
         losses = (self.losses.get(id(variable)) for variable in variables)
@@ -65,16 +67,31 @@ class Passes:
             return
         self.models[id(model)] = model
         tensors = list(filter(_is_data, tf.nest.flatten([arguments[:1], keywords.get("inputs")])))
-        earlier = self._seen.inputs
-        if self._is_taken or (earlier and not _is_at_hand(earlier[0][0])):
+        earlier = self._seen.batches
+        if self._is_taken or (earlier and not _is_at_hand(earlier[0].inputs[0])):
             self.forget()
         seen = self._seen
         if not seen.model:
             seen.model = weakref.ref(model)
-        if tensors and seen.model() is model and len(seen.inputs) <= _MAX_CALLS:
-            seen.inputs.append(tensors)
+        if tensors and seen.model() is model and len(seen.batches) <= _MAX_CALLS:
+            seen.batches.append(Batch(tensors, []))
         if keywords.get("training") is not False:
             seen.traits.update(_traits_of(model))
+
+    def on_loss(
+        self,
+        _loss: object,
+        y_true: object = None,
+        y_pred: object = None,
+        sample_weight: object = None,
+        **_: object,
+    ) -> None:
+        """It has the parameters of Keras's `Loss.__call__`."""
+        if self._is_taken or not self._seen.batches or _runtime.TFE_Py_TapeSetIsEmpty():
+            return
+        labels = self._seen.batches[-1].labels
+        if len(labels) < _MAX_CALLS:
+            labels += filter(_is_data, tf.nest.flatten([y_true, sample_weight]))
 
     def on_scale(self, loss: object, scaled: object) -> None:
         self._unscaled = id(scaled), loss
@@ -87,7 +104,7 @@ class Passes:
         if self._unscaled and self._unscaled[0] == id(target):
             target = self._unscaled[1]
         self._unscaled = None
-        if self._is_taken and not self._seen.inputs:
+        if self._is_taken and not self._seen.batches:
             self.forget()
         if variables and isinstance(target, tf.Tensor) and target.dtype.is_floating:
             if len(self._seen.losses) > _MAX_CALLS:

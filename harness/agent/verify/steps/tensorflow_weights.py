@@ -6,7 +6,7 @@ import contextlib
 import importlib
 import math
 import zlib
-from typing import Any, Sequence
+from typing import Any, NamedTuple, Sequence
 
 from ...protocol import Weight
 from .arrays import np, read_arrays
@@ -21,8 +21,23 @@ from .record import (
 tf: Any = importlib.import_module("tensorflow")
 _variables: Any = importlib.import_module("tensorflow.python.ops.resource_variable_ops")
 
-FIGURES = ("gradient_norm", "local_gradient_norm", "gradient_sum", "batch", "rows", "loss")
+FIGURES = (
+    "gradient_norm",
+    "local_gradient_norm",
+    "gradient_sum",
+    "batch",
+    "rows",
+    "labels",
+    "loss",
+)
 _SAMPLED_ROWS = 4
+
+
+class Batch(NamedTuple):
+    """The inputs of one call of a model, and what the losses that followed it were given."""
+
+    inputs: list[Any]
+    labels: list[Any]
 
 
 class TensorFlowWeights:
@@ -70,14 +85,14 @@ class TensorFlowWeights:
         if self._sampled:
             self._sample.assign(self._take_sample(), read_value=False)
 
-    def measure(self, shared: list[Any], local: list[Any], inputs: list[Any], loss: Any) -> Any:
+    def measure(self, shared: list[Any], local: list[Any], batches: list[Batch], loss: Any) -> Any:
         """Compute the figures of the coming step. All but the loss are NaN unless it is due."""
         number = self.counter + 1
         is_power_of_two = tf.equal(tf.bitwise.bitwise_and(number, number - 1), 0)
         unknown = tf.fill([len(FIGURES) - 1], _nan())
         figures = tf.cond(
             tf.logical_or(number <= FIRST_STEPS, is_power_of_two),
-            tf.autograph.experimental.do_not_convert(lambda: _figures_of(shared, local, inputs)),
+            tf.autograph.experimental.do_not_convert(lambda: _figures_of(shared, local, batches)),
             tf.autograph.experimental.do_not_convert(lambda: unknown),
         )
         total = _nan() if loss is None else tf.reduce_sum(tf.cast(loss, tf.float64))
@@ -153,20 +168,19 @@ def _nan() -> Any:
     return tf.constant(math.nan, tf.float64)
 
 
-def _figures_of(shared: list[Any], local: list[Any], inputs: list[Any]) -> Any:
+def _figures_of(shared: list[Any], local: list[Any], batches: list[Batch]) -> Any:
     shared = list(map(_numbers_of, shared))
     local = list(map(_numbers_of, local))
-    tensors = [tensor for batch in inputs for tensor in batch]
-    rows = [tf.cast(tf.shape(batch[0])[0], tf.float64) for batch in inputs]
-    return tf.stack(
-        [
-            _norm(shared),
-            _norm(local),
-            _total(list(map(tf.reduce_sum, shared))),
-            _total(list(map(_fingerprint, tensors))),
-            _total(rows),
-        ]
-    )
+    inputs: list[Any] = []
+    rows = []
+    labels = []
+    for batch in batches:
+        sums = list(map(_row_sums, batch.inputs))
+        inputs += map(tf.reduce_sum, sums)
+        rows.append(tf.cast(tf.size(sums[0]), tf.float64))
+        labels += [_row_by_row(sums[0], _row_sums(tensor)) for tensor in batch.labels]
+    total = _total(list(map(tf.reduce_sum, shared)))
+    return tf.stack([_norm(shared), _norm(local), total, *map(_total, (inputs, rows, labels))])
 
 
 def _total(terms: list[Any]) -> Any:
@@ -191,12 +205,21 @@ def _real(tensor: Any) -> Any:
     return tf.math.real(tensor) if tensor.dtype.is_complex else tensor
 
 
-def _fingerprint(tensor: Any) -> Any:
-    """Sum over the rows, with a factor for each column, so that one-hot rows differ too."""
+def _row_sums(tensor: Any) -> Any:
+    """Each column has a factor of its own, so that one-hot rows differ too."""
     numbers = tf.cast(tensor, tf.float64)
-    columns = tf.reshape(tf.reduce_sum(tf.abs(numbers) + numbers / 2, 0), [-1])
-    places = tf.cast(tf.range(tf.size(columns)), tf.float64)
-    return tf.reduce_sum(columns * (1 + places * COLUMN_FACTOR % 1))
+    columns = tf.shape(numbers)[1:]
+    places = tf.cast(tf.range(tf.reduce_prod(columns)), tf.float64)
+    factors = tf.reshape(1 + places * COLUMN_FACTOR % 1, columns)
+    axes = list(range(1, numbers.shape.rank))
+    return tf.reduce_sum((tf.abs(numbers) + numbers / 2) * factors, axes)
+
+
+def _row_by_row(inputs: Any, labels: Any) -> Any:
+    """Tie each label to its input, so that shuffled labels differ. It must not fail in a graph."""
+    rows = tf.minimum(tf.size(inputs), tf.size(labels))
+    total = tf.reduce_sum(inputs[:rows] * labels[:rows])
+    return tf.where(tf.equal(tf.size(inputs), tf.size(labels)), total, _nan())
 
 
 def _as_array(variable: Any) -> Any:
