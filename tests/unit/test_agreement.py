@@ -24,6 +24,7 @@ def against_one_rank(**changes):
         {"gradient": 1 + 1e-4},
         {"gradient": 1.02, "precision": "bfloat16"},
         {"moved": 1.1},
+        {"moved": 1.6, "precision": "bfloat16"},
         {"traits": ("dropout",)},
         # Every rank has the whole batch, whose mean gradient is the same.
         {"batch": 2},
@@ -136,7 +137,7 @@ def test_steps_count_until_the_data_parts():
 @pytest.mark.parametrize(("kept_in", "outcome"), [("float32", "differs"), ("bfloat16", "agrees")])
 def test_small_steps_under_mixed_precision_are_not_taken_for_rounding(kept_in, outcome):
     def run(ranks, moved):
-        made = training(ranks=ranks, precision="bfloat16", moved=moved)
+        made = training(ranks=ranks, precision="bfloat16", optimizer="SGD", moved=moved)
         return [replace(made, weight_type=kept_in)]
 
     assert compare(ONE_RANK, run(2, 0.02), run(1, 0.01)).outcome == outcome

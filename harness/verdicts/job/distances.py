@@ -82,7 +82,7 @@ class Distances:
         of_gradients = math.sqrt(self.gradient_tolerance(number))
         if "SGD" in self.own.training.optimizer:
             return of_gradients
-        return max(of_gradients, _ADAPTIVE_TOLERANCE)
+        return of_gradients + _ADAPTIVE_TOLERANCE
 
     def weight_distance(self, number: int) -> float:
         return _distance(self.own.sketch(number), self.other.sketch(number))
