@@ -23,6 +23,7 @@ from .user_lines import first_user_line
 C10D = "torch.distributed.distributed_c10d"
 _DDP_FILES = ("/torch/autograd/graph.py", "/torch/nn/parallel/distributed.py")
 _PREFIX = "flight-"
+_MAX_NAME = 300
 _ANSWER_SECONDS = 3
 _POLL_SECONDS = 0.02
 # A rank that waits in a call is at most this many behind another.
@@ -55,20 +56,26 @@ class Group(NamedTuple):
     last_number: int | None
 
 
+def group_key(name: str, ranks: Sequence[int]) -> str:
+    """Groups with different members may be given one name."""
+    return f"{name} {hash(tuple(ranks))}"
+
+
 def world_name(c10d: Any) -> str:
     """Tell a process's world from others that exist at the same time."""
     store = private_apis.rendezvous_store(c10d)
     # Each rank may know the store's host by another name.
-    place = getattr(store, "port", None) or os.path.basename(getattr(store, "path", ""))
-    return f"torch {place}"
+    path = getattr(store, "path", "")
+    place = getattr(store, "port", None) or (path and os.path.realpath(path))
+    return f"torch {place}"[-_MAX_NAME:]
 
 
 def read_groups(with_lines: bool) -> dict[str, Group]:
     """Return this process's calls by group. With no recorder, or one that is off, it has none."""
     c10d = sys.modules.get(C10D)
-    entries = private_apis.flight_recorder_entries(with_lines) if c10d else []
     if not c10d:
         return {}
+    entries = private_apis.flight_recorder_entries(with_lines)
     is_whole = min((entry["record_id"] for entry in entries), default=0) == 0
     by_group: dict[str, list[Entry]] = {}
     for entry in entries:

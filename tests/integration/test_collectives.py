@@ -183,6 +183,25 @@ def test_the_flight_recorder_names_the_call_without_verify(project):
     assert EXTRA_BUCKET in test["message"]
 
 
+def test_a_rank_that_skips_and_destroys_its_group_is_the_cause(project):
+    project.with_pytorch()
+    code = """
+        import torch.distributed as dist
+        @pytest.fixture(scope="session", autouse=True)
+        def group():
+            dist.init_process_group("gloo")
+            yield
+            dist.destroy_process_group()
+        def test_last():
+            if dist.get_rank() == 1: pytest.skip()
+            dist.barrier()
+    """
+    project.write("test_suite.py", HEADER + dedent(code))
+    project.add("suites", "it", paths=["test_suite.py"], ranks=2, launcher="torchrun", **FOR_EVER)
+    test = project.run().tests["test_last"]
+    assert test["message"].startswith("rank 1 skipped the test while rank 0 still waited at test_")
+
+
 @each("docker")
 def test_calls_are_compared_across_nodes(place):
     code = """

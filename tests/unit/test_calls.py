@@ -248,8 +248,12 @@ def test_a_rank_with_no_record_is_absent_and_the_others_calls_have_a_bound(monke
         ("all_reduce", "testing", []),
     ],
 )
-def test_the_flight_recorder_names_the_call_of_a_hang(other, phase, sides):
+@pytest.mark.parametrize("has_failed", [False, True])
+def test_the_flight_recorder_names_the_call_of_a_hang(other, phase, sides, has_failed):
     ranks = Ranks(joined=0)
+    if has_failed:
+        ranks.play(protocol.Failed(1, "t", "call", "Failed: Timeout (>2.0s)", "", ""))
+        sides = []
     for rank, name in enumerate(["all_reduce", other]):
         # The first differs too, but holds nobody up.
         entries = [Entry(1, "broadcast", "IF"[rank], [[1]], True, 60, None, None, False)]

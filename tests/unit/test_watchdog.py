@@ -169,6 +169,21 @@ def test_a_rank_that_does_not_answer_keeps_its_grace():
         assert (watchdog.ask_blocked(now), watchdog.check(now)) == (None, None)
 
 
+def test_a_rank_that_has_left_is_not_halted_for_a_communicator_that_it_is_not_in():
+    watchdog = Watchdog(replace(load("blocked")[0], ranks=3, timeout=99), 0)
+    for process_index in range(3):
+        watchdog.observe(protocol.Ready(process_index, "test"), 0)
+    watchdog.release(0)
+    for process_index in (1, 2):
+        watchdog.observe(protocol.Ready(process_index, None), 1)
+    for now in range(1, 9):
+        if question := watchdog.ask_blocked(now):
+            for index in question.processes:
+                answer = protocol.BlockedAnswer(index, question.round, True)
+                watchdog.observe(answer._replace(is_overdue=True, members=[0, 2]), now)
+    assert watchdog.check(9)[:2] == ("left", [(0, "testing"), (2, "waiting")])
+
+
 def is_ended_after_a_pass(remaining, left):
     """Rank 1 has passed. It and the other two give these answers for a minute."""
     watchdog = Watchdog(replace(load("blocked")[0], ranks=3, timeout=99), 0)

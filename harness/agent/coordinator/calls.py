@@ -4,67 +4,28 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import groupby
 from operator import attrgetter
-from typing import Callable, NamedTuple, Sequence
+from typing import Callable, Sequence
 
 from .. import call_records as records
 from .. import protocol
 from ..protocol import CallsCompared, Event, FlightRecord, Mismatched
 from ..spec import AttemptSpec
 from .call_groups import Caller, CallGroup, Ending, Made
+from .callers import Held, Member, Process, World, Worlds
 from .flight_records import mismatches_in
 
 # A call that has not returned by then is compared without waiting for the error that it may raise.
 _HOLD_SECONDS = 1
 
 
-@dataclass(eq=False)
-class _World:
-    size: int
-    ranks: set[int] = field(default_factory=set)
-    # By name, the groups that some member has yet to enter, from the earliest.
-    forming: dict[str, list[CallGroup]] = field(default_factory=lambda: defaultdict(list))
-
-
-@dataclass(eq=False)
-class _Member:
-    """A process as a member of one group."""
-
-    world: _World
-    rank: int
-    group: CallGroup
-    # It counts only if the process never gets to withdraw it.
-    expected: Made | None = None
-
-
-class _Held(NamedTuple):
-    member: _Member
-    made: Made
-
-
-@dataclass(eq=False)
-class _Process(Caller):
-    # By library: its world, and its rank there.
-    worlds: dict[str, tuple[_World, int]] = field(default_factory=dict)
-    # By library and group.
-    members: dict[tuple[str, str], _Member] = field(default_factory=dict)
-    # The calls that its groups have yet to get. The last is held back, since it may raise an error.
-    held: list[_Held] = field(default_factory=list)
-    heard_at: float = 0
-    # It has said that it is through with its test, and has no thread at work.
-    is_done: bool = False
-    # How it has begun to exit. Its last clean-up may yet make calls.
-    due_exit: Ending | None = None
-    # What it calls after a failure only follows from that.
-    has_failed: bool = False
-
-
 @dataclass
 class _Seen:
     """What has been seen of one test."""
 
-    calls: Counter[tuple[_World, int]] = field(default_factory=Counter)
+    calls: Counter[tuple[World, int]] = field(default_factory=Counter)
     gap: str = ""
     notice: str = ""
 
@@ -85,17 +46,18 @@ class CallWatch:
         # By process index: its current test, the last that it began, and its processes by pid.
         self._tests: dict[int, str | None] = {}
         self._last_tests: dict[int, str | None] = {}
-        self._processes: dict[int, dict[int, _Process]] = defaultdict(dict)
-        # By library, name and size: the worlds that some rank has yet to join, from the earliest.
-        self._forming: dict[object, list[_World]] = defaultdict(list)
-        self._holding: dict[_Process, None] = {}
+        self._processes: dict[int, dict[int, Process]] = defaultdict(dict)
+        self._worlds = Worlds()
+        self._holding: dict[Process, None] = {}
         self._unpaired: dict[CallGroup, None] = {}
         self._is_review_due = False
         self._seen: dict[str | None, _Seen] = defaultdict(_Seen)
+        # The process indexes that have had a failure in their last test.
+        self._failed: set[int] = set()
         self._flight_records: list[FlightRecord] = []
         self._mismatched_tests: set[str | None] = set()
         # The processes whose last call differs from another's, each with when it made that.
-        self._suspects: dict[_Process, float] = {}
+        self._suspects: dict[Process, float] = {}
 
     def observe(self, event: Event, now: float) -> None:
         self._now = now
@@ -111,7 +73,9 @@ class CallWatch:
             self._on_finish(event)
         elif isinstance(event, protocol.Ended):
             self._on_end()
-        elif self._processes:
+        elif isinstance(event, (protocol.Failed, protocol.Rerun)):
+            self._on_failure(event.process_index)
+        else:
             self._on_ending(event)
 
     def review(self, now: float) -> None:
@@ -134,7 +98,7 @@ class CallWatch:
 
     def _on_calls(self, event: protocol.Calls) -> None:
         # By line, what a repeat of its call adds to which list. Most calls are such repeats.
-        repeats: dict[int, tuple[list[_Held], _Held]] = {}
+        repeats: dict[int, tuple[list[Held], Held]] = {}
         for number in event.order:
             if repeat := repeats.get(number):
                 repeat[0].append(repeat[1])
@@ -149,7 +113,7 @@ class CallWatch:
         for process in list(self._holding):
             self._release(process, kept=1)
 
-    def _on_call(self, process: _Process, call: records.Call) -> bool:
+    def _on_call(self, process: Process, call: records.Call) -> bool:
         """Say whether the call is now the last that is held."""
         process.heard_at = self._now
         member = process.members.get((call.library, call.group))
@@ -159,7 +123,7 @@ class CallWatch:
         if call.is_expected:
             member.expected = made
             return False
-        process.held.append(_Held(member, made))
+        process.held.append(Held(member, made))
         self._holding[process] = None
         return True
 
@@ -187,53 +151,35 @@ class CallWatch:
     def _join(self, index: int, pid: int, joined: records.Joined) -> None:
         process = self._processes[index].get(pid)
         if not process or process.due_exit:
-            process = self._processes[index][pid] = _Process(index, joined.is_child)
+            process = self._processes[index][pid] = Process(index, joined.is_child)
         self._release(process)
-        # Tests often make one world after another under the same name.
-        forming = self._forming[joined.library, joined.world, joined.size]
-        world = next((one for one in forming if joined.rank not in one.ranks), None)
-        if not world:
-            world = _World(joined.size)
-            forming.append(world)
-        world.ranks.add(joined.rank)
-        if len(world.ranks) == world.size:
-            forming.remove(world)
-        process.worlds[joined.library] = world, joined.rank
+        process.worlds[joined.library] = self._worlds.join(joined), joined.rank
 
-    def _on_rest(self, process: _Process, rested: records.Rested) -> None:
+    def _on_rest(self, process: Process, rested: records.Rested) -> None:
         self._release(process)
         if not rested.is_exiting:
             process.is_done = rested.is_done
         elif process.is_child:
             process.due_exit = "done" if rested.is_done else "failed"
 
-    def _enter(self, process: _Process, entered: records.Entered) -> None:
+    def _enter(self, process: Process, entered: records.Entered) -> None:
         if entered.library not in process.worlds:
             return
         world, rank = process.worlds[entered.library]
-        # A group that was destroyed may leave its name to the next.
-        forming = world.forming[entered.group]
-        group = next((one for one in forming if rank not in one.callers), None)
-        if not group:
-            group = CallGroup(entered.title, entered.size, self._on_mismatch, self._on_doubt)
-            forming.append(group)
-        group.callers[rank] = process
-        if len(group.callers) == group.size:
-            forming.remove(group)
-        if not forming:
-            del world.forming[entered.group]
-        process.members[entered.library, entered.group] = _Member(world, rank, group)
+        make = partial(CallGroup, entered.title, entered.size, self._on_mismatch, self._on_doubt)
+        group = world.enter(entered.group, rank, process, make)
+        process.members[entered.library, entered.group] = Member(world, rank, group)
 
-    def _on_raise(self, process: _Process, member: _Member, raised: records.Raised) -> None:
+    def _on_raise(self, process: Process, member: Member, raised: records.Raised) -> None:
         self._release(process, kept=1)
         if not process.held or process.held[0].member is not member:
             member.group.lose_track(self._tests.get(process.process_index))
             return
         made = process.held[0].made
         made = replace(made, raised="library" if raised.is_from_library else "argument")
-        process.held[0] = _Held(member, made)
+        process.held[0] = Held(member, made)
 
-    def _release(self, process: _Process, kept: int = 0) -> None:
+    def _release(self, process: Process, kept: int = 0) -> None:
         """Give the held calls to their groups, but for the last `kept`."""
         count = len(process.held) - kept
         if count <= 0:
@@ -249,11 +195,11 @@ class CallWatch:
             self._unpaired[member.group] = None
         self._is_review_due = True
 
-    def _release_all(self, process: _Process) -> None:
+    def _release_all(self, process: Process) -> None:
         """The process will write no more, so it is in any call that native code was to make."""
         for member in process.members.values():
             if member.expected:
-                process.held.append(_Held(member, member.expected))
+                process.held.append(Held(member, member.expected))
                 self._holding[process] = None
                 member.expected = None
         self._release(process)
@@ -262,15 +208,14 @@ class CallWatch:
         index = event.process_index
         test = None if event.test == self._spec.script_name else event.test
         self._tests[index] = self._last_tests[index] = test
-        for process in self._processes.get(index, {}).values():
+        self._failed.discard(index)
+        for process in self._processes[index].values():
             process.is_done = False
             process.endings.pop(test, None)
 
     def _on_finish(self, event: protocol.Finished) -> None:
         index = event.process_index
         self._tests[index] = None
-        if index not in self._processes:
-            return
         has_failed = event.outcome == "failed" or event.xfailed
         self._settle_exits(index)
         for process in self._processes[index].values():
@@ -284,6 +229,12 @@ class CallWatch:
             process.has_failed = False
         self._is_review_due = True
 
+    def _on_failure(self, index: int) -> None:
+        self._failed.add(index)
+        for process in self._own_processes(index):
+            self._release(process)
+            process.has_failed = True
+
     def _on_ending(self, event: Event) -> None:
         """Note what tells how a process is getting on."""
         if isinstance(event, protocol.Children):
@@ -292,10 +243,6 @@ class CallWatch:
                 # It may have caught an error, told its parent, and then exited with 0.
                 if process and (child.status or (child.errors and process.due_exit)):
                     process.due_exit = "failed"
-        elif isinstance(event, (protocol.Failed, protocol.Rerun)):
-            for process in self._own_processes(event.process_index):
-                self._release(process)
-                process.has_failed = True
         elif isinstance(event, protocol.PythonEnded):
             if process := self._processes[event.process_index].get(event.pid):
                 is_well = event.ending == "well" and not process.has_failed
@@ -306,7 +253,7 @@ class CallWatch:
                 process.due_exit = process.due_exit or ("done" if is_well else "failed")
             self._settle_exits(event.process_index)
 
-    def _own_processes(self, index: int) -> list[_Process]:
+    def _own_processes(self, index: int) -> list[Process]:
         return [process for process in self._processes[index].values() if not process.is_child]
 
     def _settle_exits(self, index: int) -> None:
@@ -331,7 +278,9 @@ class CallWatch:
             if all(caller.process_index in halted for caller in group.callers.values()):
                 group.review(is_final=True)
         through = [state.process_index for state in event.processes if state.phase == "waiting"]
-        for found in mismatches_in(self._flight_records, self._last_tests, through):
+        # What a process calls or leaves out after a failure only follows from that.
+        sound = [one for one in self._flight_records if one.process_index not in self._failed]
+        for found in mismatches_in(sound, self._last_tests, through):
             self._on_mismatch(found)
         self._flight_records = []
         self._suspects = {}
@@ -371,7 +320,7 @@ class CallWatch:
         self._mismatched_tests.add(found.test)
         self.is_out_of_step = True
         for caller in waiting:
-            assert isinstance(caller, _Process)
+            assert isinstance(caller, Process)
             if not caller.held:
                 self._suspects[caller] = caller.heard_at
 

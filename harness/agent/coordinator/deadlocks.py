@@ -45,6 +45,8 @@ class DeadlockDetector:
     """
 
     def __init__(self) -> None:
+        # At a deadlock, the ranks that have left and may be members of what the others wait in.
+        self.awaited: set[int] = set()
         self._round = 0
         self._blocked_rounds = 0
         self._next_round_at = 0.0
@@ -53,10 +55,8 @@ class DeadlockDetector:
         # None between rounds.
         self._answers: dict[int, BlockedAnswer] | None = None
 
-    def is_deadlocked(self, parting: Parting | None) -> bool:
-        if not parting or parting != self._parting:
-            return False
-        return self._blocked_rounds >= _BLOCKED_ROUNDS_FOR_DEADLOCK
+    def is_deadlocked(self, parting: Parting) -> bool:
+        return parting == self._parting and self._blocked_rounds >= _BLOCKED_ROUNDS_FOR_DEADLOCK
 
     def next_round(self, parting: Parting | None, now: float) -> AskBlocked | None:
         """Return the order for a new round, if one is due."""
@@ -94,6 +94,9 @@ class DeadlockDetector:
         may_yet_join = not parting.has_failed and not all(answer.is_blocked for answer in left)
         if not may_yet_join and all(_waits_in_vain(one, left, parting) for one in remaining):
             self._blocked_rounds += 1
+            self.awaited = set()
+            for answer in remaining:
+                self.awaited |= parting.left.intersection(answer.members or parting.left)
         else:
             self._blocked_rounds = 0
         pause = _SECONDS_BETWEEN_ROUNDS

@@ -25,7 +25,7 @@ def mismatches_in(
             groups.setdefault((record.world, name, tuple(ranks)), {})[record.rank] = record, group
     for (_, name, _), members in groups.items():
         if found := _first_mismatch(name, members, tests, through):
-            # A rank that has failed goes on to other calls, which the record does not tell apart.
+            # A child that has failed goes on to other calls, which the record does not tell apart.
             yield found._replace(hint=_HINT, counts="if alone")
 
 

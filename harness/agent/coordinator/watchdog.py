@@ -267,15 +267,15 @@ class Watchdog:
         if self._is_stuck_in_mismatch:
             detail = f"{self._spec.grace:g} s after a call that differs"
             return _halt("blocked", self.processes, detail=detail)
-        if not self._deadlock_detector.is_deadlocked(self._parting()):
+        parting = self._parting()
+        if not parting or not self._deadlock_detector.is_deadlocked(parting):
             return None
         if all(process.failed_at is None for process in self.processes):
-            left = self._script.left if self._script else set()
+            phases = [(index, self.processes[index].phase) for index in parting.remaining]
             # A script's rank that has left is still there, in MPI_Finalize.
-            phases = [
-                (one.index, "idle" if one.index in left else one.phase) for one in self.processes
-            ]
-            return Halt("left", phases)
+            phase: Phase = "idle" if self._script else "waiting"
+            phases += [(index, phase) for index in self._deadlock_detector.awaited]
+            return Halt("left", sorted(phases))
         detail = "in a collective that a failed rank will not join"
         return _halt("blocked", self.processes, detail=detail)
 

@@ -30,6 +30,8 @@ _SILENT_SECONDS = 0.2
 _DUMP_SECONDS = 0.05
 # In its first call of one of these, mpi4py duplicates the communicator, and holds the GIL.
 _HOLDING_THE_GIL = re.compile(r"(all)?reduce|(ex)?scan")
+# Their `reduce` may hold it too.
+_OTHER_REDUCERS = ("functools", "numpy", "np")
 _QUICK_CALL = re.compile(r"Get_rank|Get_size|assert\w+|approx|print|bool|int|float|len|abs|round")
 
 
@@ -149,19 +151,28 @@ def is_at_a_first_reduce(dump: str) -> bool:
         tree = ast.parse("".join(linecache.getlines(file)))
     except (SyntaxError, ValueError):
         return False
-    names = []
+    reduces = False
     for node in ast.walk(tree):
         if not (isinstance(node, ast.expr) and node.lineno <= int(line) <= (node.end_lineno or 0)):
             continue
         if isinstance(node, ast.BinOp) and isinstance(node.op, (ast.Pow, ast.MatMult)):
             return False
-        if isinstance(node, ast.Call):
-            is_method = isinstance(node.func, ast.Attribute)
-            names.append((is_method, getattr(node.func, "attr", getattr(node.func, "id", ""))))
-    slow = [(is_method, name) for is_method, name in names if not _QUICK_CALL.fullmatch(name)]
-    return bool(slow) and all(
-        is_method and _HOLDING_THE_GIL.fullmatch(name) for is_method, name in slow
-    )
+        if not isinstance(node, ast.Call):
+            continue
+        if _may_be_a_reduce(node.func):
+            reduces = True
+        elif not _QUICK_CALL.fullmatch(getattr(node.func, "attr", getattr(node.func, "id", ""))):
+            return False
+    return reduces
+
+
+def _may_be_a_reduce(callee: ast.expr) -> bool:
+    if not isinstance(callee, ast.Attribute) or not _HOLDING_THE_GIL.fullmatch(callee.attr):
+        return False
+    owner = callee.value
+    while isinstance(owner, ast.Attribute):
+        owner = owner.value
+    return getattr(owner, "id", "") not in _OTHER_REDUCERS
 
 
 def _is_overdue(rank: _Rank) -> bool:

@@ -17,6 +17,7 @@ from traceback import walk_stack
 from typing import Any
 
 from ..child.record import OWN_STACK_SIGNAL
+from ..flight_recorder import group_key, read_groups
 from ..layout import asked_stack_file, question_pipe
 from ..protocol import BlockedAnswer
 from ..spec import AttemptSpec
@@ -71,17 +72,15 @@ class BlockedCheck:
                 channel.send(answer)
 
     def _having_left(self, answer: BlockedAnswer) -> BlockedAnswer:
-        # Imported late, like the others: most ranks are never asked.
-        from ..flight_recorder import read_groups
-
         calls = {}
         for name, group in read_groups(with_lines=False).items():
             if group.last_number is not None:
-                calls[name] = group.last_number
+                calls[group_key(name, group.ranks)] = group.last_number
         return answer._replace(is_blocked=not has_thread_at_work(), calls=calls)
 
     def _remaining(self, answer: BlockedAnswer) -> BlockedAnswer:
         """Say whether the main thread has been in one collective since the last question."""
+        # Imported late, since most ranks are never asked.
         from .collectives import members_awaited
 
         ranks = self._spec.ranks or 0
@@ -102,15 +101,13 @@ class BlockedCheck:
         )
 
     def _calls_awaited(self) -> dict[str, int]:
-        from ..flight_recorder import read_groups
-
         longest_wait = min(self._spec.timeout, _DEFAULT_TIMEOUT_SECONDS)
         calls: dict[str, int] = {}
         for name, group in read_groups(with_lines=False).items():
             for entry in group.entries:
                 # A test may be waiting for PyTorch's own timeout, and expect that error.
                 if not entry.is_finished and entry.timeout >= longest_wait:
-                    calls.setdefault(name, entry.number)
+                    calls.setdefault(group_key(name, group.ranks), entry.number)
         return calls
 
     def _watch_for_python(self) -> None:

@@ -9,6 +9,7 @@ from harness.diagnosis import cause_of, diagnose_exit
 from harness.results import names
 from harness.results.model import Outcome
 from harness.util.text import Excerpt, first_line, printable
+from harness.verdicts.attempt.departures import blame_departures
 from harness.verdicts.attempt.families import Families
 from harness.verdicts.attempt.halts import Halt
 from harness.verdicts.attempt.mismatches import Mismatches
@@ -370,6 +371,8 @@ class AttemptRecorder:
     def _judge_checks(self) -> None:
         self.steps.conclude(self.runs, self._processes, self._order)
         self.mismatches.conclude(self.runs, self._processes)
+        if self._spec.ranks:
+            blame_departures(self.runs, self._processes, has_barrier=not self._spec.script)
 
     def _add_measurements(self) -> None:
         for (test, process_index), numbers in self._measured.items():

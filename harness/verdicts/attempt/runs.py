@@ -125,6 +125,8 @@ class AttemptRuns:
             _of_rank(fault.cause, process.rank),
             excerpt=run.excerpt,
             is_stack=run.is_stack,
+            names_its_rank=fault.predicate is not None,
+            predicate=fault.predicate,
             file=fault.file and printable(fault.file),
             line=fault.line,
             node=process.node,

@@ -16,44 +16,17 @@ from typing import Any, Callable, Iterator, Sequence
 from weakref import WeakSet, ref
 
 from ...call_records import OF_DDP, Entered, Freed, Raised, Withdrawn
-from ...flight_recorder import replace_function, world_name
+from ...flight_recorder import group_key, replace_function, world_name
 from ...importing import after_import
 from ...layout import AGENT_FOLDER, in_root
 from ...private_apis import drop_own_frame, hide_from_dynamo, process_groups
 from ...probes.frameworks import followed_by
+from .pytorch_arguments import COLLECTIVES, reader
 from .writer import Signature, Writer, place_of
 
 _LIBRARY = "torch"
-# By method of `ProcessGroup`: the call's name, and the position of an argument whose type counts.
-_COLLECTIVES: dict[str, tuple[str, int | None]] = {
-    "allreduce": ("all_reduce", 0),
-    "allreduce_coalesced": ("all_reduce_coalesced", 0),
-    "broadcast": ("broadcast", 0),
-    "reduce": ("reduce", 0),
-    "allgather": ("all_gather", 1),
-    "_allgather_base": ("all_gather", 1),
-    "all_gather_single": ("all_gather", 1),
-    "allgather_coalesced": ("all_gather_coalesced", None),
-    "allgather_into_tensor_coalesced": ("all_gather_coalesced", None),
-    "all_gather_single_coalesced": ("all_gather_coalesced", None),
-    "gather": ("gather", 1),
-    "scatter": ("scatter", 0),
-    "reduce_scatter": ("reduce_scatter", 0),
-    "_reduce_scatter_base": ("reduce_scatter", 0),
-    "reduce_scatter_single": ("reduce_scatter", 0),
-    "reduce_scatter_tensor_coalesced": ("reduce_scatter_coalesced", None),
-    "reduce_scatter_single_coalesced": ("reduce_scatter_coalesced", None),
-    "alltoall": ("all_to_all", None),
-    "alltoall_base": ("all_to_all", 1),
-    "all_to_all_single": ("all_to_all", 1),
-    "barrier": ("barrier", None),
-    "monitored_barrier": ("monitored_barrier", None),
-}
 # These are no collectives, but a group may count them.
 _COUNTED = ("send", "recv", "recv_anysource", "_start_coalescing", "_end_coalescing")
-_OF_ONE_LENGTH = ("all_reduce", "broadcast", "reduce")
-_SEQUENCES = list, tuple
-_ROOTED = ("broadcast", "reduce", "gather", "scatter")
 _BUCKET: Signature = "all_reduce", None, None, OF_DDP, None
 _NATIVE: Signature = None, None, None, None, None
 _C10D_FILES = ("/distributed_c10d.py", "/c10d_logger.py")
@@ -64,8 +37,6 @@ _OUR_CODE = (
     *("verify/collectives/", "call_records.py", "user_lines.py"),
     *("probes/frameworks.py", "private_apis.py"),
 )
-
-_Reader = Callable[[Sequence[Any], "dict[str, Any]", "list[int]"], Signature]
 
 
 class _Method:
@@ -110,7 +81,7 @@ class PytorchHooks:
     def install(self, c10d: Any) -> None:
         self._c10d = c10d
         kind = c10d.ProcessGroup
-        for method in vars(kind).keys() & {*_COLLECTIVES, *_COUNTED}:
+        for method in vars(kind).keys() & {*COLLECTIVES, *_COUNTED}:
             hook = self._recording(method, getattr(kind, method))
             setattr(kind, method, _Method(kind, method, hook))
         paths = [in_root(AGENT_FOLDER, path) for path in _OUR_CODE]
@@ -164,13 +135,12 @@ class PytorchHooks:
             title = f"the process group made at {place_of(_getframe())}"
             if group is self._c10d.GroupMember.WORLD:
                 title = "the default process group"
-            # Groups with different members may be given one name.
-            key = f"{name} {hash(tuple(ranks))}"
+            key = group_key(name, ranks)
             self._groups[ref(group)] = _Group(key, ranks, _count_of(group))
             self._writer.write(Entered(_LIBRARY, key, title, len(ranks)))
 
     def _recording(self, method: str, plain: Callable[..., Any]) -> Callable[..., Any]:  # noqa: C901
-        read = _reader(self._c10d, *_COLLECTIVES[method]) if method in _COLLECTIVES else None
+        read = reader(self._c10d, method) if method in COLLECTIVES else None
         writer = self._writer
 
         # Helpers would add a third to its cost, since Gloo's threads leave the caches cold.
@@ -328,37 +298,3 @@ def _is_shadowing(frame: FrameType | None) -> bool:
 def _near_buckets(signature: Signature) -> Signature:
     """In a backward pass, another rank may be known only to be near its buckets."""
     return ("all_reduce", None, None, None, None) if signature[0] == "all_reduce" else signature
-
-
-def _reader(c10d: Any, name: str, position: int | None) -> _Reader:
-    # To look up what a call's options lack is slow.
-    has_op = "reduce" in name
-    has_root = name in _ROOTED
-    has_one_length = name in _OF_ONE_LENGTH
-    usual_op = c10d.ReduceOp.SUM
-
-    def read(arguments: Sequence[Any], keywords: dict[str, Any], ranks: list[int]) -> Signature:
-        options = keywords.get("opts") or (arguments[-1] if arguments else None)
-        op = getattr(options, "reduceOp", None) if has_op else None
-        if op is not None:
-            op = "SUM" if op == usual_op else _name_of(getattr(op, "op", op))
-        root = getattr(options, "rootRank", None) if has_root else None
-        if root is not None:
-            root = ranks[root] if 0 <= root < len(ranks) else None
-        if position is None or position >= len(arguments):
-            return name, op, None, None, root
-        tensor: Any = arguments[position]
-        while isinstance(tensor, _SEQUENCES) and tensor:
-            tensor = tensor[0]
-        dtype = getattr(tensor, "dtype", None)
-        if dtype is None or not (length := tensor.numel()):
-            return name, op, None, None, root
-        return name, op, _name_of(dtype), length if has_one_length else None, root
-
-    return read
-
-
-@functools.lru_cache(maxsize=256)
-def _name_of(constant: object) -> str:
-    """As in `torch.float32` or `RedOpType.MAX`."""
-    return str(constant).rpartition(".")[2]
