@@ -58,7 +58,11 @@ def test_right_and_wrong_training_on_three_ranks(project):
             "test_optimizer_holds_copies": (0, "never changed in 3 steps"),
             "test_compiled_step_without_average": (1, AVERAGE),
         },
-        unseen={"test_cuda_graph": "in a CUDA graph", "test_fused_optimizer": "fused into DDP"},
+        unseen={
+            "test_cuda_graph": "in a CUDA graph",
+            "test_fused_optimizer": "fused into DDP",
+            "test_opaque_weights": "weights of the type Opaque",
+        },
     )
     cause = run.tests["test_undeclared_baseline"]["cause"]
     assert 'local_weights = ["test_undeclared_baseline()"]' in cause["advice"]

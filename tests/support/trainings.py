@@ -40,10 +40,10 @@ def step_of(number, rank, ranks, since=1, start=1, start_by_rank=0, by_rank=0, *
     )
 
 
-def events_of(process_index, rank, ranks, drift=0, steps=3, **changes):
+def events_of(process_index, rank, ranks, drift=0, steps=3, model=0, **changes):
     """Yield what the agent would send of one rank. With `drift`, the ranks' weights part."""
     weights = [events.Weight("kernel", [100])]
-    series = f"model-{rank}"
+    series = f"model-{model}-{rank}"
     yield events.TrainingStarted(process_index, series, rank, ranks, "PyTorch", "Adam", weights)
     for number in range(steps + 1):
         step = step_of(number, rank, ranks, **changes)

@@ -29,11 +29,13 @@ def play(call):
     how = {key: value for key, value in how.items() if not key.isdigit()}
     status = how.pop("status", 0)
     trainers = how.pop("trainers", range(ranks))
+    models = how.pop("models", 1)
     yield from map(events.Launched, range(ranks))
     if lost := how.pop("lost", None):
         yield events.StepsLost(0, lost)
     for rank in trainers if "steps" in spec.verify else ():
-        yield from events_of(rank, rank, ranks, **how)
+        for model in range(models):
+            yield from events_of(rank, rank, ranks, model=model, **how)
     for rank in range(ranks):
         yield events.Exited(rank, status, False, clean=not status)
     if status:
@@ -191,6 +193,12 @@ def test_a_script_that_is_known_to_fail_first_owes_no_steps(project):
     train(project, verify="replicas", env={"fit": early, "other": early})
     project.expect(message="code 3")
     assert project.run().job["status"] == "known"
+
+
+def test_models_that_are_too_many_to_compare_are_a_notice(project):
+    train(project, verify="one-rank", env={"fit": '{"models": 17}', "other": '{"models": 15}'})
+    run = project.run()
+    assert (run.status, "fit: only 16 models were compared" in run.stdout) == (0, True)
 
 
 def test_a_divergence_is_not_retried(project, machine):

@@ -251,6 +251,16 @@ def test_cuda_graph(monkeypatch):
     torch.optim.SGD([torch.ones(1).as_subclass(OnGpu)]).step()
 
 
+def test_opaque_weights():
+    class Opaque(torch.Tensor):
+        @classmethod
+        def __torch_dispatch__(cls, *_):
+            raise NotImplementedError
+
+    train(DistributedDataParallel(network()))
+    torch.optim.SGD([torch.Tensor._make_wrapper_subclass(Opaque, [1])]).step()
+
+
 def test_fused_optimizer():
     train(DistributedDataParallel(network()))
     DistributedDataParallel(network())._register_fused_optim(torch.optim.SGD, 0.1)
