@@ -4,8 +4,8 @@ A child has no channel. It appends notes to a file of its own, which the node ag
 
 A test may start a thousand children, so each loads as little as it can, in three steps:
 
-- record.py and start.py, as Python starts, in half a millisecond;
-- hooks.py, when it fails, forks, or imports what threads and workers need;
+- start.py, as Python starts;
+- hooks.py and record.py, when it fails, forks, or imports what threads and workers need;
 - libraries.py, when it imports a framework.
 
 Only the last may import a module that Python has not loaded or built in. That rules out `typing`,

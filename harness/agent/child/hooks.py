@@ -9,7 +9,7 @@ from ..importing import after_import, find_spec
 from . import record
 from .keepers import parent_of
 from .shells import shells_above
-from .start import FRAMEWORKS, PARENT_INDEX_VARIABLE, hook, hook_child, hook_parent
+from .start import FRAMEWORKS, PARENT_INDEX_VARIABLE, folder_of, hook, hook_child, hook_parent
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -131,7 +131,7 @@ def _take_last_stacks(top: int) -> None:
     """Take them below it too, since mpirun's ranks die with it."""
     record.take_last_stack(top)
     try:
-        names = listdir(record.folder_of(record.process_index() or 0))
+        names = listdir(folder_of(record.process_index() or 0))
     except OSError:
         return
     below = [pid for pid in map(int, filter(str.isdigit, names)) if _is_below(pid, top)]

@@ -1,9 +1,17 @@
-"""Hook a Python as it starts. A hook loads hooks.py only when it is first needed."""
+"""Begin a Python's record as it starts, and hook it. A hook loads hooks.py when first needed.
 
-import os
+Each function here costs every child time, even one that never calls it. record.py has the rest.
+"""
+
+import faulthandler
 import sys
+from _signal import SIG_DFL, SIGRTMIN, SIGTERM, getsignal  # type: ignore[import-not-found]
 
-from .record import SCRATCH, begin_as_child
+# Tests patch `os`, `open` and `time`, so hold the originals. To hold `os` itself, or anything that
+# is written in it, would keep it alive and so slow down Python's exit.
+from os import F_OK, O_APPEND, O_CREAT, O_WRONLY, access, close, dup2, fstat, getpid, getppid, write
+from os import open as open_file
+from time import CLOCK_MONOTONIC, clock_gettime
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -12,17 +20,33 @@ if TYPE_CHECKING:
 # These are in layout.py too, which is slow to import.
 PROCESS_INDEX_VARIABLE = "HARNESS_AGENT_PROCESS_INDEX"
 PARENT_INDEX_VARIABLE = "HARNESS_AGENT_PARENT_INDEX"
+SCRATCH = __file__.rsplit("/", 4)[0] + "/scratch"
 # The node agent leaves a file of this name in the scratch folder, if the attempt runs a script.
 SCRIPT_MARKER = "script"
 FRAMEWORKS = ("torch", "tensorflow", "keras", "tf_keras", "horovod", "mpi4py", "petsc4py")
+# Launchers give these to a rank. A process that only inherits one has the same as its parent.
+RANK_VARIABLES = ("RANK", "HOROVOD_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK")
+MARK = "@ "
+APPEND = O_WRONLY | O_CREAT | O_APPEND
+# To dump other threads while they run may crash a process. So that is only for a last look.
+ALL_STACKS_SIGNAL: int = SIGRTMIN + 8
+OWN_STACK_SIGNAL: int = SIGRTMIN + 9
 
 _AGENT = __name__.rsplit(".", 2)[0]
-_FOLDER = __file__.rpartition(os.sep)[0]
+_FOLDER = __file__.rpartition("/")[0]
 _GOOD_EXITS = ("()", "(0,)", "(None,)")
+# A child may close all its descriptors, and must not then get faulthandler's number for a file.
+_LOWEST_DESCRIPTOR = 63
+
+# That of the test which this process belongs to. A launcher belongs to none.
+own_index: "int | None" = None
+is_child = False
+# The descriptor that faulthandler writes to, and the inode that it had then.
+dump = (-1, 0)
 
 _has_started = False
 _loaded_hooks: "Any" = None
-_hooked: "set[tuple[object, str]]" = set()
+_hooked: "set[tuple[int, str]]" = set()
 # The modules whose import hooks.py has yet to hear of.
 _awaited: "set[str]" = set()
 
@@ -37,13 +61,11 @@ def start(keepers_index: "int | None" = None) -> None:
         return
     _has_started = True
     hook_parent()
-    parents_index = os.environ.get(PARENT_INDEX_VARIABLE)
-    own_index = os.environ.get(PROCESS_INDEX_VARIABLE)
-    if parents_index:
+    if parents_index := _variable(PARENT_INDEX_VARIABLE):
         _start_as_child(int(parents_index))
-    elif own_index:
+    elif given_index := _variable(PROCESS_INDEX_VARIABLE):
         if _is_in_scratch(SCRIPT_MARKER):
-            _load("rank.scripts").install_hooks(int(own_index))
+            _load("rank.scripts").install_hooks(int(given_index))
     elif keepers_index is not None:
         _start_as_child(keepers_index)
     # A launcher has no keeper. A test may itself run the harness, whose keepers are not ours.
@@ -53,6 +75,8 @@ def start(keepers_index: "int | None" = None) -> None:
 
 def hook_parent() -> None:
     """Do so early, since `subprocess` keeps the `waitpid` that it finds."""
+    import os
+
     if hook(os, "waitpid", "on_waitpid"):
         hook(os, "kill", "on_kill")
         hook(os, "killpg", "on_kill")
@@ -65,12 +89,12 @@ def hook_parent() -> None:
 def hook_child(process_index: int, name: str) -> bool:
     """Begin a child's record, after a fork or at its start. Return whether that could be done."""
     try:
-        begin_as_child(process_index, name)
-    except (OSError, RuntimeError):
+        _begin_record(process_index, name)
+    except (OSError, RuntimeError, ImportError):
         # It runs as another user, has no descriptor to spare, or has outlived the attempt.
         return False
     if hook(sys, "exit", "on_exit"):
-        hook(os, "_exit", "on_hard_exit")
+        hook(sys.modules["os"], "_exit", "on_hard_exit")
         # Some libraries warn, or hold back their own hook, unless these two are the same.
         was_default = sys.excepthook is sys.__excepthook__
         hook(sys, "excepthook", "on_uncaught")
@@ -82,11 +106,31 @@ def hook_child(process_index: int, name: str) -> bool:
 
 def hook(module: "Any", name: str, handler: str) -> bool:
     """Have a function of hooks.py called in place of a module's. Return False if one is already."""
-    if (module, name) in _hooked:
+    if (id(module), name) in _hooked:
         return False
-    _hooked.add((module, name))
+    _hooked.add((id(module), name))
     setattr(module, name, _Hooked(module, name, handler))
     return True
+
+
+def folder_of(process_index: int) -> str:
+    return f"{SCRATCH}/children-{process_index}"
+
+
+def line_of(kind: str, *fields: object) -> bytes:
+    return f"\n{MARK}{(kind, clock_gettime(CLOCK_MONOTONIC), *fields)!a}\n".encode()
+
+
+def inode_of(descriptor: int) -> "int | None":
+    try:
+        return fstat(descriptor).st_ino
+    except OSError:
+        return None
+
+
+def has_channel(process_index: int, pid: int) -> bool:
+    """Such a process offers its stack in the scratch folder."""
+    return _is_in_scratch(f"stack-{process_index}-{pid}")
 
 
 class _Hooked:
@@ -145,9 +189,46 @@ def _start_as_child(process_index: int) -> None:
         _load("rank.scripts").record_script(process_index)
     program = sys.argv[0] if getattr(sys, "argv", None) else ""
     is_file = program not in ("", "-", "-c", "-m")
-    name = os.path.basename(program) if is_file else f"python {program}".strip()
+    name = program.rpartition("/")[2] if is_file else f"python {program}".strip()
     if hook_child(process_index, name):
         _awaited.update(FRAMEWORKS)
+
+
+def _begin_record(process_index: int, name: str) -> None:
+    global own_index, is_child
+    own_index = process_index
+    is_child = True
+    descriptor = _open_dump_file(f"{folder_of(process_index)}/{getpid()}")
+    if not faulthandler.is_enabled():
+        faulthandler.enable(descriptor)
+    faulthandler.register(ALL_STACKS_SIGNAL, descriptor, all_threads=True)
+    faulthandler.register(OWN_STACK_SIGNAL, descriptor, all_threads=False)
+    if getsignal(SIGTERM) == SIG_DFL:
+        # A parent or a launcher may end a hang before we do. The signal then has its usual effect.
+        faulthandler.register(SIGTERM, descriptor, all_threads=False, chain=True)
+    ranks = [*map(_variable, RANK_VARIABLES)]
+    ancestors: list[int] = []
+    is_under_shell = False
+    if not has_channel(process_index, getppid()):
+        ancestors, is_under_shell = _load("child.record").ancestry(process_index)
+    write(descriptor, line_of("started", name, ancestors, ranks, is_under_shell))
+
+
+def _open_dump_file(path: str) -> int:
+    """After a fork, take over the parent's number, so that a crash is written to the right file."""
+    global dump
+    opened = open_file(path, APPEND, 0o600)
+    number, inode = dump
+    if inode_of(number) != inode:
+        number = max(_LOWEST_DESCRIPTOR, opened + 1)
+        while inode_of(number) is not None:
+            number += 1
+    try:
+        dup2(opened, number, inheritable=False)
+    finally:
+        close(opened)
+    dump = (number, fstat(number).st_ino)
+    return number
 
 
 def _await(*names: str) -> None:
@@ -175,7 +256,7 @@ def _hooks() -> "Any":
 
 def _load(name: str) -> "Any":
     if _AGENT not in sys.modules:
-        home = __file__.rsplit(os.sep, 3)[0]
+        home = __file__.rsplit("/", 3)[0]
         sys.path.insert(0, home)
         try:
             __import__(_AGENT)
@@ -185,5 +266,11 @@ def _load(name: str) -> "Any":
     return sys.modules[f"{_AGENT}.{name}"]
 
 
+def _variable(name: str) -> "str | None":
+    import os
+
+    return os.environ.get(name)
+
+
 def _is_in_scratch(name: str) -> bool:
-    return os.access(f"{SCRATCH}/{name}", os.F_OK)
+    return access(f"{SCRATCH}/{name}", F_OK)

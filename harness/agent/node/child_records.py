@@ -11,7 +11,8 @@ import time
 from dataclasses import dataclass, field
 from typing import Any, Iterable, NamedTuple, Sequence
 
-from ..child.record import MARK, status_of
+from ..child.record import status_of
+from ..child.start import MARK
 from ..clock import monotonic
 from ..protocol import Child, Frame, Raised
 from ..stacks import TEST_RUNNER, frame_at, threads_in

@@ -8,6 +8,7 @@ import re
 from typing import Any, Callable, Iterable, Sequence
 
 from ..child import record
+from ..child.start import OWN_STACK_SIGNAL, RANK_VARIABLES, folder_of
 from ..clock import monotonic
 from ..encoding import from_dict
 from ..protocol import Children, Event, Exited, Failed, Finished, Raised
@@ -40,10 +41,10 @@ class ChildWatcher:
     def __init__(self, process_index: int, has_ranks: bool, emit: Callable[[Event], None]) -> None:
         # What a child inherits from a rank is not its own rank.
         own_rank = str(process_index) if has_ranks else None
-        self._own_variables = [own_rank] * len(record.RANK_VARIABLES)
+        self._own_variables = [own_rank] * len(RANK_VARIABLES)
         self._process_index = process_index
         self._emit = emit
-        self._folder = record.folder_of(process_index)
+        self._folder = folder_of(process_index)
         self._files = NoteFiles(self._folder)
         self._records: dict[int, ChildRecord] = {}
         # The exceptions of the test's own threads.
@@ -72,7 +73,7 @@ class ChildWatcher:
             self._report_before_failure(event)
         elif isinstance(event, Exited) and event.status:
             # A time limit of the test's own may have ended it.
-            self.report_with_stacks(record.OWN_STACK_SIGNAL)
+            self.report_with_stacks(OWN_STACK_SIGNAL)
         elif isinstance(event, (Finished, Exited)):
             self._read()
             self._report()
@@ -86,7 +87,7 @@ class ChildWatcher:
         if one and one.is_worker:
             return f"a worker of multiprocessing ({one.name})"
         # It loses our handler with an `exec`.
-        if one and one.name == "fork" and record.catches(pid, record.OWN_STACK_SIGNAL):
+        if one and one.name == "fork" and record.catches(pid, OWN_STACK_SIGNAL):
             return "a fork of its parent"
         return None
 
@@ -114,7 +115,7 @@ class ChildWatcher:
             return
         guard = guard_of(event.file, event.line) if event.file and event.line else ""
         if any(map(GAVE_UP.search, (event.message, event.origin, guard))):
-            self.report_with_stacks(record.OWN_STACK_SIGNAL, guard)
+            self.report_with_stacks(OWN_STACK_SIGNAL, guard)
         else:
             self._report(guard)
 

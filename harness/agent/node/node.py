@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Callable, Iterable
 
 from .. import layout, orders, protocol
-from ..child.record import ALL_STACKS_SIGNAL
+from ..child.start import ALL_STACKS_SIGNAL
 from ..clock import monotonic
 from ..debugger import Terminal
 from ..file_sender import FileSender

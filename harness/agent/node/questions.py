@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Callable, Collection, NamedTuple
 
-from ..child.record import OWN_STACK_SIGNAL, catches
+from ..child.record import catches
+from ..child.start import OWN_STACK_SIGNAL
 from ..clock import monotonic
 from ..layout import asked_stack_file, question_pipe
 from ..orders import AskBlocked

@@ -16,7 +16,7 @@ from os import read
 from traceback import walk_stack
 from typing import Any
 
-from ..child.record import OWN_STACK_SIGNAL
+from ..child.start import OWN_STACK_SIGNAL
 from ..flight_recorder import group_key, read_groups
 from ..layout import asked_stack_file, question_pipe
 from ..protocol import BlockedAnswer

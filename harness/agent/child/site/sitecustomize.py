@@ -3,36 +3,40 @@
 A test may start any Python, so this file keeps to what Python 2 understands.
 """
 
-import os
 import sys
+from os import F_OK, access
 
-_here = os.path.dirname(os.path.abspath(__file__))
-_package = "harness_agent.child"
+_here = __file__.rpartition("/")[0]
+_name = "harness_agent.child.start"
+_may_hide_another = True
 
-
-def _load(name):  # type: ignore[no-untyped-def]
-    """Load one of our modules by its path. To import it, and its packages, takes twice as long."""
-    full_name = _package + "." + name
-    if full_name not in sys.modules:
-        path = os.path.dirname(_here) + "/" + name + ".py"
-        # These are importlib.util's own functions, which are loaded already.
-        spec = sys.modules["_frozen_importlib_external"].spec_from_file_location(full_name, path)
-        sys.modules[full_name] = sys.modules["_frozen_importlib"].module_from_spec(spec)
-        spec.loader.exec_module(sys.modules[full_name])
-    return sys.modules[full_name]
-
-
-sys.path[:] = [path for path in sys.path if path != _here]
+while _here in sys.path:
+    sys.path.remove(_here)
 if sys.version_info[:2] >= (3, 8) and sys.implementation.name == "cpython":
-    _load("record")  # type: ignore[no-untyped-call]
-    _load("start").start()  # type: ignore[no-untyped-call]
+    # importlib's own functions, which are loaded already.
+    _importlib = sys.modules["_frozen_importlib_external"]
+    # An import that fails takes ten times as long as a look for the files. But only an import can
+    # ask an archive, or a finder besides Python's own three.
+    _suffixes = ["", ".py", ".pyc"] + _importlib.EXTENSION_SUFFIXES  # noqa: RUF005 (Python 2)
+    _may_hide_another = len(sys.meta_path) != 3
+    for _folder in sys.path:
+        _may_hide_another |= access(_folder, F_OK) != access(_folder + "/", F_OK)
+        for _suffix in _suffixes:
+            _may_hide_another |= access(_folder + "/sitecustomize" + _suffix, F_OK)
+    # Load it by its path. To import it, and its packages, takes twice as long.
+    if _name not in sys.modules:
+        _spec = _importlib.spec_from_file_location(_name, _here.rpartition("/")[0] + "/start.py")
+        sys.modules[_name] = sys.modules["_frozen_importlib"].module_from_spec(_spec)
+        _spec.loader.exec_module(sys.modules[_name])
+    sys.modules[_name].start()
 
-# This file hides the cell's own sitecustomize, so import that too, if there is one.
-_ours = sys.modules.pop("sitecustomize")
-try:
-    __import__("sitecustomize")
-except ImportError as _error:
-    if getattr(_error, "name", "sitecustomize") != "sitecustomize":
-        raise
-finally:
-    sys.modules.setdefault("sitecustomize", _ours)
+# The cell may have a sitecustomize of its own.
+if _may_hide_another:
+    _ours = sys.modules.pop("sitecustomize")
+    try:
+        __import__("sitecustomize")
+    except ImportError as _error:
+        if getattr(_error, "name", "sitecustomize") != "sitecustomize":
+            raise
+    finally:
+        sys.modules.setdefault("sitecustomize", _ours)
