@@ -30,6 +30,8 @@ PROCESS_INDEX_VARIABLE = "HARNESS_AGENT_PROCESS_INDEX"
 PARENT_INDEX_VARIABLE = "HARNESS_AGENT_PARENT_INDEX"
 # A short private folder for the tests' temporary files, where the machine's own is shared.
 TMPDIR_VARIABLE = "HARNESS_AGENT_TMPDIR"
+# Set if the cell or the suite has a TMPDIR of its own, which the tests then get.
+OWN_TMPDIR_VARIABLE = "HARNESS_AGENT_OWN_TMPDIR"
 # What a launcher's keepers are to run, as JSON. Launchers read `:` and `$` in their arguments.
 COMMAND_VARIABLE = "HARNESS_AGENT_COMMAND"
 # Names a folder for each process. All that it writes there is an artifact.

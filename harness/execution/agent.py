@@ -28,6 +28,8 @@ def command_in(
     """Make a command that has a suite's files and variables, on top of the cell's."""
     tests = {f"{layout.TESTS_FOLDER}/{name}": path for name, path in files.items()}
     environment = {**cell.environment, **(suite.env if suite else {})}
+    if environment.get("TMPDIR"):
+        environment[layout.OWN_TMPDIR_VARIABLE] = "1"
     return Command(argv, tests, environment, isolated=bool(suite and suite.isolated))
 
 

@@ -137,6 +137,21 @@ def test_a_unix_socket_fits_in_the_temporary_folders(anywhere, keys):
     assert anywhere.run().status == 0
 
 
+def test_a_suites_own_tmpdir_is_used_and_nothing_in_it_is_lost(project, tmp_path):
+    kept = tmp_path / "large/pytest-0/kept"
+    kept.parent.mkdir(parents=True)
+    kept.touch()
+    code = f"""
+        import tempfile
+        def test_it(tmp_path):
+            assert tempfile.gettempdir() == "{tmp_path}/large"
+            assert str(tmp_path).startswith(tempfile.gettempdir())
+    """
+    project.suite(code, env={"TMPDIR": f"{tmp_path}/large"})
+    assert project.run().verdicts == {"test_it": "passed"}
+    assert kept.exists()
+
+
 def test_a_test_that_only_rank_zero_runs_costs_no_state(project):
     code = """
         state = []

@@ -100,7 +100,9 @@ def _environment(spec: AttemptSpec, launcher_defaults: dict[str, str]) -> dict[s
     if 0 < len(visible_gpus(os.environ)) < gpu_users:
         # TensorFlow would take all of a GPU's memory from the process that shares it.
         defaults["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
-    environment = {**defaults, **os.environ, "TMPDIR": _temporary_folder()}
+    environment = {**defaults, **os.environ}
+    if layout.OWN_TMPDIR_VARIABLE not in environment:
+        environment["TMPDIR"] = _temporary_folder()
     environment.pop(layout.PARENT_INDEX_VARIABLE, None)
     environment["PYTHONPATH"] = _search_path(site_folder(), environment.get("PYTHONPATH", ""))
     return environment

@@ -16,7 +16,7 @@ import pytest
 
 from .. import private_apis
 from ..child.hooks import watch_test
-from ..layout import HASH_SEED_VARIABLE, PROCESS_INDEX_VARIABLE, keeper_command
+from ..layout import HASH_SEED_VARIABLE, OWN_TMPDIR_VARIABLE, PROCESS_INDEX_VARIABLE, keeper_command
 from ..probes.probe import hook_worlds
 from ..protocol import DurationsAsked, Summarising
 from ..spec import AttemptSpec
@@ -40,7 +40,8 @@ _IS_WORKER = bool(_SPEC.workers) and not _IS_CONTROLLER
 _OTHER_PATHS = [path for path in _SPEC.pytest.suite_paths if path not in _SPEC.pytest.paths]
 _REPORTER = "harness-reporter"
 _DEFAULT_DURATIONS_MIN = 0.005
-_TMPDIR = os.environ["TMPDIR"]
+# Other jobs may share a suite's own TMPDIR, and pytest empties the folder that it is given.
+_PRIVATE_TMPDIR = None if OWN_TMPDIR_VARIABLE in os.environ else os.environ["TMPDIR"]
 _PID = os.getpid()
 
 if _IS_WORKER:
@@ -77,9 +78,9 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, None]:
         config.option.numprocesses = None
         config.option.dist = "no"
         config.option.tx = []
-    if not config.option.basetemp:
+    if _PRIVATE_TMPDIR and not config.option.basetemp:
         # This is shorter than pytest's own choice, so a socket's path that fits there fits here.
-        config.option.basetemp = os.path.join(_TMPDIR, f"pytest-{_PROCESS_INDEX}")
+        config.option.basetemp = os.path.join(_PRIVATE_TMPDIR, f"pytest-{_PROCESS_INDEX}")
     yield
 
 
