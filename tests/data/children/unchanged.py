@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import shutil
 import subprocess
 import sys
 from unittest import mock
@@ -74,9 +75,15 @@ def test_closed_descriptors(tmp_path):
     assert file.read_text() == ""
 
 
-def test_the_projects_own_sitecustomize_runs(tmp_path, monkeypatch):
-    (tmp_path / "sitecustomize.py").write_text("print('ours')")
-    monkeypatch.setenv("PYTHONPATH", f"{os.environ.get('PYTHONPATH', '')}:{tmp_path}")
+@pytest.mark.parametrize("is_zipped", [False, True])
+@pytest.mark.parametrize("name", ["sitecustomize.py", "sitecustomize/__init__.py"])
+def test_the_projects_own_sitecustomize_runs(tmp_path, monkeypatch, name, is_zipped):
+    entry = tmp_path / "site"
+    (entry / name).parent.mkdir(parents=True)
+    (entry / name).write_text("print('ours')")
+    if is_zipped:
+        entry = shutil.make_archive(str(entry), "zip", entry)
+    monkeypatch.setenv("PYTHONPATH", f"{os.environ.get('PYTHONPATH', '')}:{entry}")
     assert outcome(sys.executable, "-c", "pass") == (0, "ours\n", "")
 
 
