@@ -160,6 +160,7 @@ def test_each_fault_of_pytorchs_rank_1_is_blamed_on_it(project):
     tests = project.run().tests
 
     expected = {"test_loader": ("crash", None, line_of("loads", PYTORCH))}
+    expected["test_torchrun"] = ("user-code", 1, line_of("raises", PYTORCH))
     for fault, category in CATEGORIES.items():
         for name in (f"test_spawn[{fault}]", f"test_pool[{fault}]", f"test_{fault}"):
             expected[name] = (category, 1, line_of(fault, PYTORCH))

@@ -35,8 +35,8 @@ def family_of(children, errors=(), is_rank=False, last_started=None, guard=""):
     return Family(Children(0, children, list(errors), latest, now=100, guard=guard), is_rank, "")
 
 
-def failure(message, children, source="", output="", **options):
-    fault = Fault(message, cause_of("user-code", message), 0, errors=(message,))
+def failure(message, children, source="", output="", details="", **options):
+    fault = Fault(message, cause_of("user-code", message), 0, details, errors=(message,))
     return explain_failure(fault, family_of(children, **options), source, output)
 
 
@@ -55,6 +55,9 @@ def timeout(children, own=JOINS, **options):
         ("AssertionError: assert 1 == 2", "assert child.wait() == 2", True),
         ("Failed: the job ended with exit code 1", "pytest.fail(text)", True),
         ("RuntimeError: a worker has failed", "raise RuntimeError(text)", True),
+        ("RuntimeError: the server did not start", "raise RuntimeError(text)", True),
+        ("AssertionError: Traceback:\nKeyError: 7", "assert not errors, errors[0]", True),
+        ("AssertionError: Traceback:\nKeyError: 7", "assert 'OOM' in text, text", False),
         ("Empty", "results.get(timeout=5)", True),
         ("AssertionError: assert 256 == 0", "assert status == 0", True),
         ("AssertionError: assert 3 == 0", "assert code == 0", False),
@@ -89,6 +92,12 @@ def test_the_command_whose_output_is_quoted_is_blamed_and_not_a_later_one():
     assert fault.cause.error == "KeyError: 7"
 
 
+def test_the_command_whose_status_was_found_is_blamed_and_not_a_later_one():
+    children = [dead(1, "KeyError: 7", at=2), dead(2, "OSError: wanted", 4, started=3, status=2)]
+    fault = failure("AssertionError: assert 1 == 0", children, "assert good.returncode == 0")
+    assert fault.cause.error == "KeyError: 7"
+
+
 def test_a_bare_type_does_not_count_as_a_quotation():
     children = [dead(1, "AssertionError", at=2), dead(2, "KeyError: 7", at=4, started=3)]
     fault = failure("AssertionError: assert 1 == 0", children, "assert last.returncode == 0")
@@ -115,6 +124,12 @@ def test_a_failure_that_a_shell_survived_is_only_quoted(
     for message in (BAD_STATUS, "RuntimeError: it printed KeyError: 7"):
         assert (failure(message, children).cause.error == "KeyError: 7") is is_blamed
     assert "KeyError: 7" in family_of(children).notices()[0].message
+
+
+def test_a_later_failure_that_the_shell_survived_does_not_hide_the_cause():
+    later = dead(2, "OSError", at=4, started=3, ancestors=[9], has_shell_gone_on=True)
+    children = [Child(9, [], "", 5, 5, 1, 5), dead(1, "KeyError: 7", 2, ancestors=[9]), later]
+    assert failure(BAD_STATUS, children).cause.error == "KeyError: 7"
 
 
 def test_a_shell_that_survives_a_launcher_survives_its_ranks():
@@ -175,6 +190,12 @@ def test_a_test_that_gives_up_in_its_own_words(message, guard):
     stopped = dead(1, None, at=2, status=-15, threads=[SLEEPS])
     fault = failure(message, [stopped], "assert done.returncode == 0", guard=guard)
     assert (fault.cause.category, fault.line) == ("stall", 5)
+
+
+def test_a_time_limit_on_something_else_is_not_blamed_on_a_server():
+    details = "test_a.py:3: in test_it\n    pytest.fail('slow')"
+    fault = failure("Failed: slow", [running(1, SLEEPS)], details=details, guard="requests.Timeout")
+    assert fault.cause.error == "Failed: slow"
 
 
 def test_a_rank_that_was_in_mpi_finalize_when_its_launcher_was_killed():
@@ -320,6 +341,21 @@ def test_a_task_that_failed_is_the_cause_of_the_others_wait():
 def test_a_worker_that_waits_for_its_own_lock_holds_up_those_that_wait_for_it():
     locked = [Frame("test_a.py", 3, "train", "lock.acquire()")]
     assert timeout([running(1, GETS, 0), running(2, locked, 1)]).cause.rank == 1
+
+
+def test_a_child_that_joins_a_thread_is_where_that_thread_is():
+    joins = [Frame(f"{LIBRARY}/threading.py", 1, "_shutdown")]
+    assert timeout([running(1, joins)._replace(threads=[joins, IDLE, SLEEPS])]).line == 5
+
+
+def test_a_worker_that_cannot_exit_before_its_queue_is_read():
+    flushes = [Frame(f"{LIBRARY}/multiprocessing/queues.py", 1, "_finalize_join")]
+    assert "with data in a queue" in timeout([running(1, flushes), running(2, IDLE)]).cause.error
+
+
+def test_a_pool_that_keeps_replacing_workers_whose_initializer_fails():
+    died = dead(1, "KeyError: 7", at=99, started=98, is_worker=True)._replace(name="worker")
+    assert timeout([died, running(2, SLEEPS)]).cause.error == "KeyError: 7"
 
 
 def test_a_status_with_no_error_is_told_with_the_last_output():

@@ -3,7 +3,7 @@
 import re
 from itertools import takewhile
 
-from harness.agent.protocol import Child, Raised
+from harness.agent.protocol import Child, Frame, Raised
 from harness.util.text import name_ranks
 from harness.verdicts.attempt.children import Family, Mishap
 from harness.verdicts.attempt.stacks import (
@@ -23,6 +23,7 @@ _WAITING_FILE = re.compile(
 )
 _WAITING_CALL = re.compile(r"\bos\.(wait\w*|system)\(|\.(acquire|accept|recv\w*|read(line)?)\(")
 _THREAD_FILES = ("/threading.py", "/queue.py")
+_JOINS = ("join", "_shutdown")
 _MAX_STACKS_SHOWN = 8
 _MAX_PLACES_NAMED = 3
 
@@ -57,7 +58,10 @@ class Hang:
         is_awaited = self._waits_for_children and not self._running
         if child is None:
             return is_awaited
-        waiting = [one for one in self._waiting if one is not child and _are_peers(one, child)]
+        if mishap.error and mishap.is_death and is_of_a_pool(child):
+            # Its initializer has failed, as that of each new worker will.
+            return self._waits_for_children
+        waiting = [one for one in self._waiting if one.pid != child.pid and _are_peers(one, child)]
         if mishap.error and not mishap.is_death:
             return bool(waiting) and _has_done_nothing_since(child, mishap.error)
         if any(one.started < (child.reaped or mishap.time) for one in waiting):
@@ -152,7 +156,7 @@ def stacks_of(family: Family, without: Child | None = None) -> str:
     """Show each different stack once, and those with the tests' own code first."""
     by_stack: dict[str, list[Child]] = {}
     for child in sorted(_stuck(family), key=lambda child: not _has_own_code(child)):
-        if child is not without:
+        if not (without and child.pid == without.pid):
             by_stack.setdefault(format_stack(child.threads), []).append(child)
     sections = []
     for stack, children in list(by_stack.items())[:_MAX_STACKS_SHOWN]:
@@ -163,7 +167,7 @@ def stacks_of(family: Family, without: Child | None = None) -> str:
 
 def _stuck(family: Family) -> list[Child]:
     """List those that still run. If none of them is busy, add those that were stopped last."""
-    with_stack = [child for child in family.children if main_thread(child.threads)]
+    with_stack = [_as_awaited(child) for child in family.children if main_thread(child.threads)]
     newer = [child for child in with_stack if not child.is_older]
     if any(_has_own_code(child) and not child.ancestors for child in newer):
         # What an earlier test has left hanging is not what this one waits for.
@@ -173,6 +177,27 @@ def _stuck(family: Family) -> list[Child]:
     if any(map(_has_own_code, running)):
         return running
     return running + [child for child in stopped if (child.ended or 0) > family.last_started]
+
+
+def _as_awaited(child: Child) -> Child:
+    """If its main thread only joins another that is in the tests' own code, put that one first."""
+    main, *others = child.threads
+    if not any(frame.function in _JOINS for frame in takewhile(_is_in_threading, main)):
+        return child
+    for frames in others:
+        if not all(map(is_in_library, frames)) and not waits_for_others([frames]):
+            others.remove(frames)
+            return child._replace(threads=[frames, main, *others])
+    return child
+
+
+def _is_in_threading(frame: Frame) -> bool:
+    return frame.file.endswith(_THREAD_FILES)
+
+
+def _is_flushing(child: Child) -> bool:
+    """A worker cannot exit until what it has put into a queue has been read."""
+    return any(frame.function == "_finalize_join" for frame in main_thread(child.threads))
 
 
 def _are_peers(one: Child, other: Child) -> bool:
@@ -191,13 +216,15 @@ def _has_done_nothing_since(child: Child, error: Raised) -> bool:
 def _waits_for_itself(child: Child) -> bool:
     frames = main_thread(child.threads)
     in_libraries = takewhile(is_in_library, frames)
-    is_threading = all(frame.file.endswith(_THREAD_FILES) for frame in in_libraries)
+    is_threading = all(map(_is_in_threading, in_libraries))
     is_lock = is_in_library(frames[0]) or ".acquire(" in frames[0].source
     return is_threading and is_lock and not is_waiting(child.threads)
 
 
 def _is_held_up(child: Child) -> bool:
-    return is_waiting(child.threads) or (waits_for_others(child.threads) and _has_own_code(child))
+    if is_waiting(child.threads) or _is_flushing(child):
+        return True
+    return waits_for_others(child.threads) and _has_own_code(child)
 
 
 def _has_own_code(child: Child) -> bool:
@@ -214,6 +241,8 @@ def _by_place(children: list[Child]) -> dict[str, list[Child]]:
 def _place_of(child: Child) -> str:
     if child.ended is not None and child.status == 0:
         return "already finished"
+    if _is_flushing(child):
+        return "at its exit, with data in a queue that nobody had read"
     if not (found := position(child.threads)):
         return "elsewhere, with no Python stack"
     if waits_for_others(child.threads) and not _is_held_up(child):

@@ -30,6 +30,8 @@ _FIRST_OPERAND_HELD = re.compile(r"(AssertionError: )?assert \(-?\d+( [=!]= -?\d
 _MAY_BE_A_STATUS = re.compile(r"\b(rcs?|ret|status(es)?|codes?)\b(?![.\[(])")
 _GUARDS_A_STATUS = re.compile(rf"^(rc|ret|status|code)( != 0)?$|\b{_PROCESS_ERROR}")
 _WANTS_ZERO = re.compile(r"== \[?0\b(?!\.)|\b0 ==|Equal\((0,|.*, \[?0\b(?!\.))|assert not ")
+_SEARCHES_TEXT = re.compile(r"\bin\b|(In|Regex|search|match|swith|find|count)\(")
+_WAITS_FOR_A_CHILD = re.compile(r"is_alive|\.poll\(|TimeoutExpired|\bEmpty\b")
 _NUMBER_FOUND = re.compile(r"(?:AssertionError: )?(?:assert )?(-?\d+) [=!]= 0$")
 # What a process raises when the other end has gone.
 _LOST_OTHER_END = re.compile(
@@ -37,7 +39,9 @@ _LOST_OTHER_END = re.compile(
 )
 # A test's own words for a child's failure.
 _SAYS_ONE_FAILED = re.compile(
-    r"\b(worker|process|child|rank|script|command|job).{0,30}\b(failed|died|crashed)", re.IGNORECASE
+    r"\b(worker|process|child|rank|script|command|job|server).{0,30}"
+    r"\b(failed|died|crashed|(did not|didn't|never) (start|c[oa]me up|bec[oa]me ready))",
+    re.IGNORECASE,
 )
 _EXITS_WITH_A_NUMBER = re.compile(r"(sys\.|os\._)?exit\(\d+\)")
 _NAMES_AN_OUTCOME = re.compile(r"fail|error|succe|\bok\b|\b(rc|ret|status|code)", re.IGNORECASE)
@@ -74,6 +78,14 @@ class Failure:
         return bool(_MAY_BE_A_STATUS.search(condition) and _WANTS_ZERO.search(condition))
 
     @property
+    def may_pass_on_an_error(self) -> bool:
+        """An assertion that searches some output may quote an error that it expects."""
+        if self.checks_status or not self.is_assertion:
+            return True
+        is_its_message = self.message.startswith("AssertionError: Traceback")
+        return is_its_message and not _SEARCHES_TEXT.search(self.source)
+
+    @property
     def insists_on_success(self) -> bool:
         """Say whether it proves that some process had a bad status."""
         # An `if` may as well have wanted a failure.
@@ -93,6 +105,13 @@ class Failure:
         if self.checks_status:
             return bool(GAVE_UP.search(headline) or _WAS_STOPPED.search(headline))
         return "is_alive" in self.source
+
+    @property
+    def has_waited_for_a_child(self) -> bool:
+        """A time limit on anything else, such as a download, says nothing about a child."""
+        if self.is_assertion or _WAITS_FOR_A_CHILD.search(self.guard):
+            return True
+        return not self.gave_up
 
     @property
     def may_mean_a_child(self) -> bool:

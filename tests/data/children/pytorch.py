@@ -1,6 +1,8 @@
-"""Rank 1 goes wrong under `mp.spawn` and in a pool."""
+"""Rank 1 goes wrong under `mp.spawn`, in a pool and under `torchrun`."""
 
 import ctypes
+import subprocess
+import sys
 import time
 
 import pytest
@@ -53,6 +55,12 @@ def test_pool(fault, pool):
     pool.starmap(train, [(fault, True)] * 2, 1)
 
 
+def test_torchrun():
+    options = ["--nproc-per-node=2", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--local-addr=127.0.0.1", *options]
+    subprocess.run([*launcher, __file__], check=True)
+
+
 class Rows:
     def __len__(self):
         return 1
@@ -63,3 +71,8 @@ class Rows:
 
 def test_loader():
     list(torch.utils.data.DataLoader(Rows(), num_workers=1))
+
+
+if __name__ == "__main__":
+    dist.init_process_group("gloo")
+    train("raises")
