@@ -55,7 +55,7 @@ def _orders_in(recorder: AttemptRecorder, job: Job) -> list[RunOrder]:
     has_left_out = any(is_selected(name, [scope]) for name in recorder.left_out)
     has_bad_file = any(map(recorder.runs.has_any_failure, files))
     # Under --watch, the failures of the last run come first.
-    is_in_usual_order = len(recorder.begun) == 1 and not job.orders
+    is_in_usual_order = len(recorder.begun) == 1 and not (job.orders or job.after)
     is_whole = is_in_usual_order and not (has_left_out or has_bad_file)
     begun = recorder.begun.values()
     return [RunOrder(tuple(tests), files, scope if is_whole else None) for tests in begun]

@@ -59,6 +59,9 @@ def rerun_command(
     if local and command.selection:
         command = replace(command, setup=tuple(local))
     selector = rerun_selector(job, test) if test else None
+    if test and test.after and not selector:
+        # An --after is at fault, and the whole job would pass without it.
+        return None
     if test and selector:
         after = chain.from_iterable(("--after", name) for name in test.after)
         command = replace(command, selection=(*command.selection, *after, "--test", selector))

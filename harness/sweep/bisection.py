@@ -16,6 +16,10 @@ from harness.sweep.ends import between, differences
 from harness.util.errors import InfrastructureError
 from harness.util.text import first_line
 
+# How often a test runs again with the culprit and without it. One that fails half of the time
+# either way gets through once in 256 times.
+CONFIRMING_RUNS = 4
+
 # Runs a suite in a cell, with the given tests or, given none, with those selected.
 RunJob = Callable[[Cell, str, Sequence[str]], JobResult]
 

@@ -2,16 +2,29 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from harness.agent.spec import file_of
 from harness.plan.order import RunOrder, by_test
 from harness.results.model import JobResult, Test
-from harness.sweep.bisection import Bisection, Trial, fails_alike, first_problem, minimize, passes
+from harness.sweep.bisection import (
+    CONFIRMING_RUNS,
+    Bisection,
+    Trial,
+    fails_alike,
+    first_problem,
+    minimize,
+    passes,
+)
 
 # Runs a test alone in one process, behind these tests and with these other files imported.
 RunBehind = Callable[[Test, Sequence[str], Sequence[str]], JobResult]
 # Gets each trial, and whether it took files that were only imported.
 OnTrial = Callable[[Trial, bool], None]
+# Runs the failed test behind these tests, with these other files imported.
+_Try = Callable[[Sequence[str], Sequence[str]], Trial]
+
+_FLAKY = "The same trial had two outcomes, so it is flaky. `run --repeat N` gives its rate"
 
 
 @dataclass
@@ -40,7 +53,7 @@ def find_earlier_tests(job: JobResult, run_behind: RunBehind, on_trial: OnTrial)
     """Take the first of a job's failures that passes alone, and narrow down what it needs."""
     found = EarlierTests([], cell=job.cell, suite=job.suite)
 
-    def outcome_of(test: Test, tests: Sequence[str], files: Sequence[str] = ()) -> str:
+    def try_behind(test: Test, tests: Sequence[str], files: Sequence[str]) -> Trial:
         ran = run_behind(test, tests, files)
         taken = tuple(tests or files)
         if fails_alike(ran, test) or _fails_on_that_line(ran, test):
@@ -51,16 +64,19 @@ def find_earlier_tests(job: JobResult, run_behind: RunBehind, on_trial: OnTrial)
             trial = Trial(taken, "inconclusive", first_problem(ran, "the test did not run"))
         found.trials.append(trial)
         on_trial(trial, bool(files) and not tests)
-        return trial.outcome
+        return trial
 
     red = [test for test in job.tests if test.is_red]
     found.problem = f"Nothing ran before {red[0].id} in its process"
     for test, order in suspects_in(job):
         found.test = test.id
         found.error = test.cause.error if test.cause else None
-        if outcome_of(test, ()) == "passes":
-            return _narrowed(found, test, order, outcome_of)
+        alone = try_behind(test, (), ())
+        if alone.outcome == "passes":
+            return _narrowed(found, test, order, partial(try_behind, test))
         found.problem = "It fails alone too, so no earlier test is the cause"
+        if alone.outcome == "inconclusive":
+            found.problem = f"Alone it neither passes nor fails so ({alone.detail})"
     return found
 
 
@@ -71,29 +87,29 @@ def _fails_on_that_line(job: JobResult, failure: Test) -> bool:
     return bool(origin) and any(cause and cause.origin == origin for cause in causes)
 
 
-def _narrowed(
-    found: EarlierTests,
-    test: Test,
-    order: RunOrder,
-    outcome_of: Callable[[Test, Sequence[str], Sequence[str]], str],
-) -> EarlierTests:
+def _narrowed(found: EarlierTests, test: Test, order: RunOrder, try_behind: _Try) -> EarlierTests:
     before = order.before(test.id)
     files = [file for file in order.files if file != file_of(test.id)]
-    found = replace(found, differing=list(before), problem=None)
-    if files and outcome_of(test, (), files) == "fails":
-        culprits = minimize(files, lambda some: outcome_of(test, (), some) == "fails")
-        found = replace(found, differing=files, are_imports=True)
-        is_repeated = outcome_of(test, (), culprits) == "fails"
-    elif before and outcome_of(test, before, files) == "fails":
-        culprits = minimize(before, lambda some: outcome_of(test, some, files) == "fails")
-        is_repeated = outcome_of(test, culprits, files) == "fails"
-    else:
-        return replace(
-            found,
-            problem="It now passes behind the same tests too, so it is flaky or has been fixed",
-        )
-    # A test that fails by chance would lead the halving to any test at all.
-    if not is_repeated or outcome_of(test, (), ()) != "passes":
-        problem = "The same trial had two outcomes, so it is flaky. `run --repeat N` gives its rate"
+    last = try_behind((), files) if files else None
+    are_imports = last is not None and last.outcome == "fails"
+    if last is None or (before and not are_imports):
+        last = try_behind(before, files)
+    suspects = files if are_imports else list(before)
+    found = replace(found, differing=suspects, are_imports=are_imports, problem=None)
+    if last.outcome == "passes":
+        problem = "It now passes behind the same tests too, so it is flaky or has been fixed"
         return replace(found, problem=problem)
+    if last.outcome == "inconclusive":
+        problem = f"Behind the same tests it now neither passes nor fails so ({last.detail})"
+        return replace(found, problem=problem)
+
+    def outcome_with(some: Sequence[str]) -> str:
+        trial = try_behind((), some) if are_imports else try_behind(some, files)
+        return trial.outcome
+
+    culprits = minimize(suspects, lambda some: outcome_with(some) == "fails")
+    # A test that fails by chance would lead the halving to any test at all.
+    for _ in range(CONFIRMING_RUNS):
+        if outcome_with(culprits) != "fails" or try_behind((), ()).outcome != "passes":
+            return replace(found, problem=_FLAKY)
     return replace(found, culprits=list(culprits))

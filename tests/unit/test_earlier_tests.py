@@ -23,6 +23,8 @@ BODIES = {
     "broken": "assert False, 'broken'",
     "flaky": "assert count > 1, 'by chance'",
     "second": "assert count != 2, 'the second time'",
+    "odd": "assert count not in (1, 3, 4, 7), 'by chance'",
+    "changing": "assert count > 1, 'at first'\n    1 / (count - 3)",
     "once": "assert count == 1, 'only once'; os.environ['STATE'] = '1'",
     "needy": "os.environ['STATE']; assert count > 1, 'by chance'",
 }
@@ -173,8 +175,34 @@ def test_after_refuses_what_would_not_run_before_the_test(suite):
     outcome = suite.project.run("--after", "typo.py", "--test", "tests/test_a.py::test_victim")
     assert outcome.status == 1
     assert "--after typo.py names no test" in outcome.text
+    assert "rerun:" not in outcome.text
     suite.write("leaks victim", isolation="test")
     assert suite.project.run("--after", "tests", "--test", "tests").status == 2
+
+
+@pytest.mark.parametrize(
+    ("typed", "ran"),
+    [
+        # The earlier test is among the --test, and no test is left out.
+        ("--after tests/test_b.py --test tests/test_a.py", "ok leaks victim"),
+        ("--after tests/test_a.py --after tests/test_c.py --test tests/test_b.py", "leaks victim"),
+        (
+            "--after typo.py --after tests/test_a.py --test tests/test_a.py::test_victim",
+            "leaks victim",
+        ),
+    ],
+)
+def test_the_rerun_command_of_a_run_with_after_repeats_the_failure(suite, typed, ran):
+    suite.write("leaks victim")
+    suite.write("ok", "tests/test_b.py")
+    if "test_c.py" in typed:
+        suite.write("ok2", "tests/test_c.py")
+    outcome = suite.project.run(*typed.split())
+    suite.ran()
+    assert suite.rerun(outcome).verdicts == {"test_victim": "failed"}
+    assert suite.ran() == ran
+    suite.project.write("tests/test_a.py", "def test_leaks(): pass\ndef test_victim(): pass")
+    assert suite.rerun(outcome).status == 0
 
 
 @pytest.mark.parametrize("has_run", [False, True])
@@ -192,10 +220,18 @@ def test_bisect_finds_the_earlier_test(suite, has_run):
 
 
 @pytest.mark.parametrize(
-    ("name", "problem"), [("broken", "fails alone too"), ("flaky", "flaky"), ("ok2", "No selected")]
+    ("name", "problem"),
+    [
+        ("broken", "fails alone too"),
+        ("flaky", "flaky"),
+        ("ok2", "No selected"),
+        ("odd", "flaky"),
+        ("needy", "Alone it neither passes nor fails so .KeyError"),
+        ("changing", "Behind the same tests it now neither passes nor fails so .*ZeroDivision"),
+    ],
 )
 def test_bisect_blames_no_innocent_test(suite, name, problem):
-    suite.write(f"ok {name}")
+    suite.write(f"leaks {name}")
     outcome = suite.project.harness("bisect", "--test", f"tests/test_a.py::test_{name}")
     assert outcome.status == 1
     assert re.search(f"No culprit.*{problem}", outcome.text)

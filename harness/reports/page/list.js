@@ -187,6 +187,7 @@ export function rerunOf(job, test) {
   if (job.status === "not-applicable") return null;
   if (!job.rerun) return quiet("These results do not record a command that would rerun it.", "p");
   const selector = test?.selector ?? test?.id;
+  if (test?.after && !selector) return null;
   let command = job.rerun.start;
   if (selector) {
     for (const earlier of test.after ?? []) command += ` --after ${shellWord(earlier)}`;

@@ -7,6 +7,7 @@ from typing import Protocol
 from harness.results.model import JobResult, Test
 from harness.results.names import NO_TESTS, PINS, selector_of
 from harness.sweep.bisection import (
+    CONFIRMING_RUNS,
     Bisection,
     Trial,
     first_problem,
@@ -19,9 +20,6 @@ from harness.sweep.meter import Meter
 from harness.util.errors import InfrastructureError
 from harness.util.text import count_of, first_line
 
-# How often the culprit and its parent run again. A test that fails half of the time at both gets
-# through once in 256 times.
-_CONFIRMING_RUNS = 4
 # How many of a job's failures get a run of their own at the good end.
 _MAX_TESTS_TRIED = 3
 NO_FAILURE = "No test fails at the bad end. If one fails only sometimes, add --repeat 20"
@@ -199,10 +197,10 @@ class FailureJudge:
 
     def confirm(self, culprit: str, parent: str) -> str | None:
         for commit, expected in ((culprit, "fails"), (parent, "passes")):
-            for _ in range(_CONFIRMING_RUNS):
+            for _ in range(CONFIRMING_RUNS):
                 if self.try_at(commit).outcome != expected:
                     return _flaky(commit[:12])
-        runs = count_of(_CONFIRMING_RUNS + 1, "run")
+        runs = count_of(CONFIRMING_RUNS + 1, "run")
         self._found.evidence = (
             f"The test failed all {runs} with it, and passed all {runs} without it"
         )

@@ -123,7 +123,7 @@ class Orders:
         if not self._unmatched:
             return []
         message = f"--after {self._unmatched[0]} names no test that ran before a --test"
-        return [error_test(NO_TESTS, message, _AFTER_ADVICE)]
+        return [replace(error_test(NO_TESTS, message, _AFTER_ADVICE), after=self._after)]
 
     def of(self, tests: Iterable[str]) -> dict[str, RunOrder]:
         return {test: self._orders[test] for test in tests if test in self._orders}
@@ -145,12 +145,19 @@ class Orders:
             notes = (_passes_alone(test.id, before), *test.notes)
             test = replace(test, passes_alone=True, notes=notes)
         if self._after and test.id not in self._failed_too:
-            return replace(test, after=self._after)
+            return replace(test, after=self._typed_before(test.id, order))
         if test.passes_alone or (before and needs_a_leftover):
             return replace(test, after=selectors_before(test.id, order))
         if before and self._are_cheap(before) and (order.scope or len(before) <= _FEW_SELECTORS):
             return replace(test, after=selectors_before(test.id, order))
         return test
+
+    def _typed_before(self, test: str, order: RunOrder) -> tuple[str, ...]:
+        """Keep each --after that ran by then, unless a --test ran before the test too."""
+        before = order.before(test)
+        if all(is_selected(earlier, self._after) for earlier in before):
+            return tuple(name for name in self._after if _selects_any(name, (*before, test)))
+        return selectors_before(test, order)
 
     def _settle(self, test: str, runs: Sequence[Run], order: RunOrder, is_in_order: bool) -> bool:
         """Take in a new run of a test that has failed, and say whether it counts."""
