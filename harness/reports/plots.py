@@ -7,7 +7,7 @@ from typing import Literal
 from harness.results.model import JobResult, Results
 from harness.results.training import Step, Training
 from harness.results.verification import REFERENCE_CELL, Comparison
-from harness.results.verified import standing_comparisons, standing_trainings
+from harness.results.verified import standing_comparisons, standing_evidence, standing_trainings
 from harness.util.text import count_of
 
 Outcome = Literal["differs", "not compared", "agrees"]
@@ -47,7 +47,7 @@ class Plot:
 def plots_of(results: Results) -> list[Plot]:
     """Those in which the lines part come first."""
     plots: list[Plot] = []
-    by_reference: dict[tuple[str, str, str], list[tuple[str, Comparison]]] = {}
+    by_reference: dict[tuple[str, str, str, tuple[Step, ...]], list[tuple[str, Comparison]]] = {}
     for job in results.jobs:
         if any((check.kind, check.name) == ("verify", "replicas") for check in job.checks):
             trainings = [one for one in standing_trainings(job.parts) if len(one.series) > 1]
@@ -56,11 +56,12 @@ def plots_of(results: Results) -> list[Plot]:
             if not (comparison.steps and comparison.other_steps):
                 continue
             if comparison.check == REFERENCE_CELL:
-                key = (job.suite, comparison.test, comparison.other)
+                # A test may train several models, and cells may part in different ones.
+                key = (job.suite, comparison.test, comparison.other, comparison.other_steps)
                 by_reference.setdefault(key, []).append((job.cell, comparison))
             else:
                 plots.append(_of_one_rank(job, comparison))
-    for (suite, _, _), compared in by_reference.items():
+    for (suite, *_), compared in by_reference.items():
         plots += _of_cells(suite, compared)
     return sorted(plots, key=lambda plot: _GRAVEST_FIRST.index(plot.outcome))
 
@@ -83,7 +84,19 @@ def _of_ranks(job: JobResult, training: Training) -> Plot:
         remarks.append(f"The plot leaves out {count_of(rest, 'more rank')}.")
     title = f"The ranks of {job.cell}, with {training.optimizer}"
     outcome: Outcome = "differs" if parting else "agrees"
+    if not parting and (reason := _why_not_compared(job, training)):
+        outcome = "not compared"
+        remarks.append(reason)
     return Plot(job.suite, training.test, [job.cell], title, outcome, remarks, lines)
+
+
+def _why_not_compared(job: JobResult, training: Training) -> str | None:
+    if not training.size:
+        return "No weight is shared by all the ranks."
+    for one in standing_evidence(job.parts):
+        if (one.check, one.test) == ("replicas", training.test) and (one.absent or one.gap):
+            return "A rank's record is missing or incomplete."
+    return None
 
 
 def _of_one_rank(job: JobResult, comparison: Comparison) -> Plot:

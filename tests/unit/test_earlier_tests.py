@@ -8,7 +8,7 @@ import pytest
 
 # The fake agent restores the environment after each launch, so that stands for a process's state.
 _HEADER = """
-import os, pathlib
+import os, pathlib, pytest
 
 def ran(name):
     "Note a run, and return its number."
@@ -25,6 +25,7 @@ BODIES = {
     "second": "assert count != 2, 'the second time'",
     "odd": "assert count not in (1, 3, 4, 7), 'by chance'",
     "changing": "assert count > 1, 'at first'\n    1 / (count - 3)",
+    "shy": "count % 2 and pytest.skip('not now'); assert count != 2",
     "once": "assert count == 1, 'only once'; os.environ['STATE'] = '1'",
     "needy": "os.environ['STATE']; assert count > 1, 'by chance'",
 }
@@ -238,10 +239,15 @@ def test_bisect_blames_no_innocent_test(suite, name, problem):
 
 
 def test_repeat_gives_each_rate_and_any_failure_is_red(suite):
-    suite.write("ok second broken", retries=2)
+    suite.write("ok second broken shy", retries=2)
     outcome = suite.project.run("--repeat", "4")
     rates = {name: test["rate"] for name, test in outcome.tests.items()}
-    assert rates == {"test_ok": [0, 4], "test_second": [1, 4], "test_broken": [4, 4]}
+    assert rates == {
+        "test_ok": [0, 4],
+        "test_second": [1, 4],
+        "test_broken": [4, 4],
+        "test_shy": [1, 2],
+    }
     assert (outcome.status, outcome.verdicts["test_second"]) == (1, "failed")
     assert "Failed in 1 of 4 runs" in outcome.text
 

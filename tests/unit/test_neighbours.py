@@ -48,3 +48,11 @@ def test_with_no_port_in_the_error_a_launcher_s_own_ports_do_not_count():
     test = explained(IN_USE, AROUND[2:])
     assert test.notes == ("The other job b/unit of this run was listening on port 29500.",)
     assert "only the likely cause" in test.cause.advice
+
+
+@pytest.mark.parametrize("error", [IN_USE, f"{IN_USE}: ('127.0.0.1', 5000)"])
+def test_another_job_is_not_blamed_for_a_port_that_the_test_s_own_process_holds(error):
+    own = Neighbour("running", "t.py::test_it", 5, "python", [1025, 5000])
+    test = explained(error, [*AROUND[2:], own])
+    assert test.notes == ("The test's own process 5 was listening on port 5000.",)
+    assert "left its socket open" in test.cause.advice

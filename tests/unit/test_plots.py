@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 
-from support.results import compared, trained
+from support.results import compared, steps_of, trained
 
 from harness.reports.plots import plots_of
 from harness.reports.wording import notices
 from harness.results import model
+from harness.results.verification import Evidence
 
 
 def plotted(*jobs):
@@ -24,6 +25,23 @@ def test_the_odd_rank_is_among_the_few_that_are_drawn_and_is_held_against_a_usua
 def test_ranks_are_not_said_to_agree_unless_they_were_checked():
     job = replace(trained("c", comparisons=(compared("one-rank", "one rank", 1),)), checks=())
     assert plotted(job) == [[("one rank", None), ("2 ranks", 1)]]
+
+
+def test_ranks_are_not_said_to_agree_if_some_or_all_could_not_be_compared():
+    job = trained("c")
+    (part,) = job.parts
+    lacking = replace(part, evidence=(Evidence("replicas", "train.py", 9, (0, 1), absent=(2,)),))
+    sharded = replace(part, trainings=(replace(part.trainings[0], size=0),))
+    jobs = tuple(replace(job, parts=(one,)) for one in (part, lacking, sharded))
+    outcomes = [plot.outcome for plot in plots_of(model.Results(1, jobs=jobs))]
+    assert outcomes == ["not compared", "not compared", "agrees"]
+
+
+def test_a_cell_is_drawn_only_against_the_reference_s_record_of_the_same_model():
+    first = compared("reference_cell", "old")
+    second = replace(compared("reference_cell", "old", 4), other_steps=steps_of(3, 1))
+    jobs = trained("a", 1, comparisons=(first,)), trained("b", 1, comparisons=(second,))
+    assert plotted(*jobs) == [[("old", None), ("b", 4)], [("old", None), ("a", None)]]
 
 
 def test_all_cells_are_drawn_with_their_reference_and_those_that_differ_first():

@@ -17,6 +17,7 @@ _FIXED_PORTS = range(2048, 32768)
 _UNNAMED_PORT = "The error names no port, so this is only the likely cause."
 _MAX_NAMED = 3
 _COMMAND_LENGTH = 120
+_OWN_ADVICE = "This test binds the port twice, or an earlier one has left its socket open."
 _ADVICE = {
     "leftover": "An earlier test left a process on the port. Have that test end it, and wait.",
     "running": "Tests that run side by side want one port. Have each ask for a free one.",
@@ -33,12 +34,10 @@ def with_neighbours(test: Test, neighbours: Sequence[Neighbour]) -> Test:
     cause = test.cause
     if not cause:
         return test
-    own = test.id, script_of(test.id)
-    others = [neighbour for neighbour in neighbours if neighbour.name not in own]
     if complaints := _port_complaints(test):
-        holders = _holders(others, complaints)
+        holders = _holders(test, neighbours, complaints)
         if holders:
-            advice = _ADVICE[holders[0].kind]
+            advice = _OWN_ADVICE if _is_own(holders[0], test) else _ADVICE[holders[0].kind]
             if not _PORT.search(complaints):
                 advice += f" {_UNNAMED_PORT}"
             test = replace(test, cause=replace(cause, advice=advice))
@@ -46,12 +45,19 @@ def with_neighbours(test: Test, neighbours: Sequence[Neighbour]) -> Test:
     # A fixture's server may rightly outlast its first test, and seldom explains a wrong value.
     if (cause.error or "").startswith("AssertionError") and not test.passes_alone:
         return test
-    return _naming(test, [neighbour for neighbour in others if neighbour.kind == "leftover"])
+    leftovers = [neighbour for neighbour in neighbours if neighbour.kind == "leftover"]
+    return _naming(test, [neighbour for neighbour in leftovers if not _is_own(neighbour, test)])
 
 
 def needs_a_leftover(test: Test, neighbours: Sequence[Neighbour]) -> bool:
+    """Say whether the test wanted a port that an earlier one may have left in use."""
     complaints = _port_complaints(test) if neighbours else ""
-    return bool(complaints) and any(n.kind == "leftover" for n in _holders(neighbours, complaints))
+    holders = _holders(test, neighbours, complaints) if complaints else []
+    return any(holder.kind == "leftover" or _is_own(holder, test) for holder in holders)
+
+
+def _is_own(neighbour: Neighbour, test: Test) -> bool:
+    return neighbour.name in (test.id, script_of(test.id))
 
 
 def _port_complaints(test: Test) -> str:
@@ -59,7 +65,7 @@ def _port_complaints(test: Test) -> str:
     lines = []
     for run in test.runs:
         if run.is_failure:
-            # An error that the test expected may be in its output too, so that counts last.
+            # The output of a failed assertion may hold an error that the test expected.
             said = f"{run.message}\n{run.cause.error if run.cause else ''}"
             is_an_assertion = run.message.startswith("AssertionError")
             text = said if is_an_assertion else f"{said}\n{run.output}"
@@ -67,13 +73,15 @@ def _port_complaints(test: Test) -> str:
     return "\n".join(lines)
 
 
-def _holders(neighbours: Sequence[Neighbour], complaints: str) -> list[Neighbour]:
+def _holders(test: Test, neighbours: Sequence[Neighbour], complaints: str) -> list[Neighbour]:
     """Keep those with a port that the error names. If it names none, keep the likeliest."""
+    own = [one for one in neighbours if _is_own(one, test)]
+    others = [one for one in neighbours if one not in own]
     if named := set(map(int, _PORT.findall(complaints))):
-        return _with_ports(neighbours, named)
-    leftovers = [one for one in neighbours if one.kind == "leftover" and one.ports]
-    of_this_run = [one for one in neighbours if one.kind != "other run"]
-    return leftovers or _with_ports(of_this_run, _FIXED_PORTS)
+        return _with_ports(others, named) or _with_ports(own, named)
+    leftovers = [one for one in others if one.kind == "leftover" and one.ports]
+    of_this_run = [one for one in others if one.kind != "other run"]
+    return leftovers or _with_ports(own, _FIXED_PORTS) or _with_ports(of_this_run, _FIXED_PORTS)
 
 
 def _with_ports(neighbours: Sequence[Neighbour], ports: Container[int]) -> list[Neighbour]:
@@ -85,16 +93,18 @@ def _with_ports(neighbours: Sequence[Neighbour], ports: Container[int]) -> list[
 
 
 def _naming(test: Test, neighbours: Sequence[Neighbour]) -> Test:
-    sentences = list(dict.fromkeys(map(_describe, neighbours)))
+    sentences = list(dict.fromkeys(_describe(neighbour, test) for neighbour in neighbours))
     if rest := sentences[_MAX_NAMED:]:
         sentences[_MAX_NAMED:] = [f"And {count_of(len(rest), 'more process')} like these."]
     return replace(test, notes=(*test.notes, *sentences))
 
 
-def _describe(neighbour: Neighbour) -> str:
+def _describe(neighbour: Neighbour, test: Test) -> str:
     name = printable(neighbour.name)
     noun = "ports" if len(neighbour.ports) > 1 else "port"
     ports = f"{noun} {', '.join(map(str, neighbour.ports[:_MAX_NAMED]))}"
+    if _is_own(neighbour, test):
+        return f"The test's own process {neighbour.pid} was listening on {ports}."
     if neighbour.kind == "other job":
         return f"The other job {name} of this run was listening on {ports}."
     if neighbour.kind == "other run":

@@ -30,8 +30,7 @@ class Repeats:
 
     @property
     def tests(self) -> list[Test]:
-        kept = self._tests.items()
-        return [replace(test, rate=(self._failures[name], self._runs[name])) for name, test in kept]
+        return [replace(test, rate=self._rate_of(name)) for name, test in self._tests.items()]
 
     @property
     def attempts(self) -> set[int]:
@@ -58,13 +57,17 @@ class Repeats:
                 self._orders[name] = order
         for test in tests:
             is_red = is_red_by(self._rules, test)
-            self._runs[test.id] += 1
+            self._runs[test.id] += is_red or test.verdict != "skipped"
             self._failures[test.id] += is_red or test.id in with_red_metric
             kept = self._tests.setdefault(test.id, test)
             if self._gravity(test) > self._gravity(kept):
                 self._tests[test.id] = test
             elif is_red and _has_another_cause(test, kept):
                 self._tests[test.id] = replace(kept, runs=kept.runs + test.runs)
+
+    def _rate_of(self, test: str) -> tuple[int, int] | None:
+        """A repetition that skipped it is no run."""
+        return (self._failures[test], self._runs[test]) if self._runs[test] else None
 
     def _gravity(self, test: Test) -> tuple[bool, bool, bool]:
         return is_red_by(self._rules, test), test.is_red, test.verdict != "skipped"
