@@ -67,6 +67,19 @@ def test_a_script(project, stack):
     assert project.run().tests["script"]["message"] == "rank 1: AssertionError: not root"
 
 
+def test_the_hooks_on_collectives_leave_no_frame_in_a_traceback(project, stack):
+    code = """
+        import traceback
+        def test_refused():
+            with pytest.raises(TypeError) as raised: comm.Bcast("no buffer")
+            for frame in traceback.extract_tb(raised.tb):
+                assert "harness_agent" not in frame.filename
+        def test_root(): comm.bcast(1, root=rank)
+    """
+    project.suite(code, ranks=2, verify=["collectives"])
+    assert project.run().verdicts == {"test_refused": "passed", "test_root": "failed"}
+
+
 @pytest.mark.parametrize("is_package", [False, True])
 def test_ranks_honour_every_way_to_ignore_a_file(project, stack, is_package):
     for name in ("test_conftest", "test_option", "test_ini", "old/test_folder", "deep/test_glob"):

@@ -170,6 +170,7 @@ def test_pytorch_is_checked_in_a_test_s_children(project):
     run = project.run()
     assert causes(run) == {"test_in[operator]": "mismatch", "test_in[one_more_batch]": "mismatch"}
     assert run.verdicts["test_in[legal]"] == "passed"
+    assert "Then: Call" not in run.stdout
     assert EXTRA_BUCKET in run.tests["test_in[one_more_batch]"]["message"]
 
 

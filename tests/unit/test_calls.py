@@ -1,6 +1,7 @@
 """How the coordinator compares the ranks' collectives."""
 
 import random
+from types import SimpleNamespace
 
 import pytest
 
@@ -8,7 +9,7 @@ from harness.agent import call_records as records
 from harness.agent import protocol
 from harness.agent.coordinator import call_groups
 from harness.agent.coordinator.calls import CallWatch
-from harness.agent.flight_recorder import Entry, Group
+from harness.agent.flight_recorder import Entry, Group, world_name
 from harness.agent.spec import AttemptSpec
 
 
@@ -162,6 +163,15 @@ def test_a_group_may_get_the_name_of_one_that_another_rank_has_yet_to_destroy():
         ranks.call(rank, root=rank)
     ranks.finish()
     assert [found.call for found in ranks.found] == ["Call 1 on the second"]
+
+
+def test_stores_of_one_name_in_two_folders_make_two_worlds(tmp_path):
+    def name(path):
+        return world_name(SimpleNamespace(_get_default_store=lambda: SimpleNamespace(path=path)))
+
+    (tmp_path / "link").symlink_to(tmp_path / "a")
+    assert name(f"{tmp_path}/a/store") == name(f"{tmp_path}/link/store")
+    assert name(f"{tmp_path}/a/store") != name(f"{tmp_path}/b/store")
 
 
 def test_calls_of_a_library_that_only_a_parent_has_started_are_ignored():

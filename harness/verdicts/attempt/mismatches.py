@@ -52,7 +52,8 @@ class Mismatches:
                 continue
             explained.add(test)
             # Several of a test's children may be at fault. They have one run, which the first gets.
-            for index, rank, file, line in reversed(event.blamed):
+            first_blamed = {one[0]: one for one in reversed(event.blamed)}
+            for index, rank, file, line in first_blamed.values():
                 runs.add_explanation(test, processes[index], _fault_of(event, rank, file, line))
         if explained and self._shares_ranks:
             first, *later = dropwhile(lambda test: test not in explained, runs.by_test())
