@@ -94,9 +94,8 @@ class _Runs:
                 continue
             if by_weights and self._own.ends_apart_at(number):
                 break
-            if self._apart.has_same(
-                "batch", number
-            ) is False and not self._apart.has_equal_gradients(number):
+            has_other_data = self._apart.has_same("batch", number) is False
+            if has_other_data and not self._apart.has_equal_gradients(number):
                 if agreed:
                     break
                 return pair.not_compared(self._describe_data(number), _DATA_ADVICE)
