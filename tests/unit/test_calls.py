@@ -64,6 +64,18 @@ def blamed(found):
     return [rank for _, rank, _, _ in found.blamed]
 
 
+def test_a_pass_after_a_plugins_rerun_says_what_was_not_compared():
+    ranks = Ranks()
+    for rank in (0, 1):
+        ranks.call(rank)
+        ranks.play(protocol.Rerun(rank, "t"))
+        ranks.call(rank)
+    ranks.finish()
+    (compared,) = ranks.end()
+    assert (compared.calls, compared.gap, ranks.found) == (1, "", [])
+    assert "after its first failure were not compared" in compared.notice
+
+
 @pytest.mark.parametrize("field", ["op", "dtype", "length", "root"])
 def test_the_odd_rank_is_named_however_the_records_are_interleaved(field):
     chance = random.Random(field)

@@ -19,6 +19,7 @@ from .flight_records import mismatches_in
 
 # A call that has not returned by then is compared without waiting for the error that it may raise.
 _HOLD_SECONDS = 1
+_RUN_AGAIN = "A plugin ran the test again, and the calls after its first failure were not compared"
 
 
 @dataclass
@@ -73,8 +74,10 @@ class CallWatch:
             self._on_finish(event)
         elif isinstance(event, protocol.Ended):
             self._on_end()
-        elif isinstance(event, (protocol.Failed, protocol.Rerun)):
+        elif isinstance(event, protocol.Failed):
             self._on_failure(event.process_index)
+        elif isinstance(event, protocol.Rerun):
+            self._on_rerun(event.process_index)
         else:
             self._on_ending(event)
 
@@ -234,6 +237,12 @@ class CallWatch:
         for process in self._own_processes(index):
             self._release(process)
             process.has_failed = True
+
+    def _on_rerun(self, index: int) -> None:
+        """The test may yet pass, and must not then seem to have been compared to its end."""
+        self._on_failure(index)
+        if self._own_processes(index):
+            self._on_doubt(self._tests.get(index), _RUN_AGAIN, is_gap=False)
 
     def _on_ending(self, event: Event) -> None:
         """Note what tells how a process is getting on."""
