@@ -77,11 +77,16 @@ class Breaks:
         around = {second, *others, *git.parents(second)}
         if mend := self._first_passing(commit for commit in later if commit in around):
             return Break([first], mend)
-        undone = None if others else with_undone(git, self._bad, second)
+        # On a branch, it may be the mend of the first.
+        if others or self._outcome(second) == "passes":
+            return None
+        undone = with_undone(git, self._bad, second)
         if undone is None:
             return None
         if self._outcome(undone) == "passes":
-            proof = f"Its parent fails too, for a break that was mended later: {git.commit(first)}"
+            proof = (
+                f"The bad end passes with it undone. An older break is gone: {git.commit(first)}"
+            )
             return Break([second], proof=proof, undone=undone)
         if self._outcome_without(undone, first) == "passes":
             proof = f"The bad end passes only with a later commit undone too: {git.commit(second)}"
