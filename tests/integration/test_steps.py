@@ -86,6 +86,7 @@ def test_right_and_wrong_training_on_three_ranks(project):
     for name in ("labels", "outputs"):
         assert whole[name] == pytest.approx(sum(share[name] for share in shares))
     assert shuffled["labels"] != pytest.approx(whole["labels"], 1e-3)
+    assert first_step(run, "test_labels_of_a_scaled_loss")["labels"] == whole["labels"]
     (mixed,) = of_test(run, "trainings", "test_dropout_batch_norm_and_autocast")
     assert (mixed["precision"], mixed["traits"]) == ("bfloat16", ["batch-norm", "dropout"])
     assert mixed["weight_type"] == "float32"

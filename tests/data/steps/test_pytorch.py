@@ -208,11 +208,11 @@ def test_wrapped_model_in_a_declared_function():
     train_baseline()
 
 
-def classify(model, ranks, order=(0, 1, 2, 3)):
+def classify(model, ranks, order=(0, 1, 2, 3), scale=lambda loss: loss):
     optimizer = sgd(model)
     inputs = torch.cat([batch(1, rank) for rank in ranks])
     labels = torch.tensor([0, 0, 1, 1])[list(order)].repeat(len(ranks))
-    nn.functional.cross_entropy(model(inputs), labels).backward()
+    scale(nn.functional.cross_entropy(model(inputs), labels)).backward()
     optimizer.step()
 
 
@@ -222,6 +222,10 @@ def test_labels():
 
 def test_labels_of_the_whole_batch():
     classify(network(), range(SIZE))
+
+
+def test_labels_of_a_scaled_loss():
+    classify(network(), range(SIZE), scale=torch.amp.GradScaler("cpu").scale)
 
 
 def test_shuffled_labels():

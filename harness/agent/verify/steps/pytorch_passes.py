@@ -115,12 +115,14 @@ class Passes:
     def on_backward(self, output: Any) -> None:
         seen = self._seen
         seen.has_gone_backward = True
+        # A scaled loss has the graph, and so the labels. What it was scaled from has the number.
+        loss = output
         if self._unscaled and self._unscaled[0] == id(output):
-            output = self._unscaled[1]
+            loss = self._unscaled[1]
         self._unscaled = None
-        is_loss = _is_plain(output) and output.numel() == 1 and output.is_floating_point()
-        if is_loss and not is_capturing(output):
-            loss = output.detach().reshape(())
+        is_loss = _is_plain(loss) and loss.numel() == 1 and loss.is_floating_point()
+        if is_loss and not is_capturing(loss):
+            loss = loss.detach().reshape(())
             is_first = seen.loss is None or seen.loss.device != loss.device
             seen.loss = loss.clone() if is_first else seen.loss + loss
             if seen.rows is not None:
