@@ -55,6 +55,8 @@ def test_runs_that_differ_only_by_rounding_agree(changes):
         ({"gradient": 1.2, "labels": 1.1}, 1, "1.2 times"),
         ({"gradient": 1.2, "loss": 1.001, "labels": None, "precision": "bfloat16"}, 1, "1.2 times"),
         ({"moved": 2}, 1, "moved 2 times as far, though the gradient norms agree"),
+        ({"moved": 2, "precision": "bfloat16"}, 1, "moved 2 times as far"),
+        ({"moved": 0.5, "precision": "bfloat16"}, 1, "moved 0.5 times as far"),
         ({"moved": -1}, 1, "in another direction"),
         ({"moved": 1.1, "optimizer": "SGD"}, 1, "1.1 times as far"),
         ({"moved": None}, 1, "not finite here"),
@@ -141,6 +143,23 @@ def test_small_steps_under_mixed_precision_are_not_taken_for_rounding(kept_in, o
         return [replace(made, weight_type=kept_in)]
 
     assert compare(ONE_RANK, run(2, 0.02), run(1, 0.01)).outcome == outcome
+
+
+@pytest.mark.parametrize(("own", "other"), [(3, 12), (10, 9)])
+def test_a_run_that_ends_before_the_other_does_not_agree(own, other):
+    found = compare(CELL, [training(steps=own)], [training(steps=other)])
+    assert found.outcome == "not-compared"
+    assert f"it made {own} steps here, and {other} there" in found.remark
+
+
+def test_noise_may_turn_an_adaptive_step_further_than_it_may_stretch_it():
+    def run(sketch):
+        start = Step(0, weight_norm=1, sketch=(0, 0))
+        series = Series(0, (start, Step(1, gradient_norm=1, weight_norm=1, sketch=sketch)))
+        return [replace(training(ranks=1, precision="bfloat16"), series=(series,))]
+
+    assert compare(CELL, run((0.875, 0.484)), run((1, 0))).outcome == "agrees"
+    assert compare(CELL, run((0.5, 0)), run((1, 0))).outcome == "differs"
 
 
 def test_later_steps_are_not_judged():

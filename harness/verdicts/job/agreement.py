@@ -19,6 +19,7 @@ _DATA_ADVICE = (
     "fixed size among the ranks."
 )
 _MODEL_ADVICE = "Train the same models in both runs, or turn the check off for this suite."
+_COUNT_ADVICE = "Those steps agree. Look for what ends the training early in one run."
 _RANDOM_ADVICE = "Give this check a variant or a suite in which that is turned off."
 _SCALE_ADVICE = (
     "Gradients are summed in place of averaged, or the loss is scaled by the number of ranks."
@@ -103,6 +104,8 @@ class _Runs:
             if gap := gap or self._gap_in_weights(number, by_weights):
                 return self._explain(gap)
             agreed.append(number)
+            if number < STEPS and (early_end := self._describe_early_end(number)):
+                return pair.not_compared(early_end, _COUNT_ADVICE)
         if not agreed:
             why = "the first step has no finite gradient or weights"
             return pair.not_compared(why, "Look for a NaN, or for a step with no gradient.")
@@ -150,6 +153,12 @@ class _Runs:
         shown = self._apart.gradient_error(1) * min(self._apart.moved(1))
         return max(self._apart.weight_distance(1), self._apart.rounding(1)) < _MADE_UP * shown
 
+    def _describe_early_end(self, number: int) -> str | None:
+        counts = (self._own.count, self._other.count)
+        if min(counts) == number < max(counts):
+            return f"it made {count_of(counts[0], 'step')} here, and {counts[1]} there"
+        return None
+
     def _describe_data(self, number: int) -> str:
         rows = sum(step.rows or 0 for step in self._own.at(number))
         other_rows = sum(step.rows or 0 for step in self._other.at(number))
@@ -182,8 +191,9 @@ class _Runs:
         if (norm is None) != (other_norm is None):
             where = "here" if norm is None else "there"
             return _Gap(number, f"the weights are not finite {where}", _UPDATE_ADVICE, "weights")
-        tolerance = self._apart.weight_tolerance(number)
-        if self._apart.weight_error(number) <= tolerance:
+        tolerance = self._apart.length_tolerance(number)
+        is_near = self._apart.weight_error(number) <= self._apart.weight_tolerance(number)
+        if is_near and self._apart.length_error(number) <= tolerance:
             return None
         ratio = ratio_of(*self._apart.moved(number))
         how = "in another direction"

@@ -59,6 +59,10 @@ class _Run:
         is_last = number == self.training.series[0].count
         return is_last and len({step.weight_norm for step in self.at(number)}) > 1
 
+    @property
+    def count(self) -> int:
+        return max(series.count for series in self.training.series)
+
     def plotted(self) -> tuple[Step, ...]:
         steps = self.training.series[0].steps
         return tuple(replace(step, sketch=()) for step in steps if step.number <= STEPS)
@@ -83,6 +87,11 @@ class Distances:
         if "SGD" in self.own.training.optimizer:
             return of_gradients
         return of_gradients + _ADAPTIVE_TOLERANCE
+
+    def length_tolerance(self, number: int) -> float:
+        """Noise turns an adaptive optimizer's step more than it stretches it."""
+        of_gradients = math.sqrt(self.gradient_tolerance(number))
+        return min(self.weight_tolerance(number), math.hypot(of_gradients, _ADAPTIVE_TOLERANCE))
 
     def weight_distance(self, number: int) -> float:
         return _distance(self.own.sketch(number), self.other.sketch(number))
@@ -137,7 +146,16 @@ class Distances:
 
     def weight_error(self, number: int) -> float:
         """Measure by the way that the weights have come. Beside their size, any step is small."""
-        gap = self.weight_distance(number)
+        return self._share_of_the_way(self.weight_distance(number), number)
+
+    def length_error(self, number: int) -> float:
+        """Compare only how far the weights have come, in whichever direction."""
+        if not (self.own.sketch(number) and self.other.sketch(number)):
+            return 0
+        own, other = self.moved(number)
+        return self._share_of_the_way(abs(own - other), number)
+
+    def _share_of_the_way(self, gap: float, number: int) -> float:
         rounding = self.rounding(number)
         return (gap - rounding) / max(*self.moved(number), gap) if gap > rounding else 0
 
