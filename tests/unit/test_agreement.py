@@ -108,6 +108,19 @@ def test_other_labels_are_other_data(changes, words):
     assert words in found.remark
 
 
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"gradient": 2}, "summed in place of averaged"),
+        ({"gradient": 0.5}, "once too often"),
+        ({"gradient": None, "moved": None}, "Look for a NaN"),
+        ({"gradient": 1.2, "batch": 1.2, "precision": "float16"}, "Lower its initial scale"),
+    ],
+)
+def test_the_advice_fits_the_difference(changes, words):
+    assert words in against_one_rank(**changes).advice
+
+
 def test_a_first_loss_that_dropout_cannot_reach_proves_nothing():
     assert against_one_rank(gradient=1.1, traits=("dropout",)).outcome == "not-compared"
 

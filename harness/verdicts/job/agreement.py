@@ -21,7 +21,15 @@ _DATA_ADVICE = (
 _MODEL_ADVICE = "Train the same models in both runs, or turn the check off for this suite."
 _COUNT_ADVICE = "Those steps agree. Look for what ends the training early in one run."
 _RANDOM_ADVICE = "Give this check a variant or a suite in which that is turned off."
-_SCALE_ADVICE = (
+_SKIP_ADVICE = (
+    "In float16, a loss scale skips each batch that overflows, and the runs may have skipped "
+    "different ones. Lower its initial scale."
+)
+_DIVIDED_ADVICE = (
+    "The gradients are divided by the number of ranks once too often, as when they are averaged "
+    "though the loss is a sum over the batch, or is already divided by the global batch."
+)
+_SUMMED_ADVICE = (
     "Gradients are summed in place of averaged, or the loss is scaled by the number of ranks."
 )
 _GRADIENT_ADVICE = "Check that the gradients are averaged once, and before they are clipped."
@@ -31,6 +39,7 @@ _LABELS_ADVICE = (
     "another way. Labels are seen only if the framework's own loss functions are given them."
 )
 _UPDATE_ADVICE = "The optimizer made another update. Check its learning rate and its defaults."
+_FINITE_ADVICE = "Look for a NaN or an overflow in the loss, in its gradients or in the update."
 _BISECT_ADVICE = "`harness bisect {other} CELL` names the pin or variable that does it."
 
 
@@ -99,7 +108,7 @@ class _Runs:
             if has_other_data and not self._apart.has_equal_gradients(number):
                 if agreed:
                     break
-                return pair.not_compared(self._describe_data(number), _DATA_ADVICE)
+                return pair.not_compared(*self._describe_data(number))
             gap = None if by_weights else self._gap_in_gradient(number)
             if gap := gap or self._gap_in_weights(number, by_weights):
                 return self._explain(gap)
@@ -159,12 +168,15 @@ class _Runs:
             return f"it made {count_of(counts[0], 'step')} here, and {counts[1]} there"
         return None
 
-    def _describe_data(self, number: int) -> str:
+    def _describe_data(self, number: int) -> tuple[str, str]:
+        why = "it has other data"
         rows = sum(step.rows or 0 for step in self._own.at(number))
         other_rows = sum(step.rows or 0 for step in self._other.at(number))
         if rows != other_rows:
-            return f"it has other data, with {rows} rows in a step here and {other_rows} there"
-        return "it has other data"
+            why += f", with {rows} rows in a step here and {other_rows} there"
+        if "float16" in (self._own.training.precision, self._other.training.precision):
+            return f"{why}, or a loss scale skipped a batch", f"{_DATA_ADVICE} {_SKIP_ADVICE}"
+        return why, _DATA_ADVICE
 
     def _gap_in_gradient(self, number: int) -> _Gap | None:
         ratio = self._apart.gradient_ratio(number)
@@ -177,7 +189,8 @@ class _Runs:
             math.isclose(ratio, scale, rel_tol=tolerance) for scale in (ranks, 1 / ranks)
         )
         if is_scaled:
-            return _Gap(number, f"{text}, on {ranks} ranks", _SCALE_ADVICE, "scale")
+            advice = _SUMMED_ADVICE if ratio > 1 else _DIVIDED_ADVICE
+            return _Gap(number, f"{text}, on {ranks} ranks", advice, "scale")
         own = self._own.gradient_norms(number)
         if max(own) > min(own) * (1 + tolerance):
             text += ". The ranks' gradients differ from each other, so they were not averaged"
@@ -190,7 +203,7 @@ class _Runs:
         other_norm = self._other.at(number)[0].weight_norm
         if (norm is None) != (other_norm is None):
             where = "here" if norm is None else "there"
-            return _Gap(number, f"the weights are not finite {where}", _UPDATE_ADVICE, "weights")
+            return _Gap(number, f"the weights are not finite {where}", _FINITE_ADVICE, "weights")
         tolerance = self._apart.length_tolerance(number)
         is_near = self._apart.weight_error(number) <= self._apart.weight_tolerance(number)
         if is_near and self._apart.length_error(number) <= tolerance:
