@@ -207,6 +207,14 @@ def _check_condition(condition: str) -> str:
     return condition
 
 
+def _check_local_weight(entry: str) -> str:
+    """A frame knows its function's name, but not its class before Python 3.11."""
+    alone = re.split(r"[.:/]", entry)[-1]
+    if entry.endswith("()") and alone != entry:
+        raise ValueError(f"name a function without its class or file, as in {alone!r}")
+    return entry
+
+
 Text = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
 Word = Annotated[str, Field(pattern=r"^[^\x00]*$")]
 Name = Annotated[
@@ -242,6 +250,7 @@ PathPattern = Annotated[Text, AfterValidator(_check_suite_path), _STAYS_INSIDE]
 Condition = Annotated[str, AfterValidator(_check_condition)]
 JobPath = Annotated[Text, AfterValidator(_check_job_path), _STAYS_INSIDE]
 PackageRequirement = Annotated[Text, AfterValidator(_check_requirement)]
+LocalWeight = Annotated[Text, AfterValidator(_check_local_weight)]
 ModuleName = Annotated[str, AfterValidator(_check_module_name)]
 LinePattern = Annotated[Text, AfterValidator(_check_line_pattern)]
 NumberPattern = Annotated[LinePattern, AfterValidator(_check_one_group)]

@@ -15,6 +15,7 @@ from harness.config.fields import (
     Count,
     JobPath,
     LinePattern,
+    LocalWeight,
     ModuleName,
     Name,
     NumberPattern,
@@ -166,7 +167,7 @@ class SuiteTable(Table):
         description="Checks for training that is silently wrong: replicas, collectives and "
         "one-rank.",
     )
-    local_weights: OneOrMore[Text] = Field(
+    local_weights: OneOrMore[LocalWeight] = Field(
         default=[],
         description="Globs of the names of weights that rightly differ between ranks, or of "
         "functions that train them, as in `train_baseline()`.",

@@ -7,6 +7,7 @@ import pytest
 
 from harness.agent import protocol
 from harness.agent.spec import AttemptSpec
+from harness.agent.verify.steps.record import is_named_by
 from harness.verdicts.attempt.recorder import AttemptRecorder
 
 TEST = "test_it.py::test_a"
@@ -194,3 +195,17 @@ def test_working_copies_of_a_model_may_differ(copied_steps, drift, is_red):
             events += series(rank, {0: step, 1: 50 + rank}, name=f"copy {step}", line=2)
         ranks.append(events)
     assert bool(fault(play(*ranks))) == is_red
+
+
+@pytest.mark.parametrize(
+    ("pattern", "caller", "fits"),
+    [
+        ("src/train.py:6", "src/train.py:6", True),
+        ("train.py:6", "src/train.py:6", True),
+        ("train.py:6", "src/pretrain.py:6", False),
+        ("test_local_*()", "test_local_sgd()", True),
+        ("fit()", "refit()", False),
+    ],
+)
+def test_a_declared_line_may_lack_its_folders(pattern, caller, fits):
+    assert is_named_by(pattern, caller) == fits

@@ -215,6 +215,12 @@ def test_each_job_of_a_list_owes_the_suite_s_metric(with_a_list, ranks, keys):
     assert with_a_list.run(f"--ranks={ranks}").verdicts["(metric speed)"] == "error"
 
 
+@pytest.mark.parametrize("entry", ["Probe.fit()", "tests/test_a.py::fit()"])
+def test_a_local_function_that_could_never_match_is_refused(suites, entry):
+    with pytest.raises(ConfigError, match=r"without its class or file, as in 'fit\(\)'"):
+        suites(f"[suites.a]\npaths = 't'\nlocal_weights = ['{entry}']")
+
+
 @pytest.mark.parametrize(
     ("line", "words"),
     [

@@ -80,6 +80,11 @@ def is_due(number: int, first: int = FIRST_STEPS) -> bool:
     return number <= first or number & (number - 1) == 0
 
 
+def is_named_by(pattern: str, caller: str) -> bool:
+    """An entry of `local_weights` may leave out a file's folders."""
+    return fnmatchcase(f"/{caller}", f"*/{pattern}")
+
+
 def traits_of_weights(type_name: str) -> tuple[str, str]:
     """Weights are computed in their type, but under mixed precision in others too."""
     return type_name, f"{type_name} weights"
@@ -188,7 +193,7 @@ class Record:
 
     def _has_declared_caller(self) -> bool:
         return any(
-            fnmatchcase(caller.name, pattern)
+            is_named_by(pattern, caller.name)
             for pattern in self._local_callers
             for caller in _callers()
         )
