@@ -204,13 +204,13 @@ class _Runs:
         if (norm is None) != (other_norm is None):
             where = "here" if norm is None else "there"
             return _Gap(number, f"the weights are not finite {where}", _FINITE_ADVICE, "weights")
-        tolerance = self._apart.length_tolerance(number)
-        is_near = self._apart.weight_error(number) <= self._apart.weight_tolerance(number)
-        if is_near and self._apart.length_error(number) <= tolerance:
+        tolerance = self._apart.weight_tolerance(number)
+        is_near = self._apart.weight_error(number) <= tolerance
+        if is_near and self._apart.length_error(number) <= self._apart.length_tolerance(number):
             return None
         ratio = ratio_of(*self._apart.moved(number))
         how = "in another direction"
-        if abs(ratio - 1) > tolerance:
+        if is_near or abs(ratio - 1) > tolerance:
             how = f"{ratio:.3g} times as far"
         text = f"the weights have moved {how}"
         if not ignores_gradients and self._apart.gradient_ratio(number) is not None:
