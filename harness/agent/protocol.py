@@ -49,6 +49,8 @@ class Exited(NamedTuple):
     out_of_memory: bool = False
     # The coordinator fills in this one: the process was due to end, and ended well.
     clean: bool = False
+    # It is a shell whose script stops for the failure of none of its Pythons.
+    tolerates_pythons: bool = False
 
 
 class Cold(NamedTuple):
@@ -118,6 +120,10 @@ class PythonEnded(NamedTuple):
     process_index: int
     pid: int
     ending: PythonEnding
+    # The message of the `Failed` that ended it.
+    error: str = ""
+    # It has failed, and a shell or make above it goes on all the same.
+    is_tolerated: bool = False
 
 
 class LoadingTests(NamedTuple):
@@ -499,6 +505,10 @@ class Child(NamedTuple):
     has_shell_gone_on: bool = False
     # The condition that led to the `raise` or the `exit` that ended it.
     guard: str = ""
+    # The kernel's name for its program, if it has failed and its parent is watched.
+    program: str = ""
+    # Its parent collected its status in the normal course, and not in cleaning up after an error.
+    was_awaited: bool = False
 
 
 class Children(NamedTuple):
@@ -519,6 +529,8 @@ class Children(NamedTuple):
     unlisted: int = 0
     # The condition that led to the process's own failure, as in `if code: pytest.fail()`.
     guard: str = ""
+    # Before the line that failed, the test had checked that something fails.
+    has_expected_a_failure: bool = False
 
 
 class ProcessState(NamedTuple):

@@ -27,6 +27,7 @@ _OPEN_WORD = re.compile(r"[$`*?\[{~]")
 _PYTHON = re.compile(r"python[\d.]*")
 _ERREXIT = re.compile(r"-[a-zA-Z]*e[a-zA-Z]*|errexit")
 _RULE = re.compile(r"([^\t#:=][^#:=]*)::?(?![:=])([^#;=]*)(?:;(.*)|#.*)?")
+_RECIPE = re.compile(r"^\t([\t @+-]*)(.*)", re.MULTILINE)
 
 # The arguments of a process, and of each process between it and the script.
 Chain = Sequence[Sequence[str]]
@@ -94,6 +95,15 @@ def after_failure_in_makefile(text: str, arguments: Sequence[str], chain: Chain)
         lines += lines_of(goal)
     is_last = after_failure_in_script("\n".join(lines), [], chain) == "nothing"
     return "make" if is_last else "unknown"
+
+
+def ignores_failure_in_makefile(text: str, argv: Sequence[str]) -> bool:
+    """Say whether each line of a recipe that may have started this process has make's `-`."""
+    ignored = []
+    for prefix, line in _RECIPE.findall(text.replace("\\\n", " ")):
+        if any(starts(command.words, [argv]) for command in _commands_in(line)):
+            ignored.append("-" in prefix)
+    return bool(ignored) and all(ignored)
 
 
 def inline_script_index(argv: Sequence[str]) -> int | None:

@@ -57,6 +57,11 @@ def test_a_childs_error_is_the_cause_only_of_a_failure_that_points_at_it(anywher
     assert errors["test_shell_script[stops]"] == "ZeroDivisionError: division by zero"
     assert errors["test_shell_script[goes on]"].startswith("CalledProcessError")
     assert "Also: A child process (python -c) died of ZeroDivisionError" in run.stdout
+    assert errors["test_python_that_is_not_watched[gone]"].startswith("IndexError")
+    assert errors["test_python_that_is_not_watched[goes on]"].startswith("CalledProcessError")
+    assert "IndexError" in str(notices_of(tests["test_python_that_is_not_watched[goes on]"]))
+    assert errors["test_empty_queue_after_an_expected_failure"] == "Empty"
+    assert errors["test_empty_queue_of_a_joined_worker"] == "ValueError: shard 9 is empty"
     assert errors["test_beside_an_earlier_tests_child"] == "KeyError: 'new'"
     assert notices_of(tests["test_beside_an_earlier_tests_child"]) == []
     (note,) = tests["test_after_a_leftover"]["notes"]
@@ -83,6 +88,27 @@ def test_a_childs_error_is_the_cause_only_of_a_failure_that_points_at_it(anywher
         ],
     }
     assert all(text in run.stdout for text in ("shard 5 is", "shard 6 is", "this is old"))
+
+
+def test_an_error_that_a_commands_script_has_tolerated_is_only_quoted(project):
+    project.write("bad.py", "raise ValueError('tolerated')")
+    project.write("crash.py", "import ctypes; ctypes.string_at(0)")
+    exits = "The process exited with code 1"
+    scripts = {
+        "python": ("python bad.py || true; python -c '{}[2]'", "KeyError: 2", "ValueError"),
+        "exit": ("python bad.py || true; exit 1", exits, "ValueError"),
+        "unwatched": ("python -S bad.py || true; exit 1", exits, "ValueError"),
+        "crash": ("python crash.py || true; exit 1", exits, "Segmentation fault"),
+        "again": ("python bad.py || true; python bad.py || exit 1", "ValueError: tolerated", ""),
+    }
+    for name, (script, _, _) in scripts.items():
+        project.add("suites", name, command=["sh", "-c", script])
+    jobs = project.run().jobs
+
+    for name, (_, error, quoted) in scripts.items():
+        (test,) = jobs[f"cell/{name}"]["tests"]
+        assert test["cause"]["error"] == error, name
+        assert [quoted in text for text, _ in notices_of(test)] == ([True] if quoted else []), name
 
 
 def test_a_hang_is_blamed_on_the_child_that_holds_up_the_rest(project):

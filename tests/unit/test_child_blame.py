@@ -291,8 +291,32 @@ def test_under_ranks_a_childs_own_rank_is_said_to_be_of_another_world():
 @pytest.mark.parametrize(("after", "error"), [("", "KeyError: 7"), ("Done\n", BAD_STATUS)])
 def test_a_child_that_is_not_watched_is_judged_by_the_end_of_its_output(after, error):
     output = 'Traceback (most recent call last):\n  File "a.py", line 3, in f\nKeyError: 7\n'
-    program = dead(1, None, at=2)._replace(name="")
+    program = dead(1, None, at=2)._replace(name="", program="python3.7")
     assert failure(BAD_STATUS, [program], output=output + after).cause.error == error
+
+
+@pytest.mark.parametrize("name", ["sh", "run.sh", "make", ""])
+def test_a_traceback_is_not_the_cause_behind_a_program_that_may_have_gone_on(name):
+    output = 'Traceback (most recent call last):\n  File "a.py", line 3, in f\nKeyError: 7\n'
+    program = dead(1, None, at=2)._replace(name="", program=name)
+    assert failure(BAD_STATUS, [program], output=output).cause.error == BAD_STATUS
+
+
+@pytest.mark.parametrize(
+    ("fields", "file", "peers", "is_blamed"),
+    [
+        ({}, "queue.py", [], True),
+        ({"was_awaited": True}, "queue.py", [], False),
+        ({"was_awaited": True}, "multiprocessing/queues.py", [], False),
+        ({"was_awaited": True, "is_worker": True}, "queue.py", [], False),
+        ({"was_awaited": True, "is_worker": True}, "multiprocessing/queues.py", [], True),
+        ({"was_awaited": True, "rank": 1}, "queue.py", [running(2, REDUCES, rank=0)], True),
+    ],
+)
+def test_a_wait_after_the_test_has_seen_a_child_end(fields, file, peers, is_blamed):
+    children = [dead(1, "KeyError: 7", at=2, **fields), *peers]
+    fault = failure("Empty", children, "results.get(timeout=5)", details=f"{LIBRARY}/{file}:1")
+    assert (fault.cause.error == "KeyError: 7") is is_blamed
 
 
 @pytest.mark.parametrize(

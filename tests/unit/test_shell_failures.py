@@ -4,7 +4,8 @@ import random
 
 import pytest
 
-from harness.agent.node.shell_failures import stops_at_failure
+from harness.agent.shell_failures import stops_at_failure, tolerates_every_python
+from harness.agent.shell_text import ignores_failure_in_makefile
 
 TRAIN = ["/venv/bin/python", "train.py", "--fast"]
 STOPS = [
@@ -27,6 +28,8 @@ STOPS = [
     "set -e\ncat <<EOF\nset +e; it's\nEOF\nRUN\necho done",
     "set -e; source other.sh; echo done",
     "RUN; exit",
+    "out=$(RUN) || exit 1; echo done",
+    "eval 'RUN' && echo done",
     "RUN\nstatus=$?\nrm -f log\nexit $status",
     "RUN\nif [ $? -ne 0 ]; then echo no; exit 1; fi\necho done",
     "RUN | tee log; exit ${PIPESTATUS[0]}",
@@ -87,3 +90,24 @@ def test_no_text_raises_an_error():
     scripts = [" ".join(choices(words, k=30)) for _ in range(300)]
     for script in [*scripts, "( " * 5000 + "RUN", "f() { f; f; RUN; }; f"]:
         assert stops(script) in (True, False)
+
+
+@pytest.mark.parametrize(
+    ("text", "is_tolerant"),
+    [
+        ("#!/bin/bash\npython a.py\nexit 1", True),
+        ("#!/bin/bash -e\npython a.py\nexit 1", False),
+        ("#!/usr/bin/env sh\npython a.py || true\n$PYTHON b", False),
+        ("#!/bin/sh\necho python\nexit 1", False),
+        ("#!/usr/bin/python\nrun('a.py')\nexit(1)", False),
+    ],
+)
+def test_a_script_that_goes_on_from_all_its_pythons(tmp_path, text, is_tolerant):
+    (tmp_path / "run").write_text(text)
+    assert tolerates_every_python([str(tmp_path / "run")]) is is_tolerant
+
+
+@pytest.mark.parametrize(("prefix", "is_ignored"), [("-", True), ("@-", True), ("@", False)])
+def test_a_failure_that_make_ignores(prefix, is_ignored):
+    text = f"all:\n\t-python other.py\n\t{prefix}$(PYTHON) train.py --fast\n"
+    assert ignores_failure_in_makefile(text, TRAIN) is is_ignored

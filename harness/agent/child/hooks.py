@@ -96,7 +96,7 @@ def on_waitpid(plain: "Any", wanted: int, options: int) -> "tuple[int, int]":
     is_noted = _note_before_reaping(wanted, options)
     pid, status = plain(wanted, options)
     if pid and not is_noted and (os.WIFSIGNALED(status) or os.WIFEXITED(status)):
-        record.note("reaped", pid, record.status_of(status))
+        _note_reaped(pid, record.status_of(status), "")
     return pid, status
 
 
@@ -110,8 +110,14 @@ def _note_before_reaping(pid: int, options: int) -> bool:
         return False
     if ended:
         has_exited = ended.si_code == os.CLD_EXITED
-        record.note("reaped", pid, ended.si_status if has_exited else -ended.si_status)
+        status = ended.si_status if has_exited else -ended.si_status
+        _note_reaped(pid, status, record.program_of(pid) if status else "")
     return bool(ended)
+
+
+def _note_reaped(pid: int, status: int, program: str) -> None:
+    is_cleaning_up = sys.exc_info()[1] is not None
+    record.note("reaped", pid, status, program, not is_cleaning_up)
 
 
 def on_kill(plain: "Any", pid: int, signal: int) -> None:

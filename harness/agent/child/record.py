@@ -102,6 +102,11 @@ def catches(pid: int, signal: int) -> bool:
     return bool(int(_field(_live_status(pid), b"SigCgt"), 16) >> (signal - 1) & 1)
 
 
+def program_of(pid: int) -> str:
+    """The kernel keeps a process's name until it is reaped."""
+    return _field(b"\n" + _status(pid), b"Name").decode(errors="replace")
+
+
 def is_alive(pid: int) -> bool:
     return bool(_live_status(pid))
 

@@ -5,7 +5,7 @@ import os
 from .keepers import arguments_of, parent_of
 
 SHELLS = ("sh", "bash", "dash", "zsh", "ash", "ksh")
-_MAX_SCRIPT = 1 << 16
+MAX_SCRIPT = 1 << 16
 
 
 def shells_above() -> "list[tuple[list[str], str, list[str]]]":
@@ -20,7 +20,7 @@ def shells_above() -> "list[tuple[list[str], str, list[str]]]":
             # A subshell runs a part of its parent's script.
             if argv != arguments_of(parent):
                 if program in SHELLS:
-                    shells.append((argv, script_of(pid, argv)[:_MAX_SCRIPT], command))
+                    shells.append((argv, script_of(pid, argv)[:MAX_SCRIPT], command))
                 command = argv
             pid = parent
     except Exception:

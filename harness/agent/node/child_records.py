@@ -15,9 +15,9 @@ from ..child.record import status_of
 from ..child.start import MARK
 from ..clock import monotonic
 from ..protocol import Child, Frame, Raised
+from ..shell_failures import stops_at_failure
 from ..stacks import TEST_RUNNER, frame_at, threads_in
 from .guards import guard_of
-from .shell_failures import stops_at_failure
 
 CRASH_HEADING = "Fatal Python error: "
 MAX_THREAD_ERRORS = 10
@@ -109,6 +109,8 @@ class ChildRecord:
     ended: float | None = None
     status: int | None = None
     reaped: float | None = None
+    program: str = ""
+    was_awaited: bool = False
     has_shell_gone_on: bool = False
     is_stopped: bool = False
     is_worker: bool = False
@@ -154,6 +156,8 @@ class ChildRecord:
             self._add_dump(at, fields[0])
         elif kind == "reaped":
             self.reaped = at
+            self.program = fields[1]
+            self.was_awaited = fields[2]
             self._end(at, fields[0])
         elif kind == "gone" and self.reaped is None:
             self._end(at, fields[0] or self._likely_status())
@@ -186,6 +190,8 @@ class ChildRecord:
             has_shell_gone_on=self.has_shell_gone_on,
             # It tells whether a parent has only passed on a failure.
             guard=self._guard() if is_parent else "",
+            program=self.program,
+            was_awaited=self.was_awaited,
         )
 
     def _guard(self) -> str:

@@ -14,7 +14,7 @@ from ..encoding import from_dict
 from ..protocol import Children, Event, Exited, Failed, Finished, Raised
 from ..stacks import signal_together, wait_until_written
 from .child_records import MAX_THREAD_ERRORS, ChildRecord, Note, NoteFiles, raised
-from .guards import guard_of
+from .guards import expects_a_failure_before, guard_of
 
 # The words of a failure, or of its line, that say that it gave up waiting.
 GAVE_UP = re.compile(
@@ -53,6 +53,7 @@ class ChildWatcher:
         self._unreaped: set[int] = set()
         self._last_started = 0.0
         self._unlisted = 0
+        self._has_expected_a_failure = False
         self._next_sweep = 0.0
 
     def sweep(self) -> None:
@@ -113,7 +114,10 @@ class ChildWatcher:
         self._read()
         if not (self._children() or self._errors):
             return
-        guard = guard_of(event.file, event.line) if event.file and event.line else ""
+        guard = ""
+        if event.file and event.line:
+            guard = guard_of(event.file, event.line)
+            self._has_expected_a_failure = expects_a_failure_before(event.file, event.line)
         if any(map(GAVE_UP.search, (event.message, event.origin, guard))):
             self.report_with_stacks(OWN_STACK_SIGNAL, guard)
         else:
@@ -129,11 +133,13 @@ class ChildWatcher:
         children = [one.as_child(self._ancestors(one), one.pid in parents) for one in listed]
         errors = list(self._errors)
         times = (self._last_started, monotonic())
-        self._emit(Children(self._process_index, children, errors, *times, unlisted, guard))
+        event = Children(self._process_index, children, errors, *times, unlisted, guard)
+        self._emit(event._replace(has_expected_a_failure=self._has_expected_a_failure))
 
     def _forget(self) -> None:
         self._errors = []
         self._unlisted = 0
+        self._has_expected_a_failure = False
         for pid, one in self._records.items():
             if one.is_over and one.has_failed and one.reaped is None:
                 self._unreaped.add(pid)
@@ -204,13 +210,14 @@ class ChildWatcher:
         if earlier and earlier.started > one.started:
             one.ended = earlier.reaped
             one.reaped = earlier.reaped
+            one.was_awaited = earlier.was_awaited
             one.status = earlier.status
             one.is_stopped = earlier.is_stopped
         self._records[one.pid] = one
         if not parent:
             self._last_started = one.started
 
-    def _on_reaped(self, parent: int, at: float, pid: int, status: int) -> None:
+    def _on_reaped(self, parent: int, at: float, pid: int, *fields: Any) -> None:
         if pid in self._unreaped:
             self._unreaped.remove(pid)
             return
@@ -218,7 +225,7 @@ class ChildWatcher:
         # Two threads may note one end. Later than that, the number has come round again.
         if earlier is not None and at > earlier + _SECONDS_BETWEEN_SWEEPS:
             del self._records[pid]
-        self._record_of(pid, parent, at).apply("reaped", at, [status])
+        self._record_of(pid, parent, at).apply("reaped", at, fields)
 
     def _record_of(self, pid: int, parent: int, at: float) -> ChildRecord:
         """Only its parent tells of a program that is not a watched Python."""

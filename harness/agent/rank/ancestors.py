@@ -10,10 +10,12 @@ from typing import Iterator
 from ..child.keepers import arguments_of, parent_of
 from ..child.shells import SHELLS, script_of
 from ..protocol import AfterFailure
+from ..shell_failures import stops_at_failure
 from ..shell_text import (
     Chain,
     after_failure_in_makefile,
     after_failure_in_script,
+    ignores_failure_in_makefile,
     inline_script_index,
     starts,
 )
@@ -36,6 +38,23 @@ def own_after_failure() -> AfterFailure:
     except (OSError, IndexError):
         return "unknown"
     return min(answers, key=_FROM_LEAST_KNOWN.index)
+
+
+def is_own_failure_tolerated() -> bool:
+    """Say whether a shell or make goes on if this Python fails, and does not fail for that."""
+    command = arguments_of(os.getpid())
+    for pid, argv in _ancestors():
+        if _tolerates(pid, argv, command):
+            return True
+        command = argv
+    return False
+
+
+def _tolerates(pid: int, argv: list[str], command: list[str]) -> bool:
+    program = os.path.basename(argv[0])
+    if program in _MAKES:
+        return ignores_failure_in_makefile(_makefile_of(pid, argv), command)
+    return program in SHELLS and not stops_at_failure(argv, script_of(pid, argv), command)
 
 
 def _ancestors() -> Iterator[tuple[int, list[str]]]:

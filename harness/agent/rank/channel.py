@@ -110,8 +110,8 @@ class Channel:
         details: str,
         error: BaseException | None = None,
         errors: Sequence[str] = (),
-    ) -> None:
-        """Give `errors` where the exception itself is not at hand."""
+    ) -> str:
+        """Return the message as sent. Give `errors` where the exception itself is not at hand."""
         if error is not None:
             errors = errors_in(error)
             details += captured_output(error)
@@ -128,6 +128,7 @@ class Channel:
             source = origin.source[:MESSAGE_LIMIT]
             failed = failed._replace(origin=source, file=origin.file, line=origin.line)
         self.send(failed)
+        return failed.message
 
     def _take_replies_within(self, seconds: float) -> None:
         self._socket.settimeout(seconds)

@@ -153,8 +153,14 @@ def _run_and_report(
     else:
         _raise_oom_score(child.pid)
         status = child.wait()
+    exited = Exited(process_index, status, by_launcher=has_got_sigterm and status < 0)
+    if status > 0:
+        # Imported late: only a failure needs it.
+        from ..shell_failures import tolerates_every_python
+
+        exited = exited._replace(tolerates_pythons=tolerates_every_python(command))
     # While a keeper waits here, the launcher leaves the other ranks alone.
-    channel.send(Exited(process_index, status, by_launcher=has_got_sigterm and status < 0))
+    channel.send(exited)
 
 
 def _raise_oom_score(pid: int) -> None:

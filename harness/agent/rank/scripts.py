@@ -117,6 +117,18 @@ def _watch_unittest(spec: AttemptSpec, channel: Channel, _module: object) -> Non
     ).install()
 
 
+def _report_end(channel: Channel, pid: int, ending: PythonEnding, failure: str) -> None:
+    is_tolerated = False
+    if ending != "well":
+        # An ancestor may have just ended, or the script may have mocked `open`.
+        with contextlib.suppress(Exception):
+            # Imported late: only a script that fails needs it.
+            from .ancestors import is_own_failure_tolerated
+
+            is_tolerated = is_own_failure_tolerated()
+    channel.send(PythonEnded(channel.process_index, pid, ending, failure, is_tolerated))
+
+
 def _report_failures(spec: AttemptSpec, channel: Channel) -> None:
     """Report a failure as it happens: the exit that follows may block in MPI_Finalize."""
     faulthandler.enable()
@@ -131,14 +143,15 @@ def _report_failures(spec: AttemptSpec, channel: Channel) -> None:
     exit_code: object = None
     exit_callers: list[tuple[FrameType, int]] = []
     ending: PythonEnding = "well"
+    failure = ""
 
     def on_exception(
         kind: type[BaseException], error: BaseException, frames: TracebackType | None
     ) -> None:
-        nonlocal ending
+        nonlocal ending, failure
         ending = "exception"
         details = "".join(traceback.format_exception(kind, error, frames))
-        channel.send_failure(None, "script", describe(error), details, error)
+        failure = channel.send_failure(None, "script", describe(error), details, error)
         plain_excepthook(kind, error, frames)
         if spec.pdb and frames and kind.__name__ not in ("BdbQuit", "KeyboardInterrupt"):
             importlib.import_module("pdb").post_mortem(frames)
@@ -151,11 +164,11 @@ def _report_failures(spec: AttemptSpec, channel: Channel) -> None:
         plain_exit(code)
 
     def on_exit() -> None:
-        nonlocal ending
+        nonlocal ending, failure
         if exit_code and all(has_let_exception_through(*caller) for caller in exit_callers):
-            channel.send_failure(None, "script", f"SystemExit: {exit_code}", "")
+            failure = channel.send_failure(None, "script", f"SystemExit: {exit_code}", "")
             ending = "status"
-        channel.send(PythonEnded(channel.process_index, pid, ending))
+        _report_end(channel, pid, ending, failure)
         probe.finish()
         # The frames would keep the script's objects alive.
         exit_callers.clear()
@@ -165,9 +178,7 @@ def _report_failures(spec: AttemptSpec, channel: Channel) -> None:
         with contextlib.suppress(Exception):
             if os.getpid() == pid:
                 end_test()
-                channel.send(
-                    PythonEnded(channel.process_index, pid, "status" if status else "well")
-                )
+                _report_end(channel, pid, "status" if status else "well", failure)
                 probe.update(urgent=True)
         plain_hard_exit(status)
 

@@ -17,6 +17,7 @@ from harness.verdicts.attempt.child_suspects import (
     as_printed,
     has_given_up,
     has_its_status,
+    is_in_the_past,
     is_relay,
     latest_failures,
     of_a_broken_pool,
@@ -56,6 +57,8 @@ def explain_failure(fault: Fault, family: Family, source: str, output: str) -> F
         suspects = recent_failures(failure, family, quoted)
         if not any(has_its_status(failure, one, family) for one in suspects):
             suspects = []
+        if not (failure.checks_status or failure.says_one_failed):
+            suspects = [one for one in suspects if not is_in_the_past(one, family, fault)]
         if failure.gave_up and not suspects:
             suspects = [one for one in family.mishaps if one.child is None]
     else:

@@ -61,7 +61,7 @@ class Hang:
         if mishap.error and mishap.is_death and is_of_a_pool(child):
             # Its initializer has failed, as that of each new worker will.
             return self._waits_for_children
-        waiting = [one for one in self._waiting if one.pid != child.pid and _are_peers(one, child)]
+        waiting = [one for one in self._waiting if one.pid != child.pid and are_peers(one, child)]
         if mishap.error and not mishap.is_death:
             return bool(waiting) and _has_done_nothing_since(child, mishap.error)
         if any(one.started < (child.reaped or mishap.time) for one in waiting):
@@ -99,7 +99,7 @@ class Hang:
         running = [one for one in self._running if one.pid not in parents or _has_own_code(one)]
         if not self._waits_for_children:
             # The test may be polling its workers. Any other child may only be a server.
-            return [one for one in running if any(_are_peers(one, peer) for peer in self._waiting)]
+            return [one for one in running if any(are_peers(one, peer) for peer in self._waiting)]
         ranks = [child for child in running if child.rank is not None]
         if running:
             return ranks or running
@@ -200,7 +200,7 @@ def _is_flushing(child: Child) -> bool:
     return any(frame.function == "_finalize_join" for frame in main_thread(child.threads))
 
 
-def _are_peers(one: Child, other: Child) -> bool:
+def are_peers(one: Child, other: Child) -> bool:
     are_ranks = one.rank is not None and other.rank is not None
     return are_ranks or one.name == other.name or one.pid in other.ancestors
 

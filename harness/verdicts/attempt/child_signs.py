@@ -117,8 +117,12 @@ class Failure:
     def may_mean_a_child(self) -> bool:
         if self.is_assertion:
             return False
-        names_one = _SAYS_ONE_FAILED.search(first_line(self.message))
-        return bool(names_one or _CHECKS_A_STATUS.search(self.source)) or is_bystander(self.message)
+        waits_for_one = bool(_CHECKS_A_STATUS.search(self.source))
+        return self.says_one_failed or waits_for_one or is_bystander(self.message)
+
+    @property
+    def says_one_failed(self) -> bool:
+        return bool(_SAYS_ONE_FAILED.search(first_line(self.message)))
 
     def may_be_about(self, status: int | None) -> bool:
         """In `assert code == 0`, the number that was found has to be a process's status."""

@@ -7,6 +7,7 @@ from dataclasses import replace
 from harness.agent.protocol import Child
 from harness.agent.rank.failures import CAPTURED_HEADING
 from harness.util.text import first_line, printable
+from harness.verdicts.attempt.child_hangs import are_peers
 from harness.verdicts.attempt.child_signs import Failure, is_bystander, is_own_exit
 from harness.verdicts.attempt.children import Family, Mishap, last_traceback
 from harness.verdicts.attempt.process import Fault
@@ -15,6 +16,9 @@ from harness.verdicts.attempt.stacks import (
     is_waiting,
     main_thread,
 )
+
+# A Python's traceback tells why these have failed. A shell or make may have gone on from it.
+_PYTHON_OR_LAUNCHER = re.compile(r"(python|pypy|mpirun|mpiexec|orterun|prterun).*|.*\.py")
 
 
 def quoted_in(message: str, family: Family) -> list[Mishap]:
@@ -87,6 +91,26 @@ def recent_failures(failure: Failure, family: Family, quoted: Sequence[Mishap]) 
     return recent
 
 
+def is_in_the_past(mishap: Mishap, family: Family, fault: Fault) -> bool:
+    """Say whether a test that waited in vain had seen this end, and then gone on to other work."""
+    command = _command_of(mishap, family)
+    if not (command and command.was_awaited):
+        return False
+    if family.has_expected_a_failure:
+        return True
+    if any(_has_outlived(child, mishap) for child in family.children):
+        return False
+    # `join` tells of no failure, so the test may go on to wait for that worker's result.
+    return not (command.is_worker and "/multiprocessing/" in fault.details)
+
+
+def _has_outlived(child: Child, mishap: Mishap) -> bool:
+    """Say whether it is a peer that may have been left waiting."""
+    if not mishap.child or child is mishap.child or not are_peers(child, mishap.child):
+        return False
+    return child.ended is None or child.is_stopped
+
+
 def of_a_broken_pool(fault: Fault, family: Family) -> list[Mishap]:
     """A worker whose initializer fails logs the error, and ends well."""
     if not fault.message.startswith("BrokenProcessPool"):
@@ -107,16 +131,32 @@ def as_printed(suspects: list[Mishap], family: Family, fault: Fault, output: str
     (mishap,) = deaths
     if mishap.child is None or mishap.error or mishap.signal:
         return suspects
-    _, is_captured, captured = fault.details.partition(CAPTURED_HEADING)
-    printed = captured if is_captured else output
+    printed = _printed(fault, output)
     if mishap.child.name:
         last_words = first_line(printable(printed.strip().split("\n")[-1]))
         # As in `except Exception: print_exc(); return 1`.
         caught = [one for one in quoted_in(last_words, family) if one.child is mishap.child]
         return caught or [replace(mishap, last_words=last_words)]
-    if error := last_traceback(printed, mishap.time):
+    error = last_traceback(printed, mishap.time)
+    if error and _PYTHON_OR_LAUNCHER.fullmatch(mishap.child.program):
         return [Mishap(mishap.child._replace(name="python"), error)]
     return suspects
+
+
+def only_printed(family: Family, fault: Fault, output: str) -> Mishap | None:
+    """Find the last words of a Python that is not watched, below a program that has failed."""
+    deaths = [one for one in family.mishaps if one.is_death]
+    if not deaths or any(one.error or not one.child or one.child.name for one in deaths):
+        return None
+    last = deaths[-1]
+    assert last.child
+    error = last_traceback(_printed(fault, output), last.time)
+    return error and Mishap(last.child._replace(name="python"), error)
+
+
+def _printed(fault: Fault, output: str) -> str:
+    _, is_captured, captured = fault.details.partition(CAPTURED_HEADING)
+    return captured if is_captured else output
 
 
 def around(mishaps: Sequence[Mishap], family: Family) -> list[Mishap]:

@@ -113,6 +113,7 @@ class Family:
         self.last_started = event.last_started
         self.now = event.now
         self.guard = event.guard
+        self.has_expected_a_failure = event.has_expected_a_failure
         self._unlisted = event.unlisted
         # The process that they belong to is a rank itself, so their ranks are of another world.
         self._is_rank = is_rank
@@ -192,12 +193,15 @@ class Family:
             if mishap.child and mishap.child.pid in parents and not (mishap.error or mishap.signal):
                 # It has only passed on its child's status.
                 continue
-            file, line = project_line(mishap.threads)
-            message = first_line(self.sentence(mishap))
-            details = abridged(mishap.details, _NOTICE_LIMIT)
-            notice = Notice("child", message, details, file and printable(file), line)
-            notices.append(notice if mishap.is_death else replace(notice, kind="thread"))
+            notices.append(self.notice(mishap))
         return _counted(notices, self._unlisted)
+
+    def notice(self, mishap: Mishap) -> Notice:
+        file, line = project_line(mishap.threads)
+        message = first_line(self.sentence(mishap))
+        details = abridged(mishap.details, _NOTICE_LIMIT)
+        notice = Notice("child", message, details, file and printable(file), line)
+        return notice if mishap.is_death else replace(notice, kind="thread")
 
     def _mishaps_of(self, child: Child) -> list[Mishap]:
         errors = list(child.errors)

@@ -3,7 +3,9 @@
 from dataclasses import replace
 
 from harness.agent import protocol
+from harness.results.notices import Notice
 from harness.verdicts.attempt import child_blame
+from harness.verdicts.attempt.child_suspects import only_printed
 from harness.verdicts.attempt.children import Family, notice_of
 from harness.verdicts.attempt.halts import Halt
 from harness.verdicts.attempt.process import Fault, Process
@@ -20,6 +22,8 @@ class Families:
     def __init__(self, is_script: bool) -> None:
         self._is_script = is_script
         self._families: dict[int, Family] = {}
+        # The death of a Python that is not watched, which only its output has told of.
+        self._printed: dict[int, list[Notice]] = {}
 
     def observe(self, event: protocol.Children | protocol.Warned, process: Process) -> None:
         if isinstance(event, protocol.Warned):
@@ -28,10 +32,11 @@ class Families:
         family = Family(event, process.rank is not None, str(process.output))
         self._families[process.index] = family
         warnings = [notice for notice in process.notices if notice.kind == "warning"]
-        process.notices = family.notices() + warnings
+        process.notices = self._printed.get(process.index, []) + family.notices() + warnings
 
     def forget(self, process: Process) -> None:
         self._families.pop(process.index, None)
+        self._printed.pop(process.index, None)
 
     def explain(self, fault: Fault, event: protocol.Failed, process: Process) -> Fault:
         family = self._families.get(process.index)
@@ -42,6 +47,9 @@ class Families:
             explained = child_blame.explain_exit(fault, family, output)
             # A script's recorder goes by these words.
             return replace(explained, message=fault.message)
+        if printed := only_printed(family, fault, output):
+            self._printed[process.index] = [family.notice(printed)]
+            process.notices.insert(0, family.notice(printed))
         source = event.origin or _failed_line(event.details)
         return child_blame.explain_failure(fault, family, source, output)
 

@@ -106,6 +106,8 @@ class Process:
     earlier_output: Excerpt = field(default_factory=Excerpt)
     # All that it has printed since its last test ended.
     closing_output: Excerpt = field(default_factory=Excerpt)
+    # What a script has printed since the last Python whose failure it tolerated.
+    output_since_tolerated: Excerpt | None = None
     # pytest's exit status and its reason, if no test's failure explains that status.
     session_failure: tuple[int, str] | None = None
     # Collects its output while pytest's plugins print their summary.
@@ -156,7 +158,7 @@ class Process:
         return diagnose_exception(message, details, f"{self.earlier_output}{self.output}")
 
     def fault_of_death(self, death: Death) -> Fault:
-        output = str(self.output)
+        output = str(self.output_since_tolerated or self.output)
         if death.status == 0 and not death.started and not death.out_of_memory:
             predicate = None
             message = _WRAPPER_ENDED

@@ -15,6 +15,7 @@ from harness.util.text import printable
 from harness.verdicts.attempt.process import Fault, Process
 from harness.verdicts.attempt.pythons import Pythons
 from harness.verdicts.attempt.recorder import LOST_NODE, AttemptRecorder
+from harness.verdicts.attempt.tolerated import ToleratedErrors
 from harness.verdicts.job.rules import missing_lines
 
 _SYSTEM_EXIT = re.compile(r"SystemExit: (.*)", re.DOTALL)
@@ -111,6 +112,7 @@ class ScriptRecorder(AttemptRecorder):
         self._endings: list[_Ending] = []
         self._fatal: dict[str, None] = {}
         self._pythons = [Pythons() for _ in self._processes]
+        self._tolerated = ToleratedErrors(self._processes)
         # By process index and test, which several Pythons may have: the runs that are still owed,
         # and why any of the others skipped.
         self._owed: Counter[tuple[int, str]] = Counter()
@@ -121,6 +123,7 @@ class ScriptRecorder(AttemptRecorder):
     def feed(self, stamped: protocol.Stamped) -> None:
         super().feed(stamped)
         event = stamped.event
+        self._tolerated.observe(event)
         if isinstance(event, _OF_A_PYTHON):
             self._pythons[event.process_index].observe(event)
         if isinstance(event, protocol.TestsFound):
@@ -327,6 +330,8 @@ class ScriptRecorder(AttemptRecorder):
             elif process.death and self._has_outlived_its_runner(process):
                 process.faults = [one for one in process.faults if not _is_an_exit(one)]
             endings.append((process, fault))
+        for process, _ in endings:
+            self._tolerated.set_aside(process)
         for process, fault in self._telling(endings):
             super()._charge(process, fault)
             self._fatal[process.subject] = None

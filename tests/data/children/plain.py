@@ -115,6 +115,26 @@ def test_shell_script(tmp_path, end):
     subprocess.run(f"bash {script.name}", shell=True, cwd=tmp_path, check=True)
 
 
+@pytest.mark.parametrize("shell", ["exec {}", "{} || true; exit 1"], ids=["gone", "goes on"])
+def test_python_that_is_not_watched(shell):
+    subprocess.run(shell.format(f"{sys.executable} -S -c '[][0]'"), shell=True, check=True)
+
+
+def test_empty_queue_after_an_expected_failure():
+    worker = FORK.Process(target=raises, args=(8,))
+    worker.start()
+    worker.join()
+    assert worker.exitcode == 1
+    FORK.Queue().get(timeout=0.01)
+
+
+def test_empty_queue_of_a_joined_worker():
+    worker = FORK.Process(target=raises, args=(9,))
+    worker.start()
+    worker.join()
+    FORK.Queue().get(timeout=0.01)
+
+
 def test_passes_with_a_dying_child():
     ready = FORK.Event()
 

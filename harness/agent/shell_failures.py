@@ -10,11 +10,16 @@ import re
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from itertools import islice, takewhile
+from os.path import basename, isfile
 from typing import Iterator, NamedTuple, Sequence
 
-from ..shell_text import TOKEN, arguments_in, inline_script_index, starts
+from .child.shells import MAX_SCRIPT, SHELLS
+from .shell_text import TOKEN, arguments_in, inline_script_index, starts
 
 _HERE_DOCUMENT = re.compile(r"""<<-?\s*['"]?(\w+)['"]?(.*)(?:\n.*)*?\n\s*\1$""", re.MULTILINE)
+_CAPTURE = re.compile(r'="?(?:\$\(|`)(.*)[)`]"?$', re.DOTALL)
+_SHEBANG = re.compile(rf"#!.*?\b((?:{'|'.join(SHELLS)})\b.*)")
+_RUNS_PYTHON = re.compile(r"(?!echo |printf ).*(python|\.py\b|pytest|torchrun)", re.IGNORECASE)
 _OPERATORS = ("&&", "||", "|", "&", ";", "\n")
 _OPENERS = ("(", "{", "if", "while", "until", "for", "case")
 _DIVIDERS = ("then", "elif", "else", "do", ";;")
@@ -71,10 +76,36 @@ class _Place(NamedTuple):
 
 def stops_at_failure(argv: Sequence[str], script: str, command: Sequence[str]) -> bool:
     """Say whether a shell with these arguments and this script fails if `command` does."""
+    return _script_of(argv, script).stops_at(command)
+
+
+def tolerates_every_python(argv: Sequence[str]) -> bool:
+    """Say whether a command is a shell's script that runs Pythons, and goes on from each."""
+    try:
+        if basename(argv[0]) in SHELLS:
+            files = [] if inline_script_index(argv) else list(filter(isfile, argv[1:]))
+            text = _start_of(files[0]) if files else ""
+        else:
+            text = _start_of(argv[0])
+            shebang = _SHEBANG.match(text)
+            if not shebang:
+                return False
+            argv = shebang[1].split()
+        return _script_of(argv, text).tolerates_every_python()
+    except (OSError, IndexError):
+        return False
+
+
+def _start_of(path: str) -> str:
+    with open(path, errors="replace") as file:
+        return file.read(MAX_SCRIPT)
+
+
+def _script_of(argv: Sequence[str], text: str) -> _Script:
     if index := inline_script_index(argv):
-        return _Script(argv[index], argv[1:index]).stops_at(command)
+        return _Script(argv[index], argv[1:index])
     options = takewhile(lambda word: word.startswith("-") or word.isalpha(), argv[1:])
-    return _Script(script, list(options)).stops_at(command)
+    return _Script(text, list(options))
 
 
 class _Script:
@@ -86,11 +117,18 @@ class _Script:
 
     def stops_at(self, argv: Sequence[str]) -> bool:
         """Follow the failure of the last command that may have had these arguments."""
-        commands = [arguments_in(path[-1].command.words) for path in self._paths]
+        commands = [_arguments_of(path[-1].command) for path in self._paths]
         numbers = [number for number, words in enumerate(commands) if starts(words, [argv])]
         if not numbers:
             return self._is_set("errexit", len(self._paths))
-        number = numbers[-1]
+        return self._stops_at(numbers[-1])
+
+    def tolerates_every_python(self) -> bool:
+        commands = [" ".join(_arguments_of(path[-1].command)) for path in self._paths]
+        pythons = [number for number, text in enumerate(commands) if _RUNS_PYTHON.match(text)]
+        return bool(pythons) and not any(map(self._stops_at, pythons))
+
+    def _stops_at(self, number: int) -> bool:
         if not any(_job_of(place.rest)[-1].operator == "&" for place in self._paths[number]):
             return self._stops_after(number)
         later = range(number, len(self._paths))
@@ -157,6 +195,19 @@ class _Script:
         letter = r"|\w*e" if option == "errexit" else ""
         signs = re.findall(rf" ([-+])(?:\w*o {option}{letter})", " " + " ".join(settings))
         return signs[-1:] == ["-"]
+
+
+def _arguments_of(command: _Command) -> list[str]:
+    """An `eval`, or an assignment of a command's output, has the status of the command in it."""
+    arguments = arguments_in(command.words)
+    if arguments[:1] == ["eval"]:
+        inner = " ".join(arguments[1:])
+    elif not arguments and (captured := _CAPTURE.search(command.text)):
+        inner = captured[1]
+    else:
+        return arguments
+    inside = list(_simple_commands([_parse(inner)]))
+    return arguments_in(inside[-1].words) if inside else []
 
 
 def _is_tested(place: _Place) -> bool:
