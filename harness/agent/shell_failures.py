@@ -20,6 +20,7 @@ _HERE_DOCUMENT = re.compile(r"""<<-?\s*['"]?(\w+)['"]?(.*)(?:\n.*)*?\n\s*\1$""",
 _CAPTURE = re.compile(r'="?(?:\$\(|`)(.*)[)`]"?$', re.DOTALL)
 _SHEBANG = re.compile(rf"#!.*?\b((?:{'|'.join(SHELLS)})\b.*)")
 _RUNS_PYTHON = re.compile(r"(?!echo |printf ).*(python|\.py\b|pytest|torchrun)", re.IGNORECASE)
+_IS_PYTHON = re.compile(r"(\S*/)?python[\d.]* ")
 _OPERATORS = ("&&", "||", "|", "&", ";", "\n")
 _OPENERS = ("(", "{", "if", "while", "until", "for", "case")
 _DIVIDERS = ("then", "elif", "else", "do", ";;")
@@ -91,9 +92,16 @@ def tolerates_every_python(argv: Sequence[str]) -> bool:
             if not shebang:
                 return False
             argv = shebang[1].split()
-        return _script_of(argv, text).tolerates_every_python()
+        stops = _script_of(argv, text).stops_at_each(_RUNS_PYTHON)
     except (OSError, IndexError):
         return False
+    return bool(stops) and not any(stops)
+
+
+def stops_at_every_python(script: str) -> bool:
+    """Say whether a script starts Pythons by name, and fails with whichever of them does."""
+    stops = _Script(script, []).stops_at_each(_IS_PYTHON)
+    return bool(stops) and all(stops)
 
 
 def _start_of(path: str) -> str:
@@ -123,10 +131,9 @@ class _Script:
             return self._is_set("errexit", len(self._paths))
         return self._stops_at(numbers[-1])
 
-    def tolerates_every_python(self) -> bool:
+    def stops_at_each(self, wanted: re.Pattern[str]) -> list[bool]:
         commands = [" ".join(_arguments_of(path[-1].command)) for path in self._paths]
-        pythons = [number for number, text in enumerate(commands) if _RUNS_PYTHON.match(text)]
-        return bool(pythons) and not any(map(self._stops_at, pythons))
+        return [self._stops_at(n) for n, text in enumerate(commands) if wanted.match(text)]
 
     def _stops_at(self, number: int) -> bool:
         if not any(_job_of(place.rest)[-1].operator == "&" for place in self._paths[number]):

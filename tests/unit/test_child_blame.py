@@ -303,6 +303,33 @@ def test_a_traceback_is_not_the_cause_behind_a_program_that_may_have_gone_on(nam
 
 
 @pytest.mark.parametrize(
+    ("command", "is_blamed"),
+    [
+        ("cd work && /venv/bin/python -I a.py", True),
+        ("python -I a.py || true; exit 1", False),
+        ("bash run.sh a.py", False),
+        (["sh", "-ec", "python -I a.py; echo done"], True),
+        (["sh", "-c", "python -I a.py; test -f out"], False),
+        (["./run", "-c", "python -I a.py"], False),
+    ],
+)
+def test_the_script_in_an_error_may_show_that_its_shell_stopped(command, is_blamed):
+    output = 'Traceback (most recent call last):\n  File "a.py", line 3, in f\nKeyError: 7\n'
+    shell = dead(1, None, at=2)._replace(name="", program="sh")
+    fault = failure(BAD_STATUS.replace("'x'", f"'{command}'"), [shell], output=output)
+    assert (fault.cause.error == "KeyError: 7") is is_blamed
+
+
+@pytest.mark.parametrize(
+    ("file", "is_blamed"), [("queue.py", False), ("multiprocessing/queues.py", True)]
+)
+def test_a_hang_after_the_test_has_joined_a_worker(file, is_blamed):
+    worker = dead(1, "KeyError: 7", at=2, is_worker=True, was_awaited=True)
+    fault = timeout([worker._replace(reaped=3)], own=[Frame(f"{LIBRARY}/{file}", 1, "get")])
+    assert (fault.cause.error == "KeyError: 7") is is_blamed
+
+
+@pytest.mark.parametrize(
     ("fields", "file", "peers", "is_blamed"),
     [
         ({}, "queue.py", [], True),

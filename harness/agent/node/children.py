@@ -8,10 +8,10 @@ import re
 from typing import Any, Callable, Iterable, Sequence
 
 from ..child import record
-from ..child.start import OWN_STACK_SIGNAL, RANK_VARIABLES, folder_of
+from ..child.start import ALL_STACKS_SIGNAL, OWN_STACK_SIGNAL, RANK_VARIABLES, folder_of
 from ..clock import monotonic
 from ..encoding import from_dict
-from ..protocol import Children, Event, Exited, Failed, Finished, Raised
+from ..protocol import Children, Event, Exited, Failed, Finished, Frame, Raised
 from ..stacks import signal_together, wait_until_written
 from .child_records import MAX_THREAD_ERRORS, ChildRecord, Note, NoteFiles, raised
 from .guards import expects_a_failure_before, guard_of
@@ -34,7 +34,7 @@ class ChildWatcher:
     """Follows the children of one rank, worker or script.
 
     The node agent makes one for each before it launches, and calls `sweep` often. It shows it each
-    of the process's events with `report_before`, and at a halt calls `report_with_stacks`. A
+    of the process's events with `report_before`, and at a halt calls `report_at_halt`. A
     child that outlives its test keeps only its name and its rank.
     """
 
@@ -74,7 +74,7 @@ class ChildWatcher:
             self._report_before_failure(event)
         elif isinstance(event, Exited) and event.status:
             # A time limit of the test's own may have ended it.
-            self.report_with_stacks(OWN_STACK_SIGNAL)
+            self._report_with_stacks(OWN_STACK_SIGNAL)
         elif isinstance(event, (Finished, Exited)):
             self._read()
             self._report()
@@ -92,7 +92,15 @@ class ChildWatcher:
             return "a fork of its parent"
         return None
 
-    def report_with_stacks(self, stack_signal: int, guard: str = "") -> None:
+    def report_at_halt(self, threads: Sequence[Sequence[Frame]]) -> None:
+        """`threads` are those of the process itself."""
+        if threads and self._children():
+            own = [frame for frame in threads[0] if not frame.file.startswith(("/", "<"))]
+            checks = (expects_a_failure_before(frame.file, frame.line) for frame in own[:1])
+            self._has_expected_a_failure = any(checks)
+        self._report_with_stacks(ALL_STACKS_SIGNAL)
+
+    def _report_with_stacks(self, stack_signal: int, guard: str = "") -> None:
         self._read()
         running = [one for one in self._children() if one.ended is None]
         running.sort(key=lambda one: one.rank is None)
@@ -119,7 +127,7 @@ class ChildWatcher:
             guard = guard_of(event.file, event.line)
             self._has_expected_a_failure = expects_a_failure_before(event.file, event.line)
         if any(map(GAVE_UP.search, (event.message, event.origin, guard))):
-            self.report_with_stacks(OWN_STACK_SIGNAL, guard)
+            self._report_with_stacks(OWN_STACK_SIGNAL, guard)
         else:
             self._report(guard)
 

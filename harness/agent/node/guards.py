@@ -13,9 +13,9 @@ from ..layout import TESTS_FOLDER, in_root
 _ALWAYS_FAILS = re.compile(r"raise\b|assert (False|0)\s*(,|$)|(\w+\.)*(fail|_?exit)\(")
 _STATUS = r"((return|exit)_?code|\.wait\([^()]*\))"
 _EXPECTS_A_FAILURE = re.compile(
-    rf"\bassert\b.*{_STATUS}\s*(!= 0|[<>] 0|== (?!0|None)|in\b|not in\b)"
+    rf"\bassert\b.*{_STATUS}\s*((!=|<|>) ?0|== ?(?! |0|None)|in\b|not in\b)"
     rf"|\bassert [\w.]*{_STATUS}\s*(,|$)"
-    rf"|assertEqual\(.*{_STATUS}, (?!0|None)|assertNotEqual\(.*{_STATUS}, 0"
+    rf"|assertEqual\(.*{_STATUS}, ?(?! |0|None)|assertNotEqual\(.*{_STATUS}, ?0"
     r"|(raises|assertRaises\w*)\(",
     re.MULTILINE,
 )

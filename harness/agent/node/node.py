@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Callable, Iterable
 
 from .. import layout, orders, protocol
-from ..child.start import ALL_STACKS_SIGNAL
 from ..clock import monotonic
 from ..debugger import Terminal
 from ..file_sender import FileSender
@@ -273,7 +272,8 @@ class NodeAgent:
             running = []
         stacks = take_stacks(running, processes.descendants(), with_native=order.cause == "timeout")
         for process_index in running:
-            self._children[process_index].report_with_stacks(ALL_STACKS_SIGNAL)
+            threads, _ = stacks.get(process_index, ([], []))
+            self._children[process_index].report_at_halt(threads)
         self._call_pipe.send()
         if order.cause in ("timeout", "left", "blocked"):
             for record in take_records(running):

@@ -58,7 +58,7 @@ def explain_failure(fault: Fault, family: Family, source: str, output: str) -> F
         if not any(has_its_status(failure, one, family) for one in suspects):
             suspects = []
         if not (failure.checks_status or failure.says_one_failed):
-            suspects = [one for one in suspects if not is_in_the_past(one, family, fault)]
+            suspects = [one for one in suspects if not is_in_the_past(one, family, fault.details)]
         if failure.gave_up and not suspects:
             suspects = [one for one in family.mishaps if one.child is None]
     else:
@@ -81,6 +81,8 @@ def explain_timeout(
     # A test that is still starting children, and outliving them, is only slow.
     long_ago = family.now - _STUCK_SHARE * seconds
     suspects = [one for one in unexcused(family) if hang.may_follow_from(one)]
+    stack = format_stack(own[:1])
+    suspects = [one for one in suspects if not is_in_the_past(one, family, stack)]
     root = root_of(suspects, family)
     if root and (family.last_started < long_ago or is_of_a_pool(root.child)):
         return _with_mishap(fault, family, root, output, prefix)

@@ -1,13 +1,18 @@
 """Which of the mishaps of a test's own processes may explain its failure."""
 
+import ast
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from os.path import basename
 
+from harness.agent.child.shells import SHELLS
 from harness.agent.protocol import Child
 from harness.agent.rank.failures import CAPTURED_HEADING
+from harness.agent.shell_failures import stops_at_every_python
+from harness.agent.shell_text import inline_script_index
 from harness.util.text import first_line, printable
-from harness.verdicts.attempt.child_hangs import are_peers
+from harness.verdicts.attempt.child_hangs import are_peers, is_of_a_pool
 from harness.verdicts.attempt.child_signs import Failure, is_bystander, is_own_exit
 from harness.verdicts.attempt.children import Family, Mishap, last_traceback
 from harness.verdicts.attempt.process import Fault
@@ -17,6 +22,7 @@ from harness.verdicts.attempt.stacks import (
     main_thread,
 )
 
+_FAILED_COMMAND = re.compile(r"CalledProcessError: Command '(.*)' returned non-zero", re.DOTALL)
 # A Python's traceback tells why these have failed. A shell or make may have gone on from it.
 _PYTHON_OR_LAUNCHER = re.compile(r"(python|pypy|mpirun|mpiexec|orterun|prterun).*|.*\.py")
 
@@ -91,17 +97,18 @@ def recent_failures(failure: Failure, family: Family, quoted: Sequence[Mishap]) 
     return recent
 
 
-def is_in_the_past(mishap: Mishap, family: Family, fault: Fault) -> bool:
+def is_in_the_past(mishap: Mishap, family: Family, stack: str) -> bool:
     """Say whether a test that waited in vain had seen this end, and then gone on to other work."""
     command = _command_of(mishap, family)
-    if not (command and command.was_awaited):
+    # A pool reaps its workers behind the test's back.
+    if not (command and command.was_awaited) or is_of_a_pool(command):
         return False
     if family.has_expected_a_failure:
         return True
     if any(_has_outlived(child, mishap) for child in family.children):
         return False
     # `join` tells of no failure, so the test may go on to wait for that worker's result.
-    return not (command.is_worker and "/multiprocessing/" in fault.details)
+    return not (command.is_worker and "/multiprocessing/" in stack)
 
 
 def _has_outlived(child: Child, mishap: Mishap) -> bool:
@@ -138,9 +145,25 @@ def as_printed(suspects: list[Mishap], family: Family, fault: Fault, output: str
         caught = [one for one in quoted_in(last_words, family) if one.child is mishap.child]
         return caught or [replace(mishap, last_words=last_words)]
     error = last_traceback(printed, mishap.time)
-    if error and _PYTHON_OR_LAUNCHER.fullmatch(mishap.child.program):
+    is_python = _PYTHON_OR_LAUNCHER.fullmatch(mishap.child.program)
+    if error and (is_python or stops_at_every_python(_script_in(fault.message))):
         return [Mishap(mishap.child._replace(name="python"), error)]
     return suspects
+
+
+def _script_in(message: str) -> str:
+    """Find the shell's script in the words of a `CalledProcessError`, if it is there."""
+    found = _FAILED_COMMAND.match(message)
+    if not found:
+        return ""
+    try:
+        argv = [str(word) for word in ast.literal_eval(found[1])]
+    except (SyntaxError, ValueError, TypeError, RecursionError):
+        # With `shell=True`, it is not a list.
+        return found[1]
+    index = inline_script_index(argv)
+    is_inline = index and index < len(argv) and basename(argv[0]) in SHELLS
+    return f"set {' '.join(argv[1:index])}\n{argv[index]}" if index and is_inline else ""
 
 
 def only_printed(family: Family, fault: Fault, output: str) -> Mishap | None:
