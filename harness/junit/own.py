@@ -12,6 +12,8 @@ REFUSED = "(refused)"
 INTERRUPTED = "(interrupted)"
 UNMATCHED = "(unmatched)"
 UNSERVED = "(unserved)"
+# A property of a job's suite.
+AWAITS_REFERENCE = "awaits_reference"
 
 _OBSTACLES_BY_TYPE: dict[str | None, Obstacle] = {
     "configuration": "configuration",
@@ -22,13 +24,20 @@ _OBSTACLES_BY_TYPE: dict[str | None, Obstacle] = {
 
 def job_of(suite: Element) -> tuple[str, str] | None:
     """Return the cell and the suite, if the harness wrote this <testsuite> for a job."""
-    properties = {}
-    for holder in suite.findall("properties"):
-        for element in holder.findall("property"):
-            properties[element.get("name")] = element.get("value", "")
+    properties = _properties_of(suite)
     if "cell" in properties and "suite" in properties:
         return properties["cell"], properties["suite"]
     return None
+
+
+def awaited_reference(suite: Element) -> str | None:
+    """Name the cell that a job has yet to be compared with."""
+    return _properties_of(suite).get(AWAITS_REFERENCE)
+
+
+def _properties_of(suite: Element) -> dict[str | None, str]:
+    elements = suite.findall("properties/property")
+    return {element.get("name"): element.get("value", "") for element in elements}
 
 
 def has_jobs(root: Element) -> bool:

@@ -22,6 +22,8 @@ from harness.junit.cases import (
 )
 from harness.junit.counting import parse_seconds
 from harness.results.model import JobResult, Outcome, Part, Results, Run, Test
+from harness.results.names import check_of
+from harness.results.verification import REFERENCE_CELL
 from harness.verdicts.job.conclusion import conclude
 from harness.verdicts.job.judging import error_test, judge, leading_failure_first
 
@@ -37,6 +39,7 @@ _OUTCOMES: dict[int, tuple[Outcome, str]] = {
     ERRORED: ("error", "error"),
 }
 _FILE_ADVICE = "Read the log of the step that wrote it. A killed step leaves an empty or cut file."
+_STEPS_ADVICE = "Give `report` the output folders of both cells, in place of their junit.xml."
 
 
 @dataclass
@@ -89,6 +92,11 @@ class JunitJobs:
             job.written = max(job.written, os.path.getmtime(path))
             if own_job:
                 cases = _take_own_cases(job, cases)
+                if reference := own.awaited_reference(suite):
+                    message = f"It was not compared with {reference}, and JUnit has no steps"
+                    job.problems.append(
+                        error_test(check_of(REFERENCE_CELL), message, _STEPS_ADVICE)
+                    )
             output = _shared_output(suite, cases)
             for case in cases:
                 name = _name_of(case) or f"unnamed case {len(job.runs) + 1}"

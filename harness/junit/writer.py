@@ -7,8 +7,11 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from harness.junit import own
 from harness.results.model import CellResult, JobResult, Results, Test
 from harness.results.obligations import complaints, of_job_not_run, unmatched_tests
+from harness.results.parts import parts_of
 from harness.results.ranks import RankGroup, has_several_nodes, message_of, tries_of
 from harness.results.remarks import changes_before_failures, notices_in, remarks_on
+from harness.results.verification import REFERENCE_CELL
+from harness.results.verified import awaited_in
 from harness.util.text import first_line, printable
 
 _COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
@@ -91,6 +94,7 @@ def _job_properties(
     yield "source", job.source
     yield "gpus", ",".join(job.gpus)
     yield "reused_from", job.reused_from
+    yield own.AWAITS_REFERENCE, _awaited_reference(job)
     groups = {
         "pin": cell.args,
         "package": cell.packages,
@@ -100,6 +104,13 @@ def _job_properties(
     for prefix, values in groups.items():
         for name, value in values.items():
             yield f"{prefix}.{name}", value
+
+
+def _awaited_reference(job: JobResult) -> str | None:
+    if not any((check.name, check.state) == (REFERENCE_CELL, "waived") for check in job.checks):
+        return None
+    waiting = (part for part in parts_of(job) if awaited_in(part, REFERENCE_CELL))
+    return next((part.reference_cell for part in waiting), None)
 
 
 def _add_case(

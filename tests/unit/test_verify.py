@@ -109,6 +109,8 @@ def test_a_check_that_saw_nothing_is_red(project, keys, how, name, words):
     run = project.run()
     assert (run.status, red(run)[f"cell/script {name}"]) == (1, "harness")
     assert words in {test["id"]: test["message"] for test in run.job["tests"]}[name]
+    read = project.harness("report", "harness-results/junit.xml", "--out", "read")
+    assert (read.status, words in read.stdout) == (1, True)
     assert project.run("--failed").status == 1
 
 
@@ -266,6 +268,21 @@ def test_cells_that_ran_apart_meet_in_the_report(project):
     # A report of a report judges alike.
     (project.root / "harness-results").rename(project.root / "both")
     assert red(merged(project, "both")) == {"new/script fit": "divergence"}
+
+
+def test_junit_files_do_not_stand_in_for_a_comparison(project):
+    two_cells(project, {"fit": HALVED})
+    for cell in ("new", "old"):
+        assert project.run("--cell", cell, "--out", cell).status == 0
+    for reference in ("old", "old/junit.xml"):
+        report = merged(project, "new/junit.xml", reference)
+        assert (report.status, "not compared with old" in report.stdout) == (1, True)
+
+
+def test_the_junit_file_of_cells_that_agree_is_green(project):
+    two_cells(project, {})
+    assert project.run("--out", "both").status == 0
+    assert merged(project, "both/junit.xml").status == 0
 
 
 def test_only_a_rerun_that_is_compared_clears_a_difference(project):

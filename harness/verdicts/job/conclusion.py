@@ -146,6 +146,9 @@ def _standing_tests(parts: Sequence[Part]) -> list[Test]:
         later_parts = [other for other, _ in later]
         collected = set(part.collected)
         for test in part.tests or ():
+            if part.verify and names.is_check(test.id):
+                # It is worked out afresh, since another job may have changed it.
+                continue
             # Tests whose ids differ only in a secret have one id here, so that id proves nothing.
             if test.id in collected and not (test.is_red and is_masked(test.id)):
                 is_replaced = any(_reran(test, part, other, tests) for other, tests in later)
@@ -154,8 +157,7 @@ def _standing_tests(parts: Sequence[Part]) -> list[Test]:
             held = standing.setdefault(test.id, None)
             if not is_replaced and (held is None or test.is_red or not held.is_red):
                 standing[test.id] = test
-    # The results of `verify` are worked out afresh, since another job may have changed them.
-    return [test for test in standing.values() if test and not names.is_check(test.id)]
+    return [test for test in standing.values() if test]
 
 
 def _tests_by_id(part: Part) -> dict[str, Test]:
