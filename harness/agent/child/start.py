@@ -9,7 +9,20 @@ from _signal import SIG_DFL, SIGRTMIN, SIGTERM, getsignal  # type: ignore[import
 
 # Tests patch `os`, `open` and `time`, so hold the originals. To hold `os` itself, or anything that
 # is written in it, would keep it alive and so slow down Python's exit.
-from os import F_OK, O_APPEND, O_CREAT, O_WRONLY, access, close, dup2, fstat, getpid, getppid, write
+from os import (
+    F_OK,
+    O_APPEND,
+    O_CREAT,
+    O_WRONLY,
+    access,
+    close,
+    dup2,
+    fstat,
+    getpid,
+    getppid,
+    sysconf,
+    write,
+)
 from os import open as open_file
 from time import CLOCK_MONOTONIC, clock_gettime
 
@@ -36,7 +49,8 @@ _AGENT = __name__.rsplit(".", 2)[0]
 _FOLDER = __file__.rpartition("/")[0]
 _GOOD_EXITS = ("()", "(0,)", "(None,)")
 # A child may close all its descriptors, and must not then get faulthandler's number for a file.
-_LOWEST_DESCRIPTOR = 63
+_HIGH_DESCRIPTOR = 1000
+_SPARE_DESCRIPTORS = 8
 
 # That of the test which this process belongs to. A launcher belongs to none.
 own_index: "int | None" = None
@@ -220,7 +234,8 @@ def _open_dump_file(path: str) -> int:
     opened = open_file(path, APPEND, 0o600)
     number, inode = dump
     if inode_of(number) != inode:
-        number = max(_LOWEST_DESCRIPTOR, opened + 1)
+        highest = sysconf("SC_OPEN_MAX") - _SPARE_DESCRIPTORS
+        number = max(min(_HIGH_DESCRIPTOR, highest), opened + 1)
         while inode_of(number) is not None:
             number += 1
     try:

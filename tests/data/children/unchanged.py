@@ -38,9 +38,9 @@ os.waitpid(os.getpid(), 0)
 """
 CLOSES = """
 import os, sys
-os.closerange(3, 1000)
-with open(sys.argv[1], "w") as file:
-    os.kill(os.getpid(), 15)
+os.closerange(3, 2000)
+files = [open(sys.argv[1], "w") for _ in range(900)]
+os.kill(os.getpid(), 15)
 """
 
 
