@@ -9,7 +9,8 @@ from benchmarks.simulation import noisy, simulate
 from benchmarks.tools import HARNESS, Row, timed
 from harness.history.database import opened
 from harness.results.metrics import Measurement, MetricRule
-from harness.results.model import CellResult, JobResult, Part, Results, Rules, Test
+from harness.results.model import CellResult, JobResult, Part, Results, Rules
+from harness.results.outcomes import Test
 from harness.results.store import load_results, to_json
 
 

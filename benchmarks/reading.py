@@ -12,7 +12,8 @@ from pathlib import Path
 from benchmarks.make_junit_set import write_set
 from benchmarks.tools import HARNESS, REPOSITORY, Row, Timing, medians, timed
 from harness.history.database import opened
-from harness.results.model import JobResult, Part, Results, Run, Test
+from harness.results.model import JobResult, Part, Results
+from harness.results.outcomes import Run, Test
 from harness.results.store import to_json
 
 _PARSE = "import glob, xml.etree.ElementTree as E\nfor f in glob.glob('set/*.xml'): E.parse(f)"

@@ -5,8 +5,9 @@ from __future__ import annotations
 from json import JSONDecoder, dumps
 from typing import Any, Sequence
 
-from . import protocol
-from .protocol import Child, Children, Event, Frame, Halted, ProcessState, Raised, Stamped
+from . import check_events, process_events, protocol
+from .process_events import Child, Children, Frame, Halted, ProcessState, Raised
+from .protocol import Event, Stamped
 
 # Marks our events among whatever an image's entrypoint prints.
 EVENT_PREFIX = "@harness "
@@ -43,9 +44,9 @@ _KINDS: dict[str, Any] = {
     "start": protocol.Started,
     "output": protocol.Output,
     "printed": protocol.Printed,
-    "training": protocol.TrainingStarted,
-    "step": protocol.Stepped,
-    "steps_lost": protocol.StepsLost,
+    "training": check_events.TrainingStarted,
+    "step": check_events.Stepped,
+    "steps_lost": check_events.StepsLost,
     "measured": protocol.Measured,
     "resumed": protocol.Resumed,
     "file": protocol.FilePiece,
@@ -54,14 +55,14 @@ _KINDS: dict[str, Any] = {
     "listed": protocol.PathsListed,
     "covered": protocol.CoverageTotal,
     "disconnected": protocol.Disconnected,
-    "children": protocol.Children,
-    "neighbours": protocol.Neighbours,
-    "halt": protocol.Halted,
+    "children": process_events.Children,
+    "neighbours": process_events.Neighbours,
+    "halt": process_events.Halted,
     "end": protocol.Ended,
-    "calls": protocol.Calls,
-    "flight_record": protocol.FlightRecord,
-    "mismatched": protocol.Mismatched,
-    "calls_compared": protocol.CallsCompared,
+    "calls": check_events.Calls,
+    "flight_record": check_events.FlightRecord,
+    "mismatched": check_events.Mismatched,
+    "calls_compared": check_events.CallsCompared,
     "arrived": protocol.NodeReady,
     "alive": protocol.Alive,
     "unplugged": protocol.AddressLost,

@@ -15,9 +15,9 @@ from _thread import start_new_thread
 from typing import Any, Collection, NamedTuple, Sequence
 
 from . import private_apis
+from .check_events import FlightRecord
 from .layout import SCRATCH_FOLDER, in_root
 from .probes.frameworks import followed_by
-from .protocol import FlightRecord
 from .user_lines import first_user_line
 
 C10D = "torch.distributed.distributed_c10d"

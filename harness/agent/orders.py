@@ -5,7 +5,7 @@ from __future__ import annotations
 from json import dumps, loads
 from typing import Any, NamedTuple, Sequence, Union, get_args
 
-from .protocol import HaltCause, Phase
+from .process_events import HaltCause, Phase
 
 
 class Release(NamedTuple):

@@ -1,5 +1,7 @@
-"""The events that tell what happens in an attempt. orders.py has what the coordinator answers,
-and encoding.py turns events into lines.
+"""The events that tell what happens in an attempt.
+
+check_events.py and process_events.py have the rest of them. orders.py has what the coordinator
+answers, and encoding.py turns events into lines.
 
     rank --event--> node agent --event--> coordinator --event, node and time--> harness
                     node agent <--order-- coordinator
@@ -11,7 +13,22 @@ slow to define.
 
 from __future__ import annotations
 
-from typing import Any, Literal, NamedTuple, NoReturn, Sequence, Union
+from typing import Literal, NamedTuple, NoReturn, Sequence, Union
+
+from .check_events import (
+    Calls,
+    CallsCompared,
+    FlightRecord,
+    Mismatched,
+    Stepped,
+    StepsLost,
+    TrainingStarted,
+)
+from .process_events import (
+    Children,
+    Halted,
+    Neighbours,
+)
 
 # After collecting, ranks wait at the barrier with this as their test, to get rank 0's test order.
 # With one launch for all files, they also wait there before each import.
@@ -19,12 +36,9 @@ ORDER_BARRIER = ""
 # A shell adds this to the number of a signal.
 FIRST_SIGNAL_STATUS = 128
 
-# What a process is doing. It is idle between tests, and waiting when it is at the barrier.
-Phase = Literal["starting", "testing", "idle", "waiting", "exiting", "exited"]
 # Where a failure happened. An early one is a unittest method's, reported before its tearDown.
 Stage = Literal["collect", "setup", "early", "call", "subtest", "teardown", "script", "internal"]
 Purpose = Literal["artifact", "coverage-data", "coverage-report"]
-HaltCause = Literal["crash", "blocked", "left", "timeout", "launcher", "diverged", "mismatch"]
 # What a script does after one of its Pythons fails. With "make", nothing but make's own exit
 # follows. One that "goes on" runs to its end, and exits with a status that only Pythons have set.
 AfterFailure = Literal["nothing", "make", "goes on", "unknown"]
@@ -276,67 +290,6 @@ class Probed(NamedTuple):
     local: dict[str, str]
 
 
-# Events of training, from a test process or any of its descendants. They come through a file.
-
-
-class Weight(NamedTuple):
-    """One tensor of a model."""
-
-    name: str
-    shape: Sequence[int]
-    # The ranks that are to hold equal copies of it. With only this rank, it is local or a shard.
-    ranks: Sequence[int] | None = None
-
-
-class TrainingStarted(NamedTuple):
-    """An optimizer is about to make its first step in this test."""
-
-    process_index: int
-    # Names this series of steps, among all that the process and its descendants record.
-    series: str
-    rank: int
-    world_size: int
-    framework: str
-    optimizer: str
-    weights: Sequence[Weight]
-    # A wrapper such as DDP has said that other ranks train this model too.
-    is_distributed: bool = False
-    # The line of the project's code that led to the step.
-    file: str | None = None
-    line: int | None = None
-    # What `local_weights` would call that code and its callers, the innermost first.
-    callers: Sequence[str] = ()
-
-
-class Stepped(NamedTuple):
-    """The weights at a recorded step. Step 0 is before the first."""
-
-    process_index: int
-    series: str
-    step: int
-    # "after" is straight after the step. "settled" is before the next, if the program has changed
-    # the weights since. "last" is when the series ends.
-    moment: Literal["after", "settled", "last"]
-    # One for each weight.
-    checksums: Sequence[int]
-    # The loss, the norms and the like, by name.
-    figures: dict[str, float]
-    sketch: Sequence[float] = ()
-    # The types in use, "dropout", "batch-norm", "no-gradient", and "joined" for uneven inputs.
-    traits: Sequence[str] = ()
-    # At the end: a checksum of a few numbers of each weight, taken straight after the last step,
-    # and whether the program has changed the weights since.
-    samples: Sequence[int] = ()
-    has_changed: bool = False
-
-
-class StepsLost(NamedTuple):
-    """A hook has failed, so the record is incomplete."""
-
-    process_index: int
-    reason: str
-
-
 # Events from the node agent.
 
 
@@ -453,176 +406,8 @@ class Disconnected(NamedTuple):
     process_index: int
 
 
-class Frame(NamedTuple):
-    file: str
-    line: int
-    function: str
-    source: str = ""
-
-
-class Raised(NamedTuple):
-    """An exception that ended a child or a thread, or that a child caught and put into words."""
-
-    kind: Literal["fatal", "thread", "caught"]
-    # On the node's monotonic clock, like all the times of children.
-    time: float
-    message: str
-    # The innermost comes first.
-    frames: list[Frame]
-    thread: str = ""
-
-
-class Child(NamedTuple):
-    """A process that a test has started, directly or not."""
-
-    pid: int
-    # From its parent upwards, without the test's own process.
-    ancestors: list[int]
-    # Its function or its script. It is empty for a program that is not a watched Python.
-    name: str
-    started: float
-    # None while it runs.
-    ended: float | None = None
-    # Negative for a signal. None while it runs, or if nobody saw it.
-    status: int | None = None
-    # When its parent collected its status, and so may have learnt of its failure.
-    reaped: float | None = None
-    # Another process asked it to end.
-    is_stopped: bool = False
-    # multiprocessing started it.
-    is_worker: bool = False
-    # An earlier test started it.
-    is_older: bool = False
-    rank: int | None = None
-    # When it last joined a world, if that was not its first.
-    rejoined: float | None = None
-    errors: Sequence[Raised] = ()
-    # As in `ProcessState`: where it is, or where it crashed, exited or was stopped.
-    threads: Sequence[Sequence[Frame]] = ()
-    # Its parent is a shell.
-    is_under_shell: bool = False
-    # The script of a shell above it does not stop for its failure.
-    has_shell_gone_on: bool = False
-    # The condition that led to the `raise` or the `exit` that ended it.
-    guard: str = ""
-    # The kernel's name for its program, if it has failed and its parent is watched.
-    program: str = ""
-    # Its parent collected its status in the normal course, and not in cleaning up after an error.
-    was_awaited: bool = False
-
-
-class Children(NamedTuple):
-    """What a process's children have done since its test began. It replaces any earlier one.
-
-    It comes just before the process's `Failed`, `Finished`, `Exited` or `Halted`. It lists those
-    that have failed or have a rank or a stack, with their ancestors.
-    """
-
-    process_index: int
-    children: list[Child]
-    # The exceptions that ended threads of the process itself.
-    errors: list[Raised]
-    # When it last started a child, listed or not.
-    last_started: float
-    now: float
-    # How many more children have failed.
-    unlisted: int = 0
-    # The condition that led to the process's own failure, as in `if code: pytest.fail()`.
-    guard: str = ""
-    # Before the line that failed, the test had checked that something fails.
-    has_expected_a_failure: bool = False
-
-
-class ProcessState(NamedTuple):
-    process_index: int
-    phase: Phase
-    # The main thread comes first, and in each thread the innermost frame.
-    threads: list[list[Frame]]
-    # What the main thread was doing below its innermost Python frame, if py-spy could tell.
-    native: Sequence[Frame] = ()
-
-
-class Neighbour(NamedTuple):
-    """A process that a finished or a running test has started, or that is another job's."""
-
-    kind: Literal["leftover", "running", "other job", "other run"]
-    # That test or that job.
-    name: str
-    pid: int
-    command: str
-    # The TCP ports that it listens on.
-    ports: Sequence[int]
-
-
-class Neighbours(NamedTuple):
-    """What was running on the node when the process's test failed."""
-
-    process_index: int
-    processes: list[Neighbour]
-
-
-class Halted(NamedTuple):
-    """Answers `Halt` with the state of each process that the attempt gave up on."""
-
-    cause: HaltCause
-    processes: list[ProcessState]
-    # The timeout or the grace that ran out.
-    seconds: float
-    detail: str
-
-
 class Ended(NamedTuple):
     """The attempt is over, and all its events have been sent."""
-
-
-# Events about collectives. The first two go no further than the coordinator, which makes the rest.
-
-
-class Calls(NamedTuple):
-    """What a node's processes have recorded, as the lines of call_records.py."""
-
-    # Each distinct line once, and then the index of each line in turn.
-    lines: list[str]
-    order: list[int]
-
-
-class FlightRecord(NamedTuple):
-    """The calls in PyTorch's flight recorder, of one process that is being halted."""
-
-    process_index: int
-    world: str
-    rank: int
-    is_child: bool
-    # By process group, as the fields of `flight_recorder.Group`.
-    groups: dict[str, Any]
-
-
-class Mismatched(NamedTuple):
-    """The members of a communicator or a process group have made different calls."""
-
-    # None outside any test.
-    test: str | None
-    # Names the call, as in "Call 3 on COMM_WORLD".
-    call: str
-    # What some ranks did, and what others did.
-    sides: list[tuple[list[int], str]]
-    # The process index, the rank, the file and the line of each one at fault.
-    blamed: list[tuple[int, int, str | None, int | None]]
-    hint: str = ""
-    # A call that raised an error counts only "if failed", since the test may have meant it to.
-    # One made while handling an error may only follow from that, and so counts "if alone".
-    counts: Literal["always", "if failed", "if alone"] = "always"
-
-
-class CallsCompared(NamedTuple):
-    """What the check of collectives saw of one test. `results.Evidence` describes the fields."""
-
-    test: str | None
-    calls: int
-    ranks: list[int]
-    absent: list[int]
-    gap: str
-    notice: str
 
 
 # Events from a node agent that is one of several. They go no further than the hub.

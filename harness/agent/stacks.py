@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 
 from .layout import SCRATCH_FOLDER, TESTS_FOLDER, in_root
-from .protocol import Frame
+from .process_events import Frame
 
 # Launchers, UCX and tests all use USR1 and USR2.
 _DUMP_SIGNAL = signal.SIGRTMIN + 7

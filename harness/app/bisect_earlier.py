@@ -14,7 +14,8 @@ from harness.plan.order import files_of
 from harness.plan.pairing import make_plan
 from harness.plan.request import RunRequest
 from harness.reports.console import Console
-from harness.results.model import RESULTS_FILE, JobResult, Test
+from harness.results.model import RESULTS_FILE, JobResult
+from harness.results.outcomes import Test
 from harness.results.store import UnreadableResults, load_results
 from harness.sweep.bisection import Trial, first_problem
 from harness.sweep.earlier_tests import EarlierTests, find_earlier_tests, suspects_in

@@ -9,7 +9,7 @@ from harness.diagnosis.diagnose import (
     with_fitting_advice,
 )
 from harness.diagnosis.findings import stated
-from harness.results.model import cause_key
+from harness.results.outcomes import cause_key
 
 __all__ = [
     "cause_key",

@@ -11,7 +11,7 @@ from collections.abc import Collection, Sequence
 from harness.diagnosis.exits import Exit
 from harness.diagnosis.findings import GPU_CATEGORIES, Finding
 from harness.diagnosis.signatures import Role
-from harness.results.model import without_incidentals
+from harness.results.outcomes import without_incidentals
 
 _BARE_STATUS = re.compile(r"(?i)\W*exit ?code *:")
 

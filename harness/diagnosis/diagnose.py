@@ -10,7 +10,7 @@ from harness.diagnosis.findings import FRAME, MAX_ERROR_LENGTH, Finding, excepti
 from harness.diagnosis.reader import RankReader
 from harness.diagnosis.scanner import scan
 from harness.diagnosis.signatures import advice_for, fitted_advice
-from harness.results.model import Cause, Test
+from harness.results.outcomes import Cause, Test
 from harness.util.text import first_line
 
 

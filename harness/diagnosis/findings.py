@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from harness.diagnosis.signatures import Role, Signature, advice_for, match
-from harness.results.model import Cause
+from harness.results.outcomes import Cause
 from harness.util.text import first_line, hide_credentials, printable
 
 MAX_ERROR_LENGTH = 500

@@ -34,7 +34,7 @@ from harness.diagnosis.log_file import MAX_LINE_BYTES, read_blocks
 from harness.diagnosis.prefixes import CTEST_KEYWORD, LineSorter, Source
 from harness.diagnosis.reader import RankReader
 from harness.diagnosis.signatures import known_texts
-from harness.results.model import Cause
+from harness.results.outcomes import Cause
 from harness.util.text import printable
 
 _MAX_PER_ROLE = 4000

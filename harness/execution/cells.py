@@ -21,7 +21,8 @@ from harness.pins.pinned import describe_stack
 from harness.plan.jobs import Job
 from harness.results import names
 from harness.results.folder import build_log, claim_file, mark_as_ours
-from harness.results.model import Cause, CellResult, JobResult, Run, Test
+from harness.results.model import CellResult, JobResult
+from harness.results.outcomes import Cause, Run, Test
 from harness.util.concurrency import Once
 from harness.util.masked_files import write_log
 from harness.util.processes import LineSplitter, OnOutput

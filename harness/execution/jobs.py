@@ -38,7 +38,8 @@ from harness.plan.pairing import settled
 from harness.plan.request import args_affecting_results
 from harness.results import names
 from harness.results.folder import job_folder, set_aside
-from harness.results.model import Check, Ending, JobResult, Part, ShardRecord, Test
+from harness.results.model import Check, Ending, JobResult, Part, ShardRecord
+from harness.results.outcomes import Test
 from harness.sources.workload import Workload, workload_of
 from harness.util.cache import digest
 from harness.util.concurrency import Cancelled

@@ -8,10 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
-from harness.agent import encoding, protocol
+from harness.agent import encoding, process_events, protocol
 from harness.diagnosis import cause_key, stated
 from harness.results.folder import claim_file
-from harness.results.model import Cause, Test
+from harness.results.outcomes import Cause, Test
 from harness.util.masked_files import write_log
 from harness.util.masking import mask, masked
 from harness.verdicts.attempt.child_hangs import stacks_of
@@ -64,7 +64,7 @@ class JobLogs(ExitStack):
     def write(self, event: protocol.Event) -> None:
         if isinstance(event, protocol.Output):
             self._print(event.process_index, event.text)
-        elif isinstance(event, protocol.Halted):
+        elif isinstance(event, process_events.Halted):
             self._write_halt(event)
         elif not isinstance(event, protocol.FilePiece):
             fields = encoding.to_dict(event)
@@ -74,7 +74,7 @@ class JobLogs(ExitStack):
                 self._say(fields["process_index"], line)
         self._log.flush()
 
-    def _write_halt(self, halt: protocol.Halted) -> None:
+    def _write_halt(self, halt: process_events.Halted) -> None:
         """Ranks often have the same stack, and the log has each different one once."""
         stacks = {}
         for process_index, phase, threads, native in halt.processes:
@@ -181,7 +181,9 @@ def _log_line_of(event: protocol.Event) -> str | None:
         # A script prints its own traceback.
         case protocol.Failed() if event.phase != "script":
             return event.details
-        case protocol.Children() if any(not one.ended and one.threads for one in event.children):
+        case process_events.Children() if any(
+            not one.ended and one.threads for one in event.children
+        ):
             return f"harness: stacks of its children\n{stacks_of(Family(event, False, ''))}"
         case protocol.Exited() if not event.clean:
             return f"harness: ended with status {event.status}"

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from harness.history.database import opened
 from harness.results.metrics import Measurement, MetricRule
-from harness.results.model import JobResult, Test
+from harness.results.model import JobResult
+from harness.results.outcomes import Test
 from harness.util.masking import masked
 from harness.verdicts.job.baselines import Point, judged
 from harness.verdicts.job.metrics import measurement_of

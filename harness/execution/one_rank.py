@@ -11,8 +11,9 @@ from harness.execution.schedule import Launch
 from harness.execution.specs import Specs
 from harness.execution.warm_starts import SpoiltAttempt
 from harness.junit.written import read_written
-from harness.results.model import Attempt, Part, Run
+from harness.results.model import Attempt, Part
 from harness.results.names import has_tests, script_of
+from harness.results.outcomes import Run
 from harness.results.training import Training
 from harness.results.verification import ONE_RANK, Comparison
 from harness.results.verified import awaited_in, trainings_by_test

@@ -8,7 +8,7 @@ from harness.agent.spec import is_selected
 from harness.execution.schedule import Launch
 from harness.plan.jobs import Job
 from harness.plan.order import RunOrder
-from harness.results.model import Run
+from harness.results.outcomes import Run
 from harness.verdicts.attempt.recorder import AttemptRecorder
 from harness.verdicts.job.order import Orders, Shown, common_path
 

@@ -15,8 +15,9 @@ from harness.diagnosis import cause_key, cause_of
 from harness.history.environment import environment_of
 from harness.history.schema import migrate
 from harness.results.metrics import Measurement
-from harness.results.model import CellResult, JobResult, Results, Test
+from harness.results.model import CellResult, JobResult, Results
 from harness.results.names import script_of
+from harness.results.outcomes import Test
 from harness.results.parts import lacks_shards, make_a_whole
 from harness.util.errors import ConfigError, InfrastructureError
 from harness.util.text import printable

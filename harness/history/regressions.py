@@ -9,8 +9,9 @@ from harness.history.comparison import RED, kind_of_change
 from harness.history.database import Entry, History, causes_of, opened
 from harness.history.environment import differences_between, environment_of, had_the_options_of
 from harness.results.metrics import RED_VERDICTS, JobTrends, Measurement, Trend
-from harness.results.model import CellResult, Change, JobResult, News, Results, Test
+from harness.results.model import CellResult, Change, JobResult, News, Results
 from harness.results.names import has_tests, is_metric, is_synthetic, metric_of, script_of
+from harness.results.outcomes import Test
 from harness.results.parts import is_whole, parts_of, with_splits_as_one
 from harness.verdicts.job.baselines import Point, judged
 from harness.verdicts.job.conclusion import conclude

@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element
 
 from harness.diagnosis import cause_of, diagnose_exception, diagnose_exit
 from harness.junit.fingerprint import fingerprint
-from harness.results.model import Cause, LaterFault, Run
+from harness.results.outcomes import Cause, LaterFault, Run
 from harness.util.text import abridged
 from harness.verdicts.attempt.recorder import MAX_FAULTS, TOO_MANY_FAULTS
 

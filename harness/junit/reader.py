@@ -21,8 +21,9 @@ from harness.junit.cases import (
     with_fault,
 )
 from harness.junit.counting import parse_seconds
-from harness.results.model import JobResult, Outcome, Part, Results, Run, Test
+from harness.results.model import JobResult, Part, Results
 from harness.results.names import check_of
+from harness.results.outcomes import Outcome, Run, Test
 from harness.results.verification import REFERENCE_CELL
 from harness.verdicts.job.conclusion import conclude
 from harness.verdicts.job.judging import error_test, judge, leading_failure_first

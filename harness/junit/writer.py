@@ -5,8 +5,9 @@ from datetime import datetime, timezone
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from harness.junit import own
-from harness.results.model import CellResult, JobResult, Results, Test
+from harness.results.model import CellResult, JobResult, Results
 from harness.results.obligations import complaints, of_job_not_run, unmatched_tests
+from harness.results.outcomes import Test
 from harness.results.parts import parts_of
 from harness.results.ranks import RankGroup, has_several_nodes, message_of, tries_of
 from harness.results.remarks import changes_before_failures, notices_in, remarks_on

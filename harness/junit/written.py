@@ -12,7 +12,7 @@ from harness.diagnosis import cause_of
 from harness.junit.counting import JunitCounter
 from harness.junit.reader import runs_in
 from harness.results import names
-from harness.results.model import Run
+from harness.results.outcomes import Run
 from harness.util.masking import mask
 from harness.util.text import first_line, printable
 from harness.verdicts.attempt.scripts import Written, WrittenFile

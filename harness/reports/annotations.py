@@ -7,7 +7,8 @@ from harness.ci.logs import Annotation
 from harness.reports.figures import first_and_count
 from harness.reports.rerun import rerun_command
 from harness.reports.wording import STATUS_WORDS, Failure, group_failures
-from harness.results.model import Cause, JobResult, Results, Test
+from harness.results.model import JobResult, Results
+from harness.results.outcomes import Cause, Test
 from harness.results.remarks import remarks_on
 from harness.util.text import count_of, first_line
 

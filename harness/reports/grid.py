@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from harness.reports.figures import list_some
 from harness.reports.wording import STATUS_WORDS, tally
-from harness.results.model import JobResult, Results, Status, Test
+from harness.results.model import JobResult, Results, Status
+from harness.results.outcomes import Test
 from harness.util.text import count_of
 
 _MAX_NAMED = 10

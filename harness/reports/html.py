@@ -32,9 +32,10 @@ from harness.reports.wording import (
     size,
     summaries_of,
 )
-from harness.results.model import JobResult, Results, Test, count_verdicts
+from harness.results.model import JobResult, Results
 from harness.results.names import is_synthetic
 from harness.results.obligations import headline_of
+from harness.results.outcomes import Test, count_verdicts
 from harness.results.ranks import RankGroup, has_several_nodes, message_of, tries_of
 from harness.results.remarks import (
     changes_before_failures,

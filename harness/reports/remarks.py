@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from harness.results.model import JobResult, Results, Test
+from harness.results.model import JobResult, Results
+from harness.results.outcomes import Test
 from harness.results.remarks import RankedNotice, notices_in, rate_of
 from harness.util.text import count_of, first_line
 

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
-from harness.results.model import JobResult, Test
+from harness.results.model import JobResult
 from harness.results.names import selector_of
+from harness.results.outcomes import Test
 
 
 @dataclass(frozen=True)

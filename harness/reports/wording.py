@@ -7,20 +7,10 @@ from dataclasses import dataclass
 from datetime import datetime, timezone
 
 from harness.reports.figures import describe_cost, first_and_count, list_some, metric_notices
-from harness.results.model import (
-    Cause,
-    Change,
-    JobResult,
-    Results,
-    Status,
-    Summary,
-    Test,
-    Verdict,
-    cause_key,
-    count_verdicts,
-)
+from harness.results.model import Change, JobResult, Results, Status, Summary
 from harness.results.names import is_synthetic
 from harness.results.obligations import complaints, headline_of
+from harness.results.outcomes import Cause, Test, Verdict, cause_key, count_verdicts
 from harness.results.ranks import RankGroup, has_several_nodes, last_failure, message_of
 from harness.results.remarks import changes_before_failures, describe_differences
 from harness.sweep.compatibility import Compatibility, Row

@@ -9,7 +9,8 @@ from harness.agent.spec import enclosing_ids, file_of
 from harness.plan.request import Selection
 from harness.results import names
 from harness.results.metrics import Measurement
-from harness.results.model import Check, CheckKind, JobResult, Results, State, Terms, Test
+from harness.results.model import Check, CheckKind, JobResult, Results, State, Terms
+from harness.results.outcomes import Test
 from harness.results.parts import collected_by, encloses, lacks_shards
 from harness.util.errors import ExitStatus, Obstacle
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 
 from harness.agent.spec import enclosing_ids, is_selected
 from harness.results.metrics import Measurement
-from harness.results.model import Check, JobResult, Part, ShardRecord, Test
+from harness.results.model import Check, JobResult, Part, ShardRecord
 from harness.results.names import MISSING
+from harness.results.outcomes import Test
 from harness.results.setup import CHANGED_BY_A_FIX, DIFFERS_BETWEEN_SHARDS, differences
 
 

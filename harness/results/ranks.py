@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import TypeVar
 
-from harness.results.model import JobResult, Run, Test, cause_key
+from harness.results.model import JobResult
+from harness.results.outcomes import Run, Test, cause_key
 from harness.util.text import count_of, first_line, name_ranks
 
 NATIVE_HEADING = "Native frames below it (most recent call first):\n"

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from harness.results.model import JobResult, Results, Run, Test
+from harness.results.model import JobResult, Results
 from harness.results.names import metric_of
 from harness.results.notices import Notice
+from harness.results.outcomes import Run, Test
 from harness.util.text import count_of, name_ranks, truncated
 
 _MAX_DEATHS = 3

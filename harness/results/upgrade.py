@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from harness.plan.request import args_affecting_results
-from harness.results.model import SCHEMA, JobResult, Results, without_incidentals
+from harness.results.model import SCHEMA, JobResult, Results
 from harness.results.names import MISSING, is_synthetic
+from harness.results.outcomes import without_incidentals
 from harness.results.setup import Setup
 from harness.util.text import name_ranks
 

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from harness.results.model import Part, Verdict
+from harness.results.model import Part
 from harness.results.names import is_synthetic, script_of
+from harness.results.outcomes import Verdict
 from harness.results.parts import are_siblings, same_setup
 from harness.results.training import Training
 from harness.results.verification import Comparison, Evidence

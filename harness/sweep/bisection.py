@@ -8,8 +8,9 @@ from typing import Literal
 
 from harness.config.cell import Cell
 from harness.diagnosis import cause_key
-from harness.results.model import JobResult, Test
+from harness.results.model import JobResult
 from harness.results.names import BUILD, selector_of
+from harness.results.outcomes import Test
 from harness.results.parts import parts_of
 from harness.results.verified import standing_comparisons, standing_evidence
 from harness.sweep.ends import between, differences

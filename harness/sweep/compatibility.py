@@ -6,8 +6,9 @@ from dataclasses import dataclass, field, replace
 from itertools import combinations
 from typing import Literal, NamedTuple
 
-from harness.results.model import Cause, JobResult, Results, SweepCell, Test, Verdict, cause_key
+from harness.results.model import JobResult, Results, SweepCell
 from harness.results.names import MISSING, is_check
+from harness.results.outcomes import Cause, Test, Verdict, cause_key
 from harness.results.parts import lacks_shards
 from harness.results.verification import REFERENCE_CELL
 from harness.sweep.figures import Cost, Figure, comparisons_of, costs_of

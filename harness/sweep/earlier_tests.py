@@ -6,7 +6,8 @@ from functools import partial
 
 from harness.agent.spec import file_of
 from harness.plan.order import RunOrder, by_test
-from harness.results.model import JobResult, Test
+from harness.results.model import JobResult
+from harness.results.outcomes import Test
 from harness.sweep.bisection import (
     CONFIRMING_RUNS,
     Bisection,

@@ -18,7 +18,7 @@ from support.results import compared, hang, matrix, trained
 from harness.history.regressions import with_regressions
 from harness.reports.files import write_reports
 from harness.reports.html import to_html
-from harness.results import model
+from harness.results import model, outcomes
 from harness.results.notices import Notice
 
 MARKUP = "</script><img src=x onerror=window.broken=1><b>&amp;"
@@ -63,20 +63,24 @@ def show(browser):
 @pytest.fixture(scope="module")
 def night(tmp_path_factory):
     """The folder of a sweep that has one of each kind of result."""
-    died = model.Cause("crash", 1, "undefined symbol: ncclCommSplit", "Rebuild it.")
-    crash = model.Test(CRASHES, "failed", message="rank 1 died of SIGSEGV", cause=died)
-    tries = (model.Run(2, 0, "failed", message="once"), model.Run(5, 0, "passed"))
-    flaky = model.Test("test_a.py::test_flaky", "flaky", message="once", runs=tries)
-    known = model.Test("test_a.py::test_old", "known", cause=died, known_because="Keras 3 lacks it")
+    died = outcomes.Cause("crash", 1, "undefined symbol: ncclCommSplit", "Rebuild it.")
+    crash = outcomes.Test(CRASHES, "failed", message="rank 1 died of SIGSEGV", cause=died)
+    tries = (outcomes.Run(2, 0, "failed", message="once"), outcomes.Run(5, 0, "passed"))
+    flaky = outcomes.Test("test_a.py::test_flaky", "flaky", message="once", runs=tries)
+    known = outcomes.Test(
+        "test_a.py::test_old", "known", cause=died, known_because="Keras 3 lacks it"
+    )
     red = (crash, hang(4, 3), known, flaky)
-    green = (*(model.Test(test.id, "passed") for test in red[:3]), flaky)
+    green = (*(outcomes.Test(test.id, "passed") for test in red[:3]), flaky)
     jobs = [
         model.JobResult("old", "unit", "passed", tests=green),
         model.JobResult("new", "unit", "failed", tests=red),
         model.JobResult("gpu", "unit", "not-run", "this machine has no GPU"),
     ]
     jobs += [
-        model.JobResult("old", f"another-suite-{n}", "passed", tests=(model.Test("b", "passed"),))
+        model.JobResult(
+            "old", f"another-suite-{n}", "passed", tests=(outcomes.Test("b", "passed"),)
+        )
         for n in range(5)
     ]
     cells = tuple(model.SweepCell(name, {"nccl": name}) for name in ("old", "new", "gpu"))
@@ -307,7 +311,7 @@ def test_an_interrupted_run_shows_what_finished_and_what_did_not(project, show):
 
 
 def test_a_run_of_100000_tests_builds_one_page_of_them(tmp_path, show):
-    tests = [model.Test(f"test_a.py::test_{n}", "passed") for n in range(10_000)]
+    tests = [outcomes.Test(f"test_a.py::test_{n}", "passed") for n in range(10_000)]
     job = model.JobResult("cell", "suite", "passed", seconds=1, tests=tuple(tests))
     jobs = [
         replace(
@@ -439,11 +443,11 @@ def test_a_search_finds_cells_verdicts_output_and_a_faults_everyday_name(night, 
         expect(rows).to_have_count(len(found))
         expect(rows).to_contain_text(found)
 
-    printed = model.Run(1, 0, "error", message="no", output="changed\nloss is 7.25\nthe end")
+    printed = outcomes.Run(1, 0, "error", message="no", output="changed\nloss is 7.25\nthe end")
     tests = (
         hang(2, 1, "test_stops"),
-        model.Test("test_exchange", "error", message="no", runs=(printed,)),
-        model.Test("test_twice", "flaky"),
+        outcomes.Test("test_exchange", "error", message="no", runs=(printed,)),
+        outcomes.Test("test_twice", "flaky"),
     )
     page = show(page_of(tmp_path, model.JobResult("cell", "suite", "failed", tests=tests)))
     for text, found in {"hang": "test_stops", "flaky": "test_twice", "7.25": "is 7.25"}.items():
@@ -456,8 +460,11 @@ def test_a_search_finds_cells_verdicts_output_and_a_faults_everyday_name(night, 
 
 @pytest.mark.parametrize("scope", ["gpu", "gpu/test_a.py", "gpu/test_a.py::(import TestA)"])
 def test_a_test_is_skipped_with_what_encloses_it(tmp_path, show, scope):
-    ran = (model.Test("gpu/test_a.py::TestA::test_b", "passed"),)
-    skipped = (model.Test(scope, "skipped", message="no torch"), model.Test("other", "passed"))
+    ran = (outcomes.Test("gpu/test_a.py::TestA::test_b", "passed"),)
+    skipped = (
+        outcomes.Test(scope, "skipped", message="no torch"),
+        outcomes.Test("other", "passed"),
+    )
     jobs = (model.JobResult(f"c{n}", "s", "passed", tests=t) for n, t in enumerate([ran, skipped]))
     page = show(page_of(tmp_path, *jobs), "#view=tests&search=test_b")
     expect(page.locator("#list .verdict")).to_contain_text(["passedc0", "skippedc1no torch"])
@@ -521,8 +528,10 @@ def test_deaths_warnings_and_rates_are_shown_and_found(tmp_path, show):
     death = Notice("thread", f"A thread died of {MARKUP}", "in prefetch", "data.py", 12)
     warning = Notice("warning", "UserWarning: slow path")
     tests = (
-        model.Test("a", "passed", runs=(model.Run(1, 1, "passed", notices=(death, warning)),)),
-        model.Test("b", "failed", notes=("It passes alone.",), rate=(3, 20), after=("a b",)),
+        outcomes.Test(
+            "a", "passed", runs=(outcomes.Run(1, 1, "passed", notices=(death, warning)),)
+        ),
+        outcomes.Test("b", "failed", notes=("It passes alone.",), rate=(3, 20), after=("a b",)),
     )
     rerun = ("harness", "run", "--cell", "c")
     page = show(page_of(tmp_path, model.JobResult("c", "s", "failed", tests=tests, rerun=rerun)))

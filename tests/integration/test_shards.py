@@ -14,7 +14,7 @@ from harness.app.run import run
 from harness.history.database import opened
 from harness.plan.request import RunRequest
 from harness.reports.console import Console
-from harness.results import model
+from harness.results import model, outcomes
 
 TWO_TESTS = "def test_one(): print('said {0}')\ndef test_two(): open('{0}.out', 'w').close()\n"
 
@@ -81,7 +81,7 @@ def test_with_a_history_the_longest_file_starts_first(project, keys):
         project.write(test.partition("::")[0], "def test_it(): pass")
     project.add("suites", "suite", paths=["t"], **keys)
     part = model.Part(1, "finished", finished=tuple(tests))
-    timed = tuple(model.Test(test, "passed", seconds) for test, seconds in tests.items())
+    timed = tuple(outcomes.Test(test, "passed", seconds) for test, seconds in tests.items())
     with opened(project.root / "h.db") as history:
         job = model.JobResult("cell", "suite", "passed", tests=timed, parts=(part,))
         history.record(model.Results(1, jobs=(job,)))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from support.fake_backend import FakeMachine
 from support.trainings import events_of
 
-from harness.agent import layout
+from harness.agent import layout, process_events
 from harness.agent import protocol as events
 from harness.agent.spec import in_order, is_selected, lies_in
 from harness.backends.protocol import NodeLost, Resources
@@ -153,10 +153,10 @@ class _Program:
             if halt.args[0] == "agent":
                 return
             states = [
-                events.ProcessState(process_index, "testing", [])
+                process_events.ProcessState(process_index, "testing", [])
                 for process_index in self._processes
             ]
-            yield events.Halted(halt.args[0], states, 0, "")
+            yield process_events.Halted(halt.args[0], states, 0, "")
         if self._has_floor:
             yield _file("coverage-data", "data", self._covered)
         yield events.Ended()

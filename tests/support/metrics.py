@@ -3,7 +3,7 @@
 from dataclasses import replace
 from statistics import median
 
-from harness.results import model
+from harness.results import model, outcomes
 from harness.results.metrics import Measurement, MetricRule
 from harness.verdicts.job.conclusion import conclude
 
@@ -18,7 +18,7 @@ def measured_night(number, rule=SPEED, pin="1", hardware="8 x CPU", test=TEST, *
     def job(cell, given):
         values = given if isinstance(given, tuple) else (given,)
         metric = Measurement(rule.name, test, started, values, median(values), hardware)
-        tests = (model.Test(test, "passed", runs=(model.Run(1, 0, "passed"),)),)
+        tests = (outcomes.Test(test, "passed", runs=(outcomes.Run(1, 0, "passed"),)),)
         part = model.Part(
             started, "finished", collected=(test,), finished=(test,), tests=tests, metrics=(metric,)
         )

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from harness.agent.protocol import Frame
-from harness.results import model
+from harness.agent.process_events import Frame
+from harness.results import model, outcomes
 from harness.results.training import Parting, Series, Step, Training
 from harness.results.verification import Comparison
 from harness.verdicts.attempt.halts import Halt, faults_of
@@ -50,7 +50,7 @@ def results_of(*tests):
 
 def matrix(suites=6):
     """A laptop's run: three cells ran, five need a GPU, and one suite applies to none."""
-    tests = (model.Test("a", "passed"), model.Test("b", "known"))
+    tests = (outcomes.Test("a", "passed"), outcomes.Test("b", "known"))
     cells = [f"cpu-tf2.16-keras{n}" for n in range(3)]
     cells += [f"gpu-cuda11.8-cudnn8.6-tf2.1{n}" for n in range(5)]
     jobs = []
@@ -82,7 +82,7 @@ def trained(cell, ranks=2, odd=None, comparisons=(), test="train.py"):
     parting = None if odd is None else Parting(2, 3, (odd,))
     training = Training(test, 1, "Keras", "Adam", ranks, 100, "float32", (), series, parting)
     verdict = "failed" if parting else "passed"
-    tests = (model.Test(test, verdict),)
+    tests = (outcomes.Test(test, verdict),)
     part = model.Part(1, "finished", tests=tests, trainings=(training,), comparisons=comparisons)
     checks = (model.Check("verify", "replicas", "broken" if parting else "met", "It saw 9 steps."),)
     return model.JobResult(

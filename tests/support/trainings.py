@@ -1,6 +1,6 @@
 """Made-up records of training. Each figure is that of a correct run, times the factor given."""
 
-from harness.agent import protocol as events
+from harness.agent import check_events
 from harness.results.training import Series, Step, Training
 
 _FIGURES = ("loss", "gradient_norm", "batch", "rows", "weight_norm")
@@ -42,14 +42,16 @@ def step_of(number, rank, ranks, since=1, start=1, start_by_rank=0, by_rank=0, *
 
 def events_of(process_index, rank, ranks, drift=0, steps=3, model=0, **changes):
     """Yield what the agent would send of one rank. With `drift`, the ranks' weights part."""
-    weights = [events.Weight("kernel", [100])]
+    weights = [check_events.Weight("kernel", [100])]
     series = f"model-{model}-{rank}"
-    yield events.TrainingStarted(process_index, series, rank, ranks, "PyTorch", "Adam", weights)
+    yield check_events.TrainingStarted(
+        process_index, series, rank, ranks, "PyTorch", "Adam", weights
+    )
     for number in range(steps + 1):
         step = step_of(number, rank, ranks, **changes)
         figures = {name: getattr(step, name) for name in _FIGURES if getattr(step, name)}
         checksums = [number + 100 * rank * drift * number]
-        yield events.Stepped(
+        yield check_events.Stepped(
             process_index, series, number, "after", checksums, figures, step.sketch
         )
-    yield events.Stepped(process_index, series, steps, "last", checksums, figures)
+    yield check_events.Stepped(process_index, series, steps, "last", checksums, figures)

@@ -5,7 +5,7 @@ from itertools import chain
 import pytest
 from support.streams import load, recorder_of
 
-from harness.results import model
+from harness.results import model, outcomes
 from harness.verdicts.job.judging import judge
 from harness.verdicts.job.rules import apply_to_test, refuse_other_skips
 
@@ -118,8 +118,8 @@ def test_an_expectation_does_not_cover_a_second_fault():
 
 
 def test_an_expectation_does_not_cover_another_fault_in_an_earlier_attempt():
-    first = model.Run(0, None, "failed", message="new")
-    second = model.Run(1, None, "failed", message="old")
+    first = outcomes.Run(0, None, "failed", message="new")
+    second = outcomes.Run(1, None, "failed", message="old")
     assert apply_to_test(expecting("old"), judge("t", [first, second], None)).verdict == "failed"
 
 

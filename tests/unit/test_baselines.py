@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.results import model
+from harness.results import outcomes
 from harness.results.metrics import Measurement, MetricRule
 from harness.verdicts.job.baselines import Point, judged
 from harness.verdicts.job.metrics import measurement_of, with_numbers
@@ -93,9 +93,9 @@ def measured(*runs):
     numbered = []
     for attempt, rank, outcome, *texts in runs:
         properties = tuple(("speed", text) for text in texts)
-        run = model.Run(attempt, rank, outcome, properties=properties)
+        run = outcomes.Run(attempt, rank, outcome, properties=properties)
         numbered.append(with_numbers(run, [rule]))
-    test = model.Test("t", "passed", runs=tuple(numbered))
+    test = outcomes.Test("t", "passed", runs=tuple(numbered))
     return measurement_of(test, rule, NOW)
 
 

@@ -13,7 +13,7 @@ from support.metrics import measured_night
 from support.repositories import git
 
 from harness.builders.protocol import BuildError
-from harness.results import model
+from harness.results import model, outcomes
 from harness.sweep.commits import lasting
 from harness.sweep.commits.git import Git
 from harness.sweep.commits.judges import CommitBisection, MetricJudge
@@ -272,8 +272,8 @@ def test_repeat_finds_a_fault_that_shows_only_sometimes(project, monkeypatch):
 
 def test_the_same_message_from_another_line_is_another_failure():
     def failing_at(origin):
-        cause = model.Cause("user-code", None, "assert False", "", origin=origin)
-        return model.Test("t", "failed", cause=cause)
+        cause = outcomes.Cause("user-code", None, "assert False", "", origin=origin)
+        return outcomes.Test("t", "failed", cause=cause)
 
     job = model.JobResult("c", "s", "failed", tests=(failing_at("assert is_ready()"),))
     assert LIKENESSES[0](job, failing_at("assert is_ready()"))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.agent.protocol import Frame
+from harness.agent.process_events import Frame
 from harness.verdicts.attempt.stacks import ranks_elsewhere
 
 SITE = "/venv/lib/python3.11/site-packages"

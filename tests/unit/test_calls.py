@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from harness.agent import call_records as records
-from harness.agent import protocol
+from harness.agent import check_events, process_events, protocol
 from harness.agent.coordinator import call_groups
 from harness.agent.coordinator.calls import CallWatch
 from harness.agent.flight_recorder import Entry, Group, world_name
@@ -37,7 +37,7 @@ class Ranks:
     def write_together(self, written):
         lines = [records.to_line(rank, 7, record).decode() for rank, record in written]
         distinct = list(dict.fromkeys(lines))
-        self.play(protocol.Calls(distinct, list(map(distinct.index, lines))))
+        self.play(check_events.Calls(distinct, list(map(distinct.index, lines))))
 
     def call(self, rank, name="Bcast", **fields):
         self.write(rank, records.Call("mpi", "g", name, **fields))
@@ -53,11 +53,11 @@ class Ranks:
 
     def end(self):
         self.play(protocol.Ended())
-        return [event for event in self.published if isinstance(event, protocol.CallsCompared)]
+        return [event for event in self.published if isinstance(event, check_events.CallsCompared)]
 
     @property
     def found(self):
-        return [event for event in self.published if isinstance(event, protocol.Mismatched)]
+        return [event for event in self.published if isinstance(event, check_events.Mismatched)]
 
 
 def blamed(found):
@@ -98,7 +98,7 @@ def test_what_is_unknown_matches_anything():
     ranks.call(0, "Bcast", dtype="int32")
     ranks.call(1, None)
     ranks.finish()
-    assert ranks.end() == [protocol.CallsCompared("t", 1, [0, 1], [], "", "")]
+    assert ranks.end() == [check_events.CallsCompared("t", 1, [0, 1], [], "", "")]
     assert not ranks.found
 
 
@@ -282,7 +282,10 @@ def test_the_flight_recorder_names_the_call_of_a_hang(other, phase, sides, has_f
         if name:
             entries.append(Entry(2, name, "", [], False, 60, None, None, False))
         groups = {"0": Group([0, 1], entries, len(entries))}
-        ranks.play(protocol.FlightRecord(rank, "world", rank, False, groups))
-    states = [protocol.ProcessState(0, "testing", []), protocol.ProcessState(1, phase, [])]
-    ranks.play(protocol.Halted("timeout", states, 9, ""))
+        ranks.play(check_events.FlightRecord(rank, "world", rank, False, groups))
+    states = [
+        process_events.ProcessState(0, "testing", []),
+        process_events.ProcessState(1, phase, []),
+    ]
+    ranks.play(process_events.Halted("timeout", states, 9, ""))
     assert [text for found in ranks.found for _, text in found.sides] == sides

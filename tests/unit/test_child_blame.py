@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.agent.protocol import Child, Children, Frame, Raised
+from harness.agent.process_events import Child, Children, Frame, Raised
 from harness.diagnosis import cause_of
 from harness.verdicts.attempt.child_blame import explain_failure, explain_timeout
 from harness.verdicts.attempt.children import Family

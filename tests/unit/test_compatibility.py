@@ -8,20 +8,20 @@ import pytest
 from harness.reports.console import Console
 from harness.reports.files import write_reports
 from harness.reports.terminal import print_summary
-from harness.results import model
+from harness.results import model, outcomes
 from harness.sweep.compatibility import compatibility_of
 
 
 def failed(name, error, category="user-code", verdict="failed", **more):
-    cause = model.Cause(category, None, error, "")
-    return model.Test(name, verdict, message=error, cause=cause, **more)
+    cause = outcomes.Cause(category, None, error, "")
+    return outcomes.Test(name, verdict, message=error, cause=cause, **more)
 
 
 def known(name):
     return failed(name, "OldError", verdict="known", known_because="declared long ago")
 
 
-OK = model.Test("test_ok", "passed")
+OK = outcomes.Test("test_ok", "passed")
 NEW = failed("test_new", "NewError")
 OLD = (known("test_old"), known("test_older"))
 

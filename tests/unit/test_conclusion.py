@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from support.project import DATA
 
 from harness.plan.request import RunRequest
-from harness.results import model
+from harness.results import model, outcomes
 from harness.results.obligations import exit_status
 from harness.results.store import load_results, to_json
 from harness.verdicts.job.conclusion import conclude
@@ -46,10 +46,10 @@ class Suite:
         left_out = [file for file in FILES if file not in files]
         left_out += [test for test in found if test not in collected]
         finished = collected[:stop_after]
-        tests = [model.Test(file, "error") for file in files if file in self.broken_files]
+        tests = [outcomes.Test(file, "error") for file in files if file in self.broken_files]
         tests += map(self._result, finished)
         if stop_after is None and self.aborting & set(finished):
-            tests.append(model.Test("(exit)", "failed"))
+            tests.append(outcomes.Test("(exit)", "failed"))
         ending = "finished" if tests else "deselected"
         if stop_after is not None:
             ending = "unfinished"
@@ -71,12 +71,12 @@ class Suite:
 
     def _result(self, test):
         if test in self.failing:
-            run = model.Run(1, None, "failed", message="planted")
+            run = outcomes.Run(1, None, "failed", message="planted")
         elif test in self.skipping:
-            run = model.Run(1, None, "skipped", message="planted")
+            run = outcomes.Run(1, None, "skipped", message="planted")
         else:
-            run = model.Run(1, None, "passed")
-        return model.Test(test, run.outcome, message=run.message, runs=(run,))
+            run = outcomes.Run(1, None, "passed")
+        return outcomes.Test(test, run.outcome, message=run.message, runs=(run,))
 
 
 def some(items):

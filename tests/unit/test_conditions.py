@@ -5,7 +5,7 @@ import pytest
 from harness.config.cell import Cell, Location
 from harness.pins.conditions import holds, meets
 from harness.results.model import Expected, Rules
-from harness.results.model import Test as Judged
+from harness.results.outcomes import Test as Judged
 from harness.verdicts.job.rules import apply_to_test, unmet_job_expectations
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.agent import protocol
+from harness.agent import process_events, protocol
 from harness.agent.node.questions import is_at_a_first_reduce
 from harness.agent.spec import AttemptSpec
 from harness.verdicts.attempt.recorder import AttemptRecorder
@@ -22,14 +22,16 @@ def judged(*endings):
     states = []
     for rank, ending in enumerate(endings):
         how, seconds, line = ending if isinstance(ending, tuple) else (ending, 1, 9)
-        states.append(protocol.ProcessState(rank, "testing" if how == "runs" else "waiting", []))
+        states.append(
+            process_events.ProcessState(rank, "testing" if how == "runs" else "waiting", [])
+        )
         if ":" in how:
             failed = protocol.Failed(rank, TEST, "call", how, "", "")
             events.append(failed._replace(file="test_a.py", line=line))
             how = "failed"
         if how != "runs":
             events.append(protocol.Finished(rank, TEST, how, "", seconds, [], False, []))
-    for event in [*events, protocol.Halted("blocked", states, 5, ""), protocol.Ended()]:
+    for event in [*events, process_events.Halted("blocked", states, 5, ""), protocol.Ended()]:
         recorder.feed(protocol.Stamped(event=event, node=0, time=0))
     return judge(TEST, recorder.runs.by_test()[TEST], len(endings))
 

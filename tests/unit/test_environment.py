@@ -8,10 +8,10 @@ from harness.agent import protocol
 from harness.agent.probes.native import MISSING, NOT_LOADED
 from harness.config.cell import Cell, Location
 from harness.pins.loaded import gpu_library_files, wanted_libraries
-from harness.results import model
+from harness.results import model, outcomes
 from harness.verdicts.job.environment import Environment
 
-PASSED = model.Test("test_a", "passed")
+PASSED = outcomes.Test("test_a", "passed")
 NCCL = {"NCCL_VERSION_OVERRIDE": "2.20.3-1+cuda12.3"}
 PYTHON = {"python": "3.11.7"}
 
@@ -86,7 +86,7 @@ def test_a_job_that_has_not_ended_is_not_red_for_what_is_open():
 
 
 def test_an_open_pin_is_an_error_beside_a_failure_that_may_be_excused():
-    _, error = ended(NCCL).judge([model.Test("test_a", "failed")])
+    _, error = ended(NCCL).judge([outcomes.Test("test_a", "failed")])
     assert (error.id, error.cause.deterministic) == ("(environment)", False)
 
 

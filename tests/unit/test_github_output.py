@@ -17,7 +17,7 @@ from harness.ci.github_files import add_to_summary, drop_earlier_attempts, make_
 from harness.ci.logs import Annotation
 from harness.plan.request import RunRequest
 from harness.reports.console import Console, print_json
-from harness.results import model
+from harness.results import model, outcomes
 
 PIECES = [*":#[], \t\r\n\x85\xa0\u2028\ufeff%", "::", "##[", "::error::", "%0A", "\x1b[0m", "--- "]
 HOSTILE = st.lists(st.sampled_from(PIECES), max_size=8).map("".join)
@@ -67,11 +67,11 @@ def test_json_holds_no_command(capsys):
 
 
 def failure(*runs, name="test_a.py::test_a", verdict="failed"):
-    return model.Test(name, verdict, message="ValueError: no", runs=runs)
+    return outcomes.Test(name, verdict, message="ValueError: no", runs=runs)
 
 
 def at(file, line, attempt=1, outcome="failed"):
-    return model.Run(attempt, 0, outcome, file=file, line=line)
+    return outcomes.Run(attempt, 0, outcome, file=file, line=line)
 
 
 @pytest.fixture

@@ -14,13 +14,13 @@ from support.project import DATA
 
 from harness.history.database import opened
 from harness.history.regressions import with_regressions
-from harness.results import model
+from harness.results import model, outcomes
 from harness.results.store import load_results, to_json
 from harness.util.errors import ConfigError
 
 
 def night(number, cell="cell", **verdicts):
-    tests = tuple(model.Test(name, verdict) for name, verdict in verdicts.items())
+    tests = tuple(outcomes.Test(name, verdict) for name, verdict in verdicts.items())
     part = model.Part(number, "finished", collected=tuple(n for n in verdicts if n != "(exit)"))
     job = model.JobResult(cell, "s", "failed", tests=tests, parts=(part,))
     return model.Results(number, jobs=(job,))
@@ -184,10 +184,12 @@ def test_with_no_recorded_cause_only_an_ordinary_failure_is_old(
     with_regressions(night(1, a="failed"), tmp_path / "h.db")
     with closing(sqlite3.connect(tmp_path / "h.db")) as database, database:
         database.execute("DELETE FROM causes")
-    causes = (model.Cause(category, None, "it broke", "") for category in categories)
-    runs = tuple(model.Run(1, rank, "failed", cause=cause) for rank, cause in enumerate(causes))
+    causes = (outcomes.Cause(category, None, "it broke", "") for category in categories)
+    runs = tuple(outcomes.Run(1, rank, "failed", cause=cause) for rank, cause in enumerate(causes))
     now = night(2, a=verdict)
-    now = replace(now, jobs=(replace(now.jobs[0], tests=(model.Test("a", verdict, runs=runs),)),))
+    now = replace(
+        now, jobs=(replace(now.jobs[0], tests=(outcomes.Test("a", verdict, runs=runs),)),)
+    )
     assert [change.kind for change in with_regressions(now, tmp_path / "h.db").news.changes] == [
         kind
     ]

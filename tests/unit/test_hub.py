@@ -1,6 +1,6 @@
 """Several nodes behind one coordinator, on a fake clock, with links that lag."""
 
-from harness.agent import orders, protocol
+from harness.agent import orders, process_events, protocol
 from harness.agent.coordinator.hub import Hub
 from harness.agent.spec import AttemptSpec, PytestSpec, share_out
 from harness.verdicts.attempt.recorder import AttemptRecorder
@@ -47,8 +47,8 @@ class Attempt:
 
     def answer_halt(self, node):
         halt = dict(self.given(orders.Halt))[node]
-        processes = [protocol.ProcessState(index, phase, []) for index, phase in halt.phases]
-        self.say(node, protocol.Halted(halt.cause, processes, halt.seconds, halt.detail))
+        processes = [process_events.ProcessState(index, phase, []) for index, phase in halt.phases]
+        self.say(node, process_events.Halted(halt.cause, processes, halt.seconds, halt.detail))
 
 
 def test_ranks_are_shared_out_in_blocks():
@@ -104,8 +104,8 @@ def test_what_a_lost_node_did_to_its_peers_is_forgotten():
 def test_ranks_that_the_launcher_never_started_are_its_fault():
     spec = AttemptSpec(10, 60, 5, ranks=2, nodes=["a", "b"], pytest=PytestSpec(only_file="f.py"))
     recorder = AttemptRecorder(1, spec)
-    states = [protocol.ProcessState(rank, "starting", []) for rank in (0, 1)]
-    for event in (protocol.Launched(0), protocol.Halted("timeout", states, 60, "")):
+    states = [process_events.ProcessState(rank, "starting", []) for rank in (0, 1)]
+    for event in (protocol.Launched(0), process_events.Halted("timeout", states, 60, "")):
         recorder.feed(protocol.Stamped(event, 0, 0))
     test = judge("f.py", recorder.runs.by_test()["f.py"], 2, names_nodes=True)
     assert (test.cause.category, test.message[:12]) == ("launcher", "rank 1 on b:")

@@ -5,8 +5,9 @@ from pathlib import Path
 import pytest
 
 from harness.config.cell import Cell, Location
-from harness.results import model
-from harness.results.model import Attempt, Cause, Check, Part, Rules, Run
+from harness.results import outcomes
+from harness.results.model import Attempt, Check, Part, Rules
+from harness.results.outcomes import Cause, Run
 from harness.verdicts.job.environment import Environment
 from harness.verdicts.job.judging import judge
 from harness.verdicts.job.recorder import JobRecorder
@@ -67,7 +68,7 @@ def test_only_a_rerun_of_some_tests_need_not_print(is_rerun, left_out, state):
 
 @pytest.mark.parametrize(("category", "verdict"), [("divergence", "failed"), ("stall", "flaky")])
 def test_a_pass_does_not_make_good_a_divergence_behind_another_fault(category, verdict):
-    later = model.LaterFault("It parted", model.Cause(category, 0, "It parted", ""))
-    cause = model.Cause("user-code", 0, "assert 0", "")
-    failed = model.Run(1, 0, "failed", cause=cause, later_faults=(later,))
-    assert judge("test", [failed, model.Run(2, 0, "passed")], 1).verdict == verdict
+    later = outcomes.LaterFault("It parted", outcomes.Cause(category, 0, "It parted", ""))
+    cause = outcomes.Cause("user-code", 0, "assert 0", "")
+    failed = outcomes.Run(1, 0, "failed", cause=cause, later_faults=(later,))
+    assert judge("test", [failed, outcomes.Run(2, 0, "passed")], 1).verdict == verdict

@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 
 from harness.agent.protocol import Ended, Output, Prompt, Stamped
 from harness.execution.intake import Intake
-from harness.results import model
+from harness.results import outcomes
 from harness.results.names import selector_of
 from harness.util import masking
 from harness.util.masked_files import make_safe
@@ -63,7 +63,7 @@ def test_a_short_secret_is_masked_only_as_a_whole_word():
 
 def test_a_secret_that_is_one_of_our_words_changes_no_verdict():
     masking.learn_secrets({"PASSWORD": "failed"})
-    test = masking.masked(model.Test("t.py::test[failed]", "failed", message="it failed"))
+    test = masking.masked(outcomes.Test("t.py::test[failed]", "failed", message="it failed"))
     assert (test.verdict, test.message, selector_of(test.id)) == ("failed", "it ****", "t.py::test")
 
 

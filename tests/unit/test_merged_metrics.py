@@ -7,7 +7,7 @@ from support.metrics import SPEED, TEST, measured_night
 
 from harness.history.regressions import with_regressions
 from harness.plan.request import RunRequest
-from harness.results import model
+from harness.results import model, outcomes
 from harness.results.metrics import Measurement, MetricRule
 from harness.results.obligations import exit_status
 from harness.results.parts import parts_of
@@ -39,7 +39,7 @@ def ran(started, gives, env="", rule=REQUIRED, value=100, **more):
         finished=tuple(verdicts),
         is_listed=True,
         setup={"options": {"env": env}},
-        tests=tuple(model.Test(*pair) for pair in verdicts.items()),
+        tests=tuple(outcomes.Test(*pair) for pair in verdicts.items()),
         metrics=metrics,
     )
     job = model.JobResult("c", "s", "passed", started=started, rules=model.Rules(metrics=(rule,)))
@@ -81,7 +81,7 @@ def test_a_value_that_awaits_its_history_is_judged_whatever_another_setup_gave(t
 def test_a_rerun_of_some_tests_has_to_give_the_red_value_again():
     earlier = ran(1, "out-of-bounds")
     (job,) = ran(2, "passed").jobs
-    tests = (model.Test(TEST, "passed"), model.Test(OTHER, "skipped"))
+    tests = (outcomes.Test(TEST, "passed"), outcomes.Test(OTHER, "skipped"))
     part = replace(job.parts[0], selected=(TEST, OTHER), left_out=("test_b.py",), tests=tests)
     rules = model.Rules(metrics=(REQUIRED, MetricRule("loss")))
     now = model.Results(2, jobs=(conclude(replace(job, rules=rules), [part]),))
@@ -141,6 +141,6 @@ def test_a_value_of_another_commit_does_not_stand_for_an_unjudged_one_of_the_pla
 
 def test_failed_also_reruns_a_test_whose_value_was_left_for_a_report():
     (job,) = ran(1, "unjudged", doubt="no-history").jobs
-    tests = model.Test(OTHER, "failed"), model.Test(TEST, "passed")
+    tests = outcomes.Test(OTHER, "failed"), outcomes.Test(TEST, "passed")
     failed = conclude(job, [replace(job.parts[0], tests=tests)])
     assert failures_in(model.Results(1, jobs=(failed,))) == {"c/s": (OTHER, TEST)}

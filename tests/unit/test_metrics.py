@@ -16,7 +16,7 @@ from harness.plan.pairing import make_plan
 from harness.plan.request import RunRequest, Selection
 from harness.reports.markdown import to_markdown
 from harness.reports.wording import notices
-from harness.results import model
+from harness.results import model, outcomes
 from harness.results.counts import counts_of
 from harness.results.obligations import exit_status
 from harness.results.parts import parts_of
@@ -138,7 +138,7 @@ def test_an_accepted_baseline_holds_and_covers_no_further_loss(record):
 def test_a_red_metric_survives_storing_and_merging_until_it_is_measured_again(record, tmp_path):
     (tmp_path / "results.json").write_bytes(to_json(record(*STEADY, (70,) * 3)))
     red = load_results(tmp_path)
-    other = model.Part(1e9, "finished", "", "other", tests=(model.Test("b", "passed"),))
+    other = model.Part(1e9, "finished", "", "other", tests=(outcomes.Test("b", "passed"),))
     job = replace(red.jobs[0], parts=(other,), metrics=(), started=1e9)
     assert exit_status(merge([red, model.Results(1e9, jobs=(job,))])) == 1
     assert exit_status(merge([red, record(100)])) == 0
@@ -223,6 +223,6 @@ def test_another_failure_does_not_hide_a_missing_metric():
     job = measured_night(1, cell=100).jobs[0]
     (part,) = parts_of(job)
     rules = replace(job.rules, metrics=tuple(replace(r, required=True) for r in job.rules.metrics))
-    part = replace(part, metrics=(), tests=(*part.tests, model.Test("t.py::other", "failed")))
+    part = replace(part, metrics=(), tests=(*part.tests, outcomes.Test("t.py::other", "failed")))
     tests = conclude(replace(job, rules=rules), [part]).tests
     assert [test.id for test in tests if test.is_red] == ["t.py::other", "(metric speed)"]

@@ -6,7 +6,7 @@ import pytest
 from support.metrics import TEST, measured_night, without_figures
 
 from harness.reports.figures import figure_rows
-from harness.results import model
+from harness.results import model, outcomes
 from harness.sweep.figures import comparisons_of
 
 
@@ -39,5 +39,5 @@ def test_one_that_is_declared_to_be_missing_is_not_red():
 def test_a_figure_that_passed_on_a_retry_is_flaky():
     results = measured_night(1, a=1)
     (job,) = results.jobs
-    job = replace(job, tests=(*job.tests, model.Test(f"{TEST}::(metric speed)", "flaky")))
+    job = replace(job, tests=(*job.tests, outcomes.Test(f"{TEST}::(metric speed)", "flaky")))
     assert verdicts_of(replace(results, jobs=(job,))) == {"a": "flaky"}

@@ -2,8 +2,8 @@
 
 import pytest
 
-from harness.agent.protocol import Neighbour
-from harness.results import model
+from harness.agent.process_events import Neighbour
+from harness.results import outcomes
 from harness.verdicts.job.neighbours import with_neighbours
 
 AROUND = [
@@ -16,9 +16,9 @@ IN_USE = "OSError: [Errno 98] Address already in use"
 
 
 def explained(error, neighbours):
-    cause = model.Cause("user-code", None, error, "usual advice")
-    run = model.Run(1, None, "failed", message=error, cause=cause)
-    test = model.Test("t.py::test_it", "failed", message=error, cause=cause, runs=(run,))
+    cause = outcomes.Cause("user-code", None, error, "usual advice")
+    run = outcomes.Run(1, None, "failed", message=error, cause=cause)
+    test = outcomes.Test("t.py::test_it", "failed", message=error, cause=cause, runs=(run,))
     return with_neighbours(test, neighbours)
 
 

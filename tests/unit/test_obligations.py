@@ -5,14 +5,14 @@ from dataclasses import replace
 import pytest
 
 from harness.plan.request import RunRequest, Selection
-from harness.results import model
+from harness.results import model, outcomes
 from harness.results.model import Check, Part, ShardRecord, Terms
 from harness.results.obligations import exit_status, headline_of, selection_problem
 
 A = "t/a.py::a"
 B = "t/b.py::b"
-PASSED = model.Test(A, "passed", runs=(model.Run(1, None, "passed"),))
-FAILED = model.Test(B, "failed", runs=(model.Run(1, None, "failed"),))
+PASSED = outcomes.Test(A, "passed", runs=(outcomes.Run(1, None, "passed"),))
+FAILED = outcomes.Test(B, "failed", runs=(outcomes.Run(1, None, "failed"),))
 
 
 def job(*tests, status=None, cell="c", part=None, **keys):
@@ -106,12 +106,12 @@ def test_an_old_failure_does_not_excuse_the_rest_of_its_job():
 @pytest.mark.parametrize(
     ("red", "collected", "expected"),
     [
-        (model.Test("(build)", "error"), (), 0),
-        (model.Test("(start-up)", "error"), (), 1),
-        (model.Test("(start-up)", "error", runs=FAILED.runs), (), 0),
-        (model.Test("t/b.py", "error"), (), 1),
-        (model.Test("(odd name)", "error"), ("(odd name)",), 1),
-        (model.Test("(exit)", "failed", runs=(model.Run(1, None, "skipped"),)), (), 1),
+        (outcomes.Test("(build)", "error"), (), 0),
+        (outcomes.Test("(start-up)", "error"), (), 1),
+        (outcomes.Test("(start-up)", "error", runs=FAILED.runs), (), 0),
+        (outcomes.Test("t/b.py", "error"), (), 1),
+        (outcomes.Test("(odd name)", "error"), ("(odd name)",), 1),
+        (outcomes.Test("(exit)", "failed", runs=(outcomes.Run(1, None, "skipped"),)), (), 1),
     ],
 )
 def test_only_a_failure_that_happened_is_an_old_one(red, collected, expected):

@@ -6,13 +6,13 @@ import pytest
 from support.commands import status_of
 
 from harness.junit.writer import to_junit
-from harness.results import model
+from harness.results import model, outcomes
 from harness.results.obligations import exit_status
 
-PASSES = model.Test("test_a.py::test_a", "passed")
-FAILS = model.Test("test_a.py::test_b", "failed", message="KeyError: 7")
-KNOWN = model.Test("test_a.py::test_c", "known", known_because="Keras 3: no such call")
-FLAKY = model.Test("test_a.py::test_d", "flaky", message="once")
+PASSES = outcomes.Test("test_a.py::test_a", "passed")
+FAILS = outcomes.Test("test_a.py::test_b", "failed", message="KeyError: 7")
+KNOWN = outcomes.Test("test_a.py::test_c", "known", known_because="Keras 3: no such call")
+FLAKY = outcomes.Test("test_a.py::test_d", "flaky", message="once")
 GREEN = model.JobResult("cpu", "s", "passed", tests=(PASSES,))
 RED = model.JobResult("red", "s", "failed", tests=(FAILS,))
 NO_GPU = model.JobResult("gpu", "s", "not-run", "this machine has no GPU", obstacle="hardware")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.results import model
+from harness.results import outcomes
 from harness.results.model import Check, Part, ShardRecord
 from harness.results.parts import Split, cover, is_whole, of_one_split, repeats, standing_splits
 
@@ -81,7 +81,7 @@ def test_only_a_shard_that_was_tried_replaces_an_earlier_one(endings, last):
 
 
 def test_a_split_has_the_tests_and_open_checks_of_each_shard_and_is_listed_only_if_all_are():
-    test = model.Test(A, "failed")
+    test = outcomes.Test(A, "failed")
     check = Check("pin", "LIB")
     first = part(shard=(1, 2), tests=(test,), checks=(check,), is_listed=True, left_out=(B,))
     split = Split([first, part(2, shard=(2, 2))])

@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 import pytest
 from support.results import RANKS, hang, out_of_memory, results_of
 
-from harness.agent import protocol
+from harness.agent import process_events
 from harness.execution.logs import JobLogs
 from harness.junit.writer import to_junit
 from harness.reports.annotations import annotations_of
@@ -18,7 +18,7 @@ from harness.reports.console import Console
 from harness.reports.html import to_html
 from harness.reports.markdown import to_markdown
 from harness.reports.terminal import print_summary
-from harness.results import model
+from harness.results import outcomes
 from harness.results.counts import counts_of
 from harness.results.ranks import group_ranks, message_of
 from harness.util.text import name_ranks
@@ -54,7 +54,7 @@ def titles(*runs):
 
 
 def failed(rank, details="", message="ValueError", **fields):
-    return model.Run(1, rank, "failed", message=message, details=details, **fields)
+    return outcomes.Run(1, rank, "failed", message=message, details=details, **fields)
 
 
 @pytest.mark.parametrize(
@@ -90,7 +90,7 @@ def test_the_only_node_is_not_named(stuck, report):
 @pytest.mark.parametrize("report", ["terminal", "markdown", "annotation"])
 def test_a_short_report_counts_the_ranks_that_it_leaves_out(report):
     runs = tuple(failed(rank, f"a.py:{rank}: ValueError") for rank in range(RANKS))
-    text = REPORTS[report](results_of(model.Test("a.py::t", "failed", runs=runs)))
+    text = REPORTS[report](results_of(outcomes.Test("a.py::t", "failed", runs=runs)))
     assert "report.html has 1016 more ranks." in text
 
 
@@ -137,10 +137,10 @@ def test_another_place_is_another_stack(first, second):
 
 
 def test_the_rank_at_fault_leads_then_the_rarest_and_last_those_that_passed():
-    echo = model.Cause("crash", 1, "peer gone", "", follow_on=True)
-    runs = [model.Run(1, 0, "passed"), failed(1, "echo", cause=echo)]
-    runs += [model.Run(1, rank, "stopped", details="usual") for rank in (2, 3)]
-    runs.append(model.Run(1, 4, "stopped", details="odd"))
+    echo = outcomes.Cause("crash", 1, "peer gone", "", follow_on=True)
+    runs = [outcomes.Run(1, 0, "passed"), failed(1, "echo", cause=echo)]
+    runs += [outcomes.Run(1, rank, "stopped", details="usual") for rank in (2, 3)]
+    runs.append(outcomes.Run(1, 4, "stopped", details="odd"))
     assert titles(*runs, failed(5)) == ["rank 5", "rank 1", "rank 4", "ranks 2, 3", "rank 0"]
 
 
@@ -148,12 +148,12 @@ def test_the_rank_at_fault_leads_then_the_rarest_and_last_those_that_passed():
 def test_an_odd_value_in_the_same_stack_is_shown(report):
     runs = [failed(rank, "a.py:3", "assert 3 == 4") for rank in range(RANKS)]
     runs[600] = failed(600, "a.py:3", "assert 7 == 4")
-    text = REPORTS[report](results_of(model.Test("a.py::t", "failed", runs=tuple(runs))))
+    text = REPORTS[report](results_of(outcomes.Test("a.py::t", "failed", runs=tuple(runs))))
     assert re.search(r"rank 600\W+assert 7 == 4", text)
 
 
 def test_ranks_that_each_name_themselves_are_alike():
-    killed = model.Predicate("killed", is_passive=True)
+    killed = outcomes.Predicate("killed", is_passive=True)
     runs = [
         failed(n, message=f"Rank {n} on n{n} was killed", predicate=killed, node=f"n{n}")
         for n in range(2)
@@ -173,14 +173,14 @@ def test_a_death_is_said_of_all_the_ranks_that_had_it(ranks, start):
 
 def test_the_log_has_each_stack_once_with_the_odd_one_first(tmp_path):
     def state(rank):
-        frame = protocol.Frame("a.py", 9 if rank == 51 else 3, "test_a")
+        frame = process_events.Frame("a.py", 9 if rank == 51 else 3, "test_a")
         function = "poll" if rank else "yield"
-        native = [protocol.Frame("libmpi.so", 0, function)] if rank < 8 else []
+        native = [process_events.Frame("libmpi.so", 0, function)] if rank < 8 else []
         return rank, "testing", [[frame]], native
 
-    fields = dict.fromkeys(protocol.Halted._fields, "")
+    fields = dict.fromkeys(process_events.Halted._fields, "")
     with JobLogs(tmp_path, Path(), ranked=True) as logs:
-        logs.write(protocol.Halted(**{**fields, "processes": list(map(state, range(64)))}))
+        logs.write(process_events.Halted(**{**fields, "processes": list(map(state, range(64)))}))
     log = (tmp_path / "job.log").read_text()
     assert re.findall(r"stack of (.*)", log) == ["rank 51", "ranks 0-50, 52-63"]
     assert [log.count(text) for text in ("line 3 in", "yield", "On ranks 1-7", "poll")] == [1] * 4

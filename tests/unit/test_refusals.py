@@ -14,11 +14,11 @@ from support.commands import status_of
 from support.project import REPOSITORY
 
 from harness.reports.files import write_reports, write_results
-from harness.results import model
+from harness.results import model, outcomes
 from harness.results.folder import REPORTS, locked_folder, mark_as_ours
 from harness.results.store import load_results
 
-JOB = model.JobResult("cell", "s", "passed", tests=(model.Test("test_a.py::test_a", "passed"),))
+JOB = model.JobResult("cell", "s", "passed", tests=(outcomes.Test("test_a.py::test_a", "passed"),))
 GREEN = model.Results(1, jobs=(JOB,), sweep=model.Sweep("s", (model.SweepCell("cell", {}),)))
 
 

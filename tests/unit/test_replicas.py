@@ -5,7 +5,7 @@ from dataclasses import asdict
 
 import pytest
 
-from harness.agent import protocol
+from harness.agent import check_events, protocol
 from harness.agent.spec import AttemptSpec
 from harness.agent.verify.steps.record import is_named_by
 from harness.verdicts.attempt.recorder import AttemptRecorder
@@ -17,10 +17,10 @@ WEIGHTS = [("kernel", [4, 4], None), ("bias", [4], None)]
 def series(rank, checksums, size=2, name="a", gradient=1.0, last=None, **started):
     """`checksums` has the kernel's after each recorded step. The bias is the same everywhere."""
     started = {"weights": WEIGHTS, "optimizer": "SGD", **started}
-    events = [protocol.TrainingStarted(rank, name, rank, size, "PyTorch", **started)]
+    events = [check_events.TrainingStarted(rank, name, rank, size, "PyTorch", **started)]
     for step, checksum in checksums.items():
         figures = {"gradient_norm": gradient, "weight_norm": 1.0, "batch": rank}
-        events.append(protocol.Stepped(rank, name, step, "after", [checksum, 0], figures))
+        events.append(check_events.Stepped(rank, name, step, "after", [checksum, 0], figures))
     return [*events, events[-1]._replace(moment="last", **{"samples": [0, 0], **(last or {})})]
 
 
@@ -143,7 +143,7 @@ def test_a_lost_node_does_not_clear_an_earlier_test():
 
 
 def test_a_hook_that_failed_leaves_a_gap():
-    (evidence,) = play([protocol.StepsLost(0, "a hook raised OSError")], []).steps.evidence
+    (evidence,) = play([check_events.StepsLost(0, "a hook raised OSError")], []).steps.evidence
     assert (evidence.count, evidence.gap) == (0, "a hook raised OSError")
 
 

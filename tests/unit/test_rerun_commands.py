@@ -9,7 +9,7 @@ from harness.app.report import report
 from harness.app.rerun import portable_command
 from harness.plan.request import RunRequest, Selection
 from harness.reports.rerun import Rerun, rerun_command
-from harness.results import model
+from harness.results import model, outcomes
 from harness.results.discovery import Found
 from harness.results.store import load_results, to_json
 from harness.util import masking
@@ -51,7 +51,7 @@ def test_the_program_of_an_earlier_release_loses_its_path(program):
 
 def test_the_test_goes_before_pytests_options_and_the_terminal_has_its_own_program():
     stored = job("harness", "run", *SELECTION, "--", "--slow")
-    test = model.Test("a.py::b[ ]", "failed")
+    test = outcomes.Test("a.py::b[ ]", "failed")
     assert (
         rerun_command(stored, test, [".venv/bin/harness", "run"])
         == ".venv/bin/harness run --cell c --suite s --test 'a.py::b[ ]' -- --slow"
@@ -60,7 +60,7 @@ def test_the_test_goes_before_pytests_options_and_the_terminal_has_its_own_progr
 
 def test_a_merge_keeps_the_command_of_the_run_that_failed():
     def run(started, ranks, status):
-        tests = (model.Test("a.py::b", status),)
+        tests = (outcomes.Test("a.py::b", status),)
         command = ("harness", "run", "--ranks", str(ranks), *SELECTION)
         part = model.Part(started, "finished", setup={"options": {"ranks": str(ranks)}})
         result = job(*command, status=status, started=started, tests=tests, parts=(part,))
@@ -101,5 +101,5 @@ def test_the_command_of_each_test_ends_as_the_test_did(project):
 @pytest.mark.parametrize("kind", ["floor", "output"])
 def test_a_passed_test_is_not_rerun_alone_if_it_takes_all_the_tests_to_meet_a_check(kind):
     stored = job("harness", "run", *SELECTION, checks=(model.Check(kind, "90", "met"),))
-    assert "--test" not in rerun_command(stored, model.Test("a.py::b", "passed"))
-    assert "--test" in rerun_command(stored, model.Test("a.py::b", "failed"))
+    assert "--test" not in rerun_command(stored, outcomes.Test("a.py::b", "passed"))
+    assert "--test" in rerun_command(stored, outcomes.Test("a.py::b", "failed"))

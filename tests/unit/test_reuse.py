@@ -21,7 +21,7 @@ from harness.execution.reuse import Reuse
 from harness.pins.floating import floating_pins
 from harness.plan.request import RunRequest
 from harness.reports.console import Console
-from harness.results import model
+from harness.results import model, outcomes
 from harness.util.errors import ConfigError
 
 PASSED = model.JobResult(
@@ -186,8 +186,8 @@ def test_some_jobs_are_never_reused(agent, arrange):
 @pytest.mark.parametrize(
     "result",
     [
-        replace(PASSED, status="unfinished", tests=(model.Test("t", "failed"),)),
-        replace(PASSED, tests=(model.Test("t", "flaky"),)),
+        replace(PASSED, status="unfinished", tests=(outcomes.Test("t", "failed"),)),
+        replace(PASSED, tests=(outcomes.Test("t", "flaky"),)),
     ],
 )
 def test_a_failure_with_the_same_inputs_ends_reuse_even_in_a_narrower_run_without_it(agent, result):

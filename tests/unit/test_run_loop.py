@@ -10,7 +10,7 @@ from support import streams
 from support.fake_backend import FakeMachine
 from support.project import Project
 
-from harness.agent import encoding, protocol
+from harness.agent import encoding, process_events, protocol
 from harness.backends.protocol import NodeLost
 from harness.builders.protocol import BuildError
 from harness.cli.main import cli
@@ -119,7 +119,7 @@ def test_a_folder_to_start_in_that_is_not_copied_is_red(replay):
 
 def test_a_failed_setup_runs_no_test(replay):
     replay.script("", setup="make data")
-    death = protocol.Halted("crash", [protocol.ProcessState(0, "exited", [])], 0, "")
+    death = process_events.Halted("crash", [process_events.ProcessState(0, "exited", [])], 0, "")
     replay.launches = [lambda _: [protocol.Exited(0, 1, False), death, protocol.Ended()]]
     assert (replay.run(), replay.verdicts) == (1, {"(setup)": "error"})
     assert not replay.jobs[0]["parts"][0]["is_listed"]

@@ -7,7 +7,7 @@ import pytest
 from support.fake_backend import FakeMachine
 from support.in_process import InProcessProject
 
-from harness.agent import protocol
+from harness.agent import process_events, protocol
 from harness.agent.coordinator.watchdog import Watchdog
 from harness.agent.spec import AttemptSpec
 from harness.agent.unittest_commands import calls_unittest
@@ -61,8 +61,10 @@ def exits(*statuses):
     for index, status in enumerate(statuses):
         yield protocol.Exited(index, status, False, clean=status == 0)
     if any(statuses):
-        states = [protocol.ProcessState(index, "exited", []) for index in range(len(statuses))]
-        yield protocol.Halted("crash", states, 0, "")
+        states = [
+            process_events.ProcessState(index, "exited", []) for index in range(len(statuses))
+        ]
+        yield process_events.Halted("crash", states, 0, "")
 
 
 def unittest_run(*ranks, statuses=None, events=()):
@@ -179,8 +181,11 @@ def test_a_runner_that_stops_at_a_failure_blames_no_test_of_the_other_ranks(comm
         yield protocol.TestsFound(1, ["script::b"])
         yield from _run_rank("script", 1, {"a": "fail"})
         yield protocol.Exited(1, 1, False)
-        states = [protocol.ProcessState(0, "testing", []), protocol.ProcessState(1, "exited", [])]
-        yield protocol.Halted("crash", states, 0, "")
+        states = [
+            process_events.ProcessState(0, "testing", []),
+            process_events.ProcessState(1, "exited", []),
+        ]
+        yield process_events.Halted("crash", states, 0, "")
 
     commands.script(DRIVER, ranks=2)
     run = commands.play(launch)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from harness.agent import process_events
 from harness.agent import protocol as events
 from harness.agent.spec import AttemptSpec
 from harness.results import model
@@ -38,7 +39,7 @@ def finished(process_index=0):
 def died(status):
     return [
         events.Exited(0, status, by_launcher=False),
-        events.Halted("crash", [events.ProcessState(0, "exited", [])], 0, ""),
+        process_events.Halted("crash", [process_events.ProcessState(0, "exited", [])], 0, ""),
     ]
 
 

@@ -15,7 +15,7 @@ from harness.execution.inputs import with_floating_pins
 from harness.history.database import opened
 from harness.plan.jobs import Job
 from harness.plan.shards import decode_split, frozen, shards_of, split
-from harness.results import model
+from harness.results import model, outcomes
 from harness.results.obligations import exit_status
 from harness.util.errors import ConfigError
 from harness.verdicts.job.conclusion import conclude
@@ -86,7 +86,7 @@ def ran(started, verdicts, shard=None, rules=model.Rules(), ending=None, **recor
     code = record.pop("code", None)
     unprinted = record.pop("unprinted", ())
     taken = sorted(shard.take(verdicts) if shard else verdicts)
-    runs = {name: model.Run(1, None, verdicts[name], message="why") for name in taken}
+    runs = {name: outcomes.Run(1, None, verdicts[name], message="why") for name in taken}
     if not ending:
         ending = "finished" if taken or not shard else "deselected"
     part = model.Part(
@@ -99,7 +99,7 @@ def ran(started, verdicts, shard=None, rules=model.Rules(), ending=None, **recor
         inputs="same",
         setup={"code": {"python files": code}} if code else {},
         checks=tuple(model.Check("output", pattern) for pattern in unprinted),
-        tests=tuple(model.Test(n, verdicts[n], started, "why", runs=(runs[n],)) for n in taken),
+        tests=tuple(outcomes.Test(n, verdicts[n], started, "why", runs=(runs[n],)) for n in taken),
         shard=shard and model.ShardRecord(shard.index, shard.count, **{"split": "", **record}),
     )
     job = model.JobResult("c", "s", "unfinished", started=started, rules=rules)

@@ -13,7 +13,7 @@ from support.raised_messages import claimed, messages_in
 
 from harness.diagnosis import diagnose_exception, diagnose_log, with_fitting_advice
 from harness.diagnosis.signatures import by_name, known_texts, match
-from harness.results import model
+from harness.results import outcomes
 
 # An example goes when its signature goes, so the names are kept here too. A test that fails with
 # one that is marked "!" is not retried.
@@ -154,7 +154,9 @@ def test_a_script_that_is_named_after_horovod_is_not_horovod():
 )
 def test_advice_fits_the_cell_s_versions(packages, present, absent):
     cause = diagnose_exception("ModuleNotFoundError: No module named 'keras.engine'", "", "")
-    test = model.Test("t", "failed", cause=cause, runs=(model.Run(1, 0, "failed", cause=cause),))
+    test = outcomes.Test(
+        "t", "failed", cause=cause, runs=(outcomes.Run(1, 0, "failed", cause=cause),)
+    )
     fitted = with_fitting_advice(test, packages)
     assert (present in fitted.cause.advice, absent in fitted.cause.advice) == (True, False)
     assert fitted.runs[0].cause == fitted.cause

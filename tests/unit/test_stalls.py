@@ -2,15 +2,15 @@
 
 import pytest
 
-from harness.agent import protocol
+from harness.agent import process_events, protocol
 from harness.agent.spec import AttemptSpec
 from harness.verdicts.attempt.recorder import AttemptRecorder
 from harness.verdicts.job.judging import judge
 
 TEST = "test_a.py::test_a"
-SLEEP = protocol.Frame("test_a.py", 4, "test_a", "time.sleep(99)")
-STEP = protocol.Frame("test_a.py", 5, "test_a", "step()")
-BARRIER = protocol.Frame("test_a.py", 6, "test_a", "comm.Barrier()")
+SLEEP = process_events.Frame("test_a.py", 4, "test_a", "time.sleep(99)")
+STEP = process_events.Frame("test_a.py", 5, "test_a", "step()")
+BARRIER = process_events.Frame("test_a.py", 6, "test_a", "comm.Barrier()")
 BANNER = "++++++ Timeout ++++++\n"
 
 
@@ -24,10 +24,10 @@ def judged(ranks, *timed_events):
 
 def halted(cause, *frames, gone="exited"):
     states = [
-        protocol.ProcessState(index, "testing" if frame else gone, [[frame]] if frame else [])
+        process_events.ProcessState(index, "testing" if frame else gone, [[frame]] if frame else [])
         for index, frame in enumerate(frames)
     ]
-    return protocol.Halted(cause, states, 30, "")
+    return process_events.Halted(cause, states, 30, "")
 
 
 def warning(*missing):

@@ -4,7 +4,7 @@ import pytest
 from support import fake_agent
 from support.fake_backend import FakeMachine
 
-from harness.agent import protocol
+from harness.agent import process_events, protocol
 from harness.config.settings import Settings
 from harness.config.toml_file import read_table
 from harness.util.errors import ConfigError
@@ -169,8 +169,8 @@ def fail_on_three_ranks(call):
     ranks = range(call.spec.ranks)
     events = list(map(protocol.Launched, ranks))
     if len(ranks) == 3:
-        states = [protocol.ProcessState(rank, "testing", []) for rank in ranks]
-        events += [protocol.Exited(2, 7, False), protocol.Halted("crash", states, 0, "")]
+        states = [process_events.ProcessState(rank, "testing", []) for rank in ranks]
+        events += [protocol.Exited(2, 7, False), process_events.Halted("crash", states, 0, "")]
     else:
         events += [protocol.Exited(rank, 0, False, clean=True) for rank in ranks]
     return [*events, protocol.Ended()]

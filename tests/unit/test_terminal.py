@@ -14,7 +14,7 @@ from harness.reports.console import Console
 from harness.reports.grid import grid_of
 from harness.reports.markdown import to_markdown
 from harness.reports.terminal import print_summary
-from harness.results import model
+from harness.results import model, outcomes
 from harness.results.counts import counts_of
 from harness.results.notices import Notice
 from harness.util import masking
@@ -51,7 +51,7 @@ def markdown(results):
     ],
 )
 def test_a_label_counts_what_explains_the_status(status, verdicts, label):
-    tests = tuple(model.Test("a", verdict) for verdict in verdicts.split())
+    tests = tuple(outcomes.Test("a", verdict) for verdict in verdicts.split())
     job = model.JobResult("c", "s", status, tests=tests)
     assert grid_of(model.Results(1, jobs=(job,))).label(job) == label
 
@@ -93,7 +93,7 @@ def test_what_did_not_run_is_said_once(printed):
     [
         {"reason": "its source is missing"},
         {"status": "passed", "reason": None},
-        {"tests": (model.Test("a", "failed"),)},
+        {"tests": (outcomes.Test("a", "failed"),)},
     ],
 )
 def test_a_cell_keeps_its_row_unless_one_reason_tells_all(change):
@@ -112,7 +112,7 @@ def test_only_a_terminal_has_wrapped_sentences_and_they_keep_secrets(printed, mo
     monkeypatch.setattr(masking, "_secrets", masking._Secrets())
     masking.learn_secrets({"API_TOKEN": "correct horse battery"})
     message = "word " * 13 + "correct horse battery" + " more" * 9
-    results = results_of(model.Test("a", "failed", message=message))
+    results = results_of(outcomes.Test("a", "failed", message=message))
     wrapped = printed(results, stream=Terminal)
     assert max(map(len, wrapped.splitlines())) <= 80
     assert "horse" not in wrapped
@@ -129,7 +129,7 @@ def test_a_red_metric_names_the_pins_that_changed_since_it_was_good(printed, tmp
 
 
 def test_only_a_new_failure_is_put_down_to_what_changed(printed):
-    tests = [model.Test(name, "failed", message=f"{name} broke") for name in ("old", "new")]
+    tests = [outcomes.Test(name, "failed", message=f"{name} broke") for name in ("old", "new")]
     changes = (
         model.Change("still", "cell", "suite", "old"),
         model.Change("new", "cell", "suite", "new"),
@@ -145,8 +145,8 @@ def junit_case(results):
 
 
 def noticing(name, *notices, verdict="passed", ranks=(0,), **fields):
-    runs = tuple(model.Run(1, rank, verdict, notices=notices) for rank in ranks)
-    return model.Test(name, verdict, runs=runs, **fields)
+    runs = tuple(outcomes.Run(1, rank, verdict, notices=notices) for rank in ranks)
+    return outcomes.Test(name, verdict, runs=runs, **fields)
 
 
 DEATH = Notice("thread", "A thread died of ValueError: batch 7", "in prefetch", "data.py", 12)
@@ -163,7 +163,7 @@ def test_a_death_in_passing_tests_is_quoted_once_with_its_place(printed):
 
 @pytest.mark.parametrize(("error", "count"), [("Empty: no batch", 1), ("ValueError: batch 7", 0)])
 def test_a_death_in_a_failed_test_follows_its_message_unless_it_is_the_cause(printed, error, count):
-    cause = model.Cause("user-code", 0, error, "Look.")
+    cause = outcomes.Cause("user-code", 0, error, "Look.")
     text = printed(results_of(noticing("a", DEATH, verdict="failed", message=error, cause=cause)))
     assert text.count(DEATH.message) == text.count(f"{error}\n    Also: {DEATH.message}") == count
 
@@ -182,10 +182,10 @@ def test_warnings_are_bounded_and_the_projects_own_come_first(printed):
 def test_rates_are_listed_from_the_highest_and_notes_follow_each_failure(printed):
     note = "It passes alone."
     results = results_of(
-        model.Test("rare", "failed", message="no", rate=(1, 300), notes=(note,)),
-        model.Test("often", "failed", message="no", rate=(150, 300), notes=(note,)),
-        model.Test("fine", "passed", rate=(0, 300)),
-        model.Test("never ran", "skipped", rate=(0, 300)),
+        outcomes.Test("rare", "failed", message="no", rate=(1, 300), notes=(note,)),
+        outcomes.Test("often", "failed", message="no", rate=(150, 300), notes=(note,)),
+        outcomes.Test("fine", "passed", rate=(0, 300)),
+        outcomes.Test("never ran", "skipped", rate=(0, 300)),
     )
     for text in (printed(results), markdown(results)):
         assert text.count(note) == 2

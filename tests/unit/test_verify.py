@@ -12,6 +12,7 @@ from support.fake_backend import FakeMachine
 from support.in_process import InProcessProject
 from support.trainings import events_of
 
+from harness.agent import check_events, process_events
 from harness.agent import protocol as events
 
 HALVED = json.dumps({"gradient": 0.5})
@@ -32,14 +33,14 @@ def play(call):
     models = how.pop("models", 1)
     yield from map(events.Launched, range(ranks))
     if lost := how.pop("lost", None):
-        yield events.StepsLost(0, lost)
+        yield check_events.StepsLost(0, lost)
     for rank in trainers if "steps" in spec.verify else ():
         for model in range(models):
             yield from events_of(rank, rank, ranks, model=model, **how)
     for rank in range(ranks):
         yield events.Exited(rank, status, False, clean=not status)
     if status:
-        yield events.Halted("crash", [], 0, "")
+        yield process_events.Halted("crash", [], 0, "")
     yield events.Ended()
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from harness.plan.request import RunRequest
-from harness.results import model
+from harness.results import model, outcomes
 from harness.results.metrics import MetricRule
 from harness.results.model import Part, Planned, ShardRecord
 from harness.results.obligations import exit_status
@@ -33,10 +33,10 @@ def part(started, verdicts=None, ending="finished", shard=None, **keys):
     tests = []
     for name, verdict in (verdicts or {}).items():
         if verdict == "unreached":
-            tests.append(model.Test(name, "error"))
+            tests.append(outcomes.Test(name, "error"))
         else:
-            runs = (model.Run(1, None, verdict),)
-            tests.append(model.Test(name, verdict, message=str(started), runs=runs))
+            runs = (outcomes.Run(1, None, verdict),)
+            tests.append(outcomes.Test(name, verdict, message=str(started), runs=runs))
     ids = tuple(test.id for test in tests if "::" in test.id)
     keys = {"collected": ids, "finished": ids, "is_listed": ending == "finished", **keys}
     record = ShardRecord(*shard, "") if shard else None
@@ -180,7 +180,7 @@ def test_a_resume_that_is_like_only_one_earlier_part_keeps_the_other():
 @pytest.mark.parametrize(("message", "status"), [("1", "known"), ("another", "failed")])
 def test_a_job_that_is_declared_to_fail_has_to_fail_as_declared(message, status):
     rules = model.Rules(expected=(model.Expected("why", (message,)),))
-    known = model.Test(A, "known", message="1", known_because="why")
+    known = outcomes.Test(A, "known", message="1", known_because="why")
     assert job(replace(part(1, PASS), tests=(known,)), rules=rules).status == status
 
 

@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Callable, Literal, Sequence
 
 from ..call_records import Call
-from ..protocol import Mismatched
+from ..check_events import Mismatched
 from .differences import differing_fields, mismatch
 
 # How a process has left a test. After a failure, its calls may stop anywhere. One that is busy has

@@ -10,8 +10,9 @@ from operator import attrgetter
 from typing import Callable, Sequence
 
 from .. import call_records as records
-from .. import protocol
-from ..protocol import CallsCompared, Event, FlightRecord, Mismatched
+from .. import check_events, process_events, protocol
+from ..check_events import CallsCompared, FlightRecord, Mismatched
+from ..protocol import Event
 from ..spec import AttemptSpec
 from .call_groups import Caller, CallGroup, Ending, Made
 from .callers import Held, Member, Process, World, Worlds
@@ -64,11 +65,11 @@ class CallWatch:
         self._now = now
         if isinstance(event, protocol.Started):
             self._on_start(event)
-        elif isinstance(event, protocol.Calls):
+        elif isinstance(event, check_events.Calls):
             self._on_calls(event)
         elif isinstance(event, FlightRecord):
             self._flight_records.append(event)
-        elif isinstance(event, protocol.Halted):
+        elif isinstance(event, process_events.Halted):
             self._on_halt(event)
         elif isinstance(event, protocol.Finished):
             self._on_finish(event)
@@ -99,7 +100,7 @@ class CallWatch:
                 return True
         return False
 
-    def _on_calls(self, event: protocol.Calls) -> None:
+    def _on_calls(self, event: check_events.Calls) -> None:
         # By line, what a repeat of its call adds to which list. Most calls are such repeats.
         repeats: dict[int, tuple[list[Held], Held]] = {}
         for number in event.order:
@@ -246,7 +247,7 @@ class CallWatch:
 
     def _on_ending(self, event: Event) -> None:
         """Note what tells how a process is getting on."""
-        if isinstance(event, protocol.Children):
+        if isinstance(event, process_events.Children):
             for child in event.children:
                 process = self._processes[event.process_index].get(child.pid)
                 # It may have caught an error, told its parent, and then exited with 0.
@@ -275,7 +276,7 @@ class CallWatch:
                 del processes[pid]
                 self._is_review_due = True
 
-    def _on_halt(self, event: protocol.Halted) -> None:
+    def _on_halt(self, event: process_events.Halted) -> None:
         halted = [state.process_index for state in event.processes]
         for index in halted:
             self._settle_exits(index)

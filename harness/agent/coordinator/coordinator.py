@@ -4,17 +4,16 @@ from __future__ import annotations
 
 from typing import Callable
 
+from ..check_events import Calls, FlightRecord
 from ..orders import Dismiss, End, Halt, Order, Release
 from ..protocol import (
     ORDER_BARRIER,
     BlockedAnswer,
-    Calls,
     Disconnected,
     Ended,
     Event,
     Exited,
     Finished,
-    FlightRecord,
     LauncherEnded,
     LauncherStarted,
     Prompt,

@@ -6,7 +6,7 @@ from collections import Counter
 from typing import Collection, Mapping
 
 from ..call_records import OF_DDP, Call
-from ..protocol import Mismatched
+from ..check_events import Mismatched
 
 _COMPARED = ("name", "op", "dtype", "length", "root")
 _MAX_SIDES = 6

@@ -6,8 +6,8 @@ import math
 from typing import Collection, Iterable, Iterator, Mapping
 
 from ..call_records import OF_DDP, Call
+from ..check_events import FlightRecord, Mismatched
 from ..flight_recorder import Entry, Group
-from ..protocol import FlightRecord, Mismatched
 from .differences import differing_fields, mismatch
 
 _OF_ONE_LENGTH = ("all_reduce", "broadcast", "reduce")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Callable, Iterable
 
-from .. import orders, protocol
+from .. import orders, process_events, protocol
 from ..orders import Order
 from ..protocol import Alive, Ended, Event, Stamped
 from ..spec import AttemptSpec
@@ -24,7 +24,7 @@ _MERGED_EVENTS = {
     protocol.RemoteEnded,
     protocol.LauncherStarted,
     protocol.LauncherEnded,
-    protocol.Halted,
+    process_events.Halted,
     protocol.Ended,
 }
 _FAULTS = (protocol.Failed, protocol.Exited, protocol.LauncherEnded)
@@ -73,7 +73,7 @@ class Hub:
         self._running_launchers = set(range(len(spec.nodes)))
         self._launcher_end = protocol.LauncherEnded(0, "")
         # The answers so far, while a halt is under way.
-        self._halt_answers: list[protocol.Halted] | None = None
+        self._halt_answers: list[process_events.Halted] | None = None
         self._is_end_due = False
         self._is_ending = False
         self._ended_nodes: set[int] = set()
@@ -169,7 +169,7 @@ class Hub:
             return event if is_first else None
         if isinstance(event, protocol.LauncherEnded):
             return self._on_launcher_end(event, node)
-        if isinstance(event, protocol.Halted):
+        if isinstance(event, process_events.Halted):
             return self._on_halted(event)
         if isinstance(event, protocol.Ended):
             self._ended_nodes.add(node)
@@ -211,7 +211,7 @@ class Hub:
             self._running_launchers.clear()
         return None if self._running_launchers else self._launcher_end
 
-    def _on_halted(self, event: protocol.Halted) -> Event | None:
+    def _on_halted(self, event: process_events.Halted) -> Event | None:
         assert self._halt_answers is not None
         self._halt_answers.append(event)
         if len(self._halt_answers) < len(self._node_names):

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 from .. import protocol
 from ..orders import AskBlocked, Halt
-from ..protocol import Event, HaltCause, Phase
+from ..process_events import HaltCause, Phase
+from ..protocol import Event
 from ..spec import AttemptSpec
 from .deadlocks import DeadlockDetector, Parting
 from .scripts import ScriptWatch

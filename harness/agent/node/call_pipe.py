@@ -9,8 +9,9 @@ from collections import defaultdict
 from itertools import count
 from typing import Callable
 
+from ..check_events import Calls
 from ..layout import calls_pipe
-from ..protocol import Calls, Event
+from ..protocol import Event
 
 # Python names this constant only from 3.10.
 _SET_PIPE_SIZE = 1031

@@ -14,7 +14,7 @@ from typing import Any, Iterable, NamedTuple, Sequence
 from ..child.record import status_of
 from ..child.start import MARK
 from ..clock import monotonic
-from ..protocol import Child, Frame, Raised
+from ..process_events import Child, Frame, Raised
 from ..shell_failures import stops_at_failure
 from ..stacks import TEST_RUNNER, frame_at, threads_in
 from .guards import guard_of

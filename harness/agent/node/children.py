@@ -11,7 +11,8 @@ from ..child import record
 from ..child.start import ALL_STACKS_SIGNAL, OWN_STACK_SIGNAL, RANK_VARIABLES, folder_of
 from ..clock import monotonic
 from ..encoding import from_dict
-from ..protocol import Children, Event, Exited, Failed, Finished, Frame, Raised
+from ..process_events import Children, Frame, Raised
+from ..protocol import Event, Exited, Failed, Finished
 from ..stacks import signal_together, wait_until_written
 from .child_records import MAX_THREAD_ERRORS, ChildRecord, Note, NoteFiles, raised
 from .guards import expects_a_failure_before, guard_of

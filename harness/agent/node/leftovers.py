@@ -11,7 +11,8 @@ import time
 from typing import Callable, Collection, Iterator, NamedTuple
 
 from ..layout import JOB_VARIABLE, OWNER_VARIABLE
-from ..protocol import Event, Exited, Failed, Neighbour, Neighbours, Started
+from ..process_events import Neighbour, Neighbours
+from ..protocol import Event, Exited, Failed, Started
 from . import processes
 from .children import ChildWatcher
 

@@ -11,7 +11,7 @@ import subprocess
 from pathlib import Path
 from typing import Callable, Iterable
 
-from .. import layout, orders, protocol
+from .. import layout, orders, process_events, protocol
 from ..clock import monotonic
 from ..debugger import Terminal
 from ..file_sender import FileSender
@@ -284,8 +284,8 @@ class NodeAgent:
             self._gone.add(process_index)
             self._leftovers.report(process_index)
             threads, native = stacks.get(process_index, ([], []))
-            states.append(protocol.ProcessState(process_index, phase, threads, native))
-        self._emit(protocol.Halted(order.cause, states, order.seconds, order.detail))
+            states.append(process_events.ProcessState(process_index, phase, threads, native))
+        self._emit(process_events.Halted(order.cause, states, order.seconds, order.detail))
 
     def _on_event(self, client: Client, event: Event) -> None:
         if isinstance(event, protocol.RemoteCall):

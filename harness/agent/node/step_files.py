@@ -6,9 +6,10 @@ import json
 import os
 from typing import Callable, Iterable
 
+from ..check_events import StepsLost
 from ..encoding import from_dict
 from ..layout import steps_file
-from ..protocol import Event, StepsLost
+from ..protocol import Event
 
 
 class StepFiles:

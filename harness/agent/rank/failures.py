@@ -11,7 +11,7 @@ from typing import Any, Sequence
 from ..child.hooks import describe as describe
 from ..child.hooks import headline
 from ..layout import TESTS_FOLDER, in_root
-from ..protocol import Frame
+from ..process_events import Frame
 
 # Python 3.8 keeps a script's path as it was typed, and the script may change folder.
 _INITIAL_FOLDER = os.getcwd()

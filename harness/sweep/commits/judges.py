@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from harness.results.model import JobResult, Test
+from harness.results.model import JobResult
 from harness.results.names import NO_TESTS, PINS, selector_of
+from harness.results.outcomes import Test
 from harness.sweep.bisection import (
     CONFIRMING_RUNS,
     Bisection,

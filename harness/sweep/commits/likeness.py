@@ -1,6 +1,7 @@
 """Ways to tell whether a job has a given failure, and not merely another one of the same test."""
 
-from harness.results.model import Cause, JobResult, Test, without_incidentals
+from harness.results.model import JobResult
+from harness.results.outcomes import Cause, Test, without_incidentals
 from harness.sweep.bisection import fails_alike
 
 

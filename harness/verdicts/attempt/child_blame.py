@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from harness.diagnosis import cause_of
-from harness.results.model import Cause
+from harness.results.outcomes import Cause
 from harness.util.text import first_line, name_ranks
 from harness.verdicts.attempt.child_hangs import Hang, is_of_a_pool, stacks_of, waits_for_others
 from harness.verdicts.attempt.child_signs import Failure

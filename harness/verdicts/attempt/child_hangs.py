@@ -3,7 +3,7 @@
 import re
 from itertools import takewhile
 
-from harness.agent.protocol import Child, Frame, Raised
+from harness.agent.process_events import Child, Frame, Raised
 from harness.util.text import name_ranks
 from harness.verdicts.attempt.children import Family, Mishap
 from harness.verdicts.attempt.stacks import (

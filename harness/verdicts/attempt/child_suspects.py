@@ -7,7 +7,7 @@ from dataclasses import replace
 from os.path import basename
 
 from harness.agent.child.shells import SHELLS
-from harness.agent.protocol import Child
+from harness.agent.process_events import Child
 from harness.agent.rank.failures import CAPTURED_HEADING
 from harness.agent.shell_failures import stops_at_every_python
 from harness.agent.shell_text import inline_script_index

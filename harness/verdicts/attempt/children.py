@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from harness.agent.node.child_records import CRASH_HEADING, without_parent
-from harness.agent.protocol import Child, Children, Frame, Raised, Warned
+from harness.agent.process_events import Child, Children, Frame, Raised
+from harness.agent.protocol import Warned
 from harness.diagnosis import cause_of, diagnose_exception, diagnose_signal
-from harness.results.model import Cause
 from harness.results.notices import Notice
+from harness.results.outcomes import Cause
 from harness.util.text import abridged, count_of, first_line, printable
 from harness.verdicts.attempt.process import signal_of
 from harness.verdicts.attempt.stacks import (

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from harness.diagnosis import cause_of
-from harness.results.model import Predicate, Run
+from harness.results.outcomes import Predicate, Run
 from harness.util.text import name_ranks
 from harness.verdicts.attempt.process import Fault, Process
 from harness.verdicts.attempt.runs import AttemptRuns

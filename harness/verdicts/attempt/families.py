@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from harness.agent import protocol
+from harness.agent import process_events, protocol
 from harness.results.notices import Notice
 from harness.verdicts.attempt import child_blame
 from harness.verdicts.attempt.child_suspects import only_printed
@@ -25,7 +25,7 @@ class Families:
         # The death of a Python that is not watched, which only its output has told of.
         self._printed: dict[int, list[Notice]] = {}
 
-    def observe(self, event: protocol.Children | protocol.Warned, process: Process) -> None:
+    def observe(self, event: process_events.Children | protocol.Warned, process: Process) -> None:
         if isinstance(event, protocol.Warned):
             process.notices.append(notice_of(event))
             return

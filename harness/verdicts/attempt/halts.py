@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from harness.agent.protocol import Frame, HaltCause, Phase
+from harness.agent.process_events import Frame, HaltCause, Phase
 from harness.diagnosis import cause_of, diagnose_exit
-from harness.results.model import Cause, Predicate
+from harness.results.outcomes import Cause, Predicate
 from harness.util.text import name_ranks
 from harness.verdicts.attempt.process import Death, Fault, Process
 from harness.verdicts.attempt.stacks import (

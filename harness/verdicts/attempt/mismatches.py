@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import dropwhile
 
-from harness.agent import protocol
+from harness.agent import check_events
 from harness.diagnosis import cause_of
-from harness.results.model import Run
+from harness.results.outcomes import Run
 from harness.results.verification import Evidence
 from harness.util.text import name_ranks, printable
 from harness.verdicts.attempt.process import Fault, Process
@@ -33,13 +33,13 @@ class Mismatches:
         """With `shares_ranks`, later tests run on the same ranks, as a script's do."""
         self._shares_ranks = shares_ranks
         self.evidence: list[Evidence] = []
-        self._found: list[tuple[str, protocol.Mismatched]] = []
-        self._compared: list[tuple[str, protocol.CallsCompared]] = []
+        self._found: list[tuple[str, check_events.Mismatched]] = []
+        self._compared: list[tuple[str, check_events.CallsCompared]] = []
 
     def observe(
-        self, event: protocol.Mismatched | protocol.CallsCompared, outside_tests: str
+        self, event: check_events.Mismatched | check_events.CallsCompared, outside_tests: str
     ) -> None:
-        if isinstance(event, protocol.Mismatched):
+        if isinstance(event, check_events.Mismatched):
             self._found.append((event.test or outside_tests, event))
         else:
             self._compared.append((event.test or outside_tests, event))
@@ -65,7 +65,7 @@ class Mismatches:
         self._compared = []
 
 
-def _evidence(test: str, event: protocol.CallsCompared, has_failed: bool) -> Evidence:
+def _evidence(test: str, event: check_events.CallsCompared, has_failed: bool) -> Evidence:
     gap = event.gap
     # A rank that fails may do so before it has started the library.
     if event.absent and not has_failed:
@@ -76,7 +76,7 @@ def _evidence(test: str, event: protocol.CallsCompared, has_failed: bool) -> Evi
     return Evidence("collectives", test, event.calls, ranks, absent, printable(gap), notice)
 
 
-def _counts(event: protocol.Mismatched, runs: Sequence[Run]) -> bool:
+def _counts(event: check_events.Mismatched, runs: Sequence[Run]) -> bool:
     # An expected failure stops a rank's calls anywhere, and is not reported when it happens.
     if any(run.xfailed for run in runs):
         return False
@@ -88,7 +88,9 @@ def _counts(event: protocol.Mismatched, runs: Sequence[Run]) -> bool:
     return True
 
 
-def _fault_of(event: protocol.Mismatched, rank: int, file: str | None, line: int | None) -> Fault:
+def _fault_of(
+    event: check_events.Mismatched, rank: int, file: str | None, line: int | None
+) -> Fault:
     sides = [printable(f"{name_ranks(ranks)} {text}") for ranks, text in event.sides]
     message = f"{printable(event.call)} differs: {'; '.join(sides)}"
     cause = replace(cause_of("mismatch", message, _ADVICE), rank=rank)

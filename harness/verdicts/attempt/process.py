@@ -5,8 +5,8 @@ import signal
 from dataclasses import dataclass, field, replace
 
 from harness.diagnosis import cause_of, diagnose_exception, diagnose_exit, diagnose_signal
-from harness.results.model import Cause, Outcome, Predicate, without_incidentals
 from harness.results.notices import Notice
+from harness.results.outcomes import Cause, Outcome, Predicate, without_incidentals
 from harness.util.text import Excerpt, first_line, printable
 from harness.verdicts.attempt.stacks import dying_stack, format_stack, project_line
 

@@ -3,11 +3,11 @@
 import itertools
 from dataclasses import replace
 
-from harness.agent import protocol
+from harness.agent import check_events, process_events, protocol
 from harness.agent.spec import AttemptSpec
 from harness.diagnosis import cause_of, diagnose_exit
 from harness.results import names
-from harness.results.model import Outcome
+from harness.results.outcomes import Outcome
 from harness.util.text import Excerpt, first_line, printable
 from harness.verdicts.attempt.departures import blame_departures
 from harness.verdicts.attempt.families import Families
@@ -47,7 +47,7 @@ class AttemptRecorder:
         self.imported: dict[str, None] = {}
         self.begun: dict[int, dict[str, None]] = {}
         # What was running on its nodes when each test failed.
-        self.neighbours: dict[str, list[protocol.Neighbour]] = {}
+        self.neighbours: dict[str, list[process_events.Neighbour]] = {}
         # The one test file of an attempt under ranks, and the others that pytest came across.
         self.file = spec.pytest.only_file
         self.deferred: dict[str, None] = {}
@@ -98,9 +98,9 @@ class AttemptRecorder:
                 self._on_match(event)
             case protocol.Measured():
                 self._on_measurement(event)
-            case protocol.Mismatched() | protocol.CallsCompared():
+            case check_events.Mismatched() | check_events.CallsCompared():
                 self.mismatches.observe(event, self._outside_tests)
-            case protocol.TrainingStarted() | protocol.Stepped() | protocol.StepsLost():
+            case check_events.TrainingStarted() | check_events.Stepped() | check_events.StepsLost():
                 self.steps.observe(event, self._processes[event.process_index].subject)
             case protocol.Summarising():
                 self._on_summary(event)
@@ -117,16 +117,16 @@ class AttemptRecorder:
                 self._on_failure(event)
             case protocol.Finished():
                 self._on_finish(event)
-            case protocol.Children() | protocol.Warned():
+            case process_events.Children() | protocol.Warned():
                 self._families.observe(event, self._processes[event.process_index])
             case protocol.SessionFailed():
                 self._processes[event.process_index].session_failure = event.status, event.reason
             case protocol.Exited():
                 self._on_exit(event)
-            case protocol.Neighbours():
+            case process_events.Neighbours():
                 known = self.neighbours.setdefault(self._processes[event.process_index].subject, [])
-                known += map(protocol.Neighbour._make, event.processes)
-            case protocol.Halted():
+                known += map(process_events.Neighbour._make, event.processes)
+            case process_events.Halted():
                 self._on_halt(event)
             case protocol.Ended():
                 self._on_end()
@@ -142,8 +142,8 @@ class AttemptRecorder:
                 | protocol.JunitPiece()
                 | protocol.Rerun()
                 | protocol.BlockedAnswer()
-                | protocol.Calls()
-                | protocol.FlightRecord()
+                | check_events.Calls()
+                | check_events.FlightRecord()
                 | protocol.Cold()
                 | protocol.Bound()
                 | protocol.Disconnected()
@@ -339,12 +339,12 @@ class AttemptRecorder:
             seconds = self._now - process.since
             self.runs.add_clean(process.subject, process, "passed", "", seconds)
 
-    def _on_halt(self, event: protocol.Halted) -> None:
+    def _on_halt(self, event: process_events.Halted) -> None:
         self.halted_by = self.halted_by or event.cause
         if event.cause == "mismatch":
             self._explain_mismatch()
             return
-        states = event.processes or [protocol.ProcessState(0, "starting", [])]
+        states = event.processes or [process_events.ProcessState(0, "starting", [])]
         halt = Halt(
             event.cause,
             [self._processes[state.process_index] for state in states],

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
-from harness.agent.protocol import Stepped
+from harness.agent.check_events import Stepped
 from harness.results.training import Parting
 from harness.util.text import count_of, name_ranks, printable, truncated
 from harness.verdicts.attempt.trainings import FIRST_STEPS, Recorded

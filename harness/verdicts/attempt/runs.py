@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from harness.agent.protocol import Finished
-from harness.results.model import Cause, LaterFault, Outcome, Predicate, Run
 from harness.results.notices import Notice
+from harness.results.outcomes import Cause, LaterFault, Outcome, Predicate, Run
 from harness.util.text import abridged, excerpt_of, printable
 from harness.verdicts.attempt.process import Fault, Process
 

@@ -10,7 +10,7 @@ from harness.agent import protocol
 from harness.agent.spec import AttemptSpec
 from harness.diagnosis import cause_of, diagnose_exception
 from harness.results import names
-from harness.results.model import Run
+from harness.results.outcomes import Run
 from harness.util.text import printable
 from harness.verdicts.attempt.process import Fault, Process
 from harness.verdicts.attempt.pythons import Pythons

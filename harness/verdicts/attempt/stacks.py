@@ -6,9 +6,9 @@ from enum import IntEnum
 from statistics import multimode
 
 from harness.agent.layout import TESTS_FOLDER
-from harness.agent.protocol import Frame
+from harness.agent.process_events import Frame
 from harness.agent.stacks import FRAME, TEST_RUNNER
-from harness.results.model import Run
+from harness.results.outcomes import Run
 from harness.results.ranks import NATIVE_HEADING, group_ranks
 
 # A process's threads, with the main one first. In each, the innermost frame comes first.

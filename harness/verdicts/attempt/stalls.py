@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from harness.agent.protocol import Phase
+from harness.agent.process_events import Phase
 from harness.util.text import first_line, printable
 from harness.verdicts.attempt.halts import Halt, faults_of
 from harness.verdicts.attempt.process import Fault, Process

@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from harness.agent.protocol import Stepped, StepsLost, TrainingStarted
+from harness.agent.check_events import Stepped, StepsLost, TrainingStarted
 from harness.diagnosis import cause_of
-from harness.results.model import Run
+from harness.results.outcomes import Run
 from harness.results.training import MAX_STORED, Training
 from harness.results.verification import Evidence
 from harness.util.text import count_of, name_ranks, printable

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 
-from harness.agent.protocol import Stepped, TrainingStarted, Weight
+from harness.agent.check_events import Stepped, TrainingStarted, Weight
 from harness.results.training import Parting, Series, Step, Training
 
 FIRST_STEPS = 10

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from harness.results import names
-from harness.results.model import JobResult, Part, Planned, Test
+from harness.results.model import JobResult, Part, Planned
+from harness.results.outcomes import Test
 from harness.results.parts import cover, left_out_of_all, same_setup, with_splits_as_one
 from harness.results.setup import UNKNOWN_TO_A_PLAN, differences
 from harness.verdicts.job.judging import error_test, first_and_count

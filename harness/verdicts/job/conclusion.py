@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from harness.plan.request import hide_tests
 from harness.results import names
-from harness.results.model import Check, JobResult, Part, Status, Test
+from harness.results.model import Check, JobResult, Part, Status
+from harness.results.outcomes import Test
 from harness.results.parts import (
     are_siblings,
     by_setup,

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from harness.agent.protocol import CoverageTotal
 from harness.results import names
 from harness.results.coverage import coverage_percent, format_percent
-from harness.results.model import ShardRecord, Test
+from harness.results.model import ShardRecord
+from harness.results.outcomes import Test
 from harness.util.text import first_line, printable
 from harness.verdicts.job.judging import error_test
 

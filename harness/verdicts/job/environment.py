@@ -9,7 +9,8 @@ from harness.agent.probes.native import NOT_LOADED
 from harness.agent.protocol import Event, Probed, Stale
 from harness.config.cell import Cell
 from harness.results import names
-from harness.results.model import CheckKind, Loaded, Run, Test, Version
+from harness.results.model import CheckKind, Loaded, Version
+from harness.results.outcomes import Run, Test
 from harness.results.pin_evidence import PinEvidence, cleaned, printable_items
 from harness.util.text import name_nodes, name_ranks, printable
 from harness.verdicts.job.judging import error_test, turned_red

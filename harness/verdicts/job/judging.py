@@ -6,7 +6,7 @@ from dataclasses import replace
 from harness.diagnosis import cause_key, cause_of
 from harness.pins.check import Finding
 from harness.results import names
-from harness.results.model import Cause, LaterFault, Run, Test, Verdict
+from harness.results.outcomes import Cause, LaterFault, Run, Test, Verdict
 from harness.results.ranks import RankGroup
 from harness.results.verification import SILENT_FAULTS
 from harness.util.text import count_of, name_ranks

@@ -8,7 +8,8 @@ from statistics import mean, median, quantiles
 from harness.plan.jobs import Job
 from harness.results import names
 from harness.results.metrics import Measurement, MetricRule, figure, moment
-from harness.results.model import Cause, JobResult, Part, Rules, Run, Test
+from harness.results.model import JobResult, Part, Rules
+from harness.results.outcomes import Cause, Run, Test
 from harness.results.parts import by_setup, is_whole, with_splits_as_one
 from harness.util.patterns import matches
 from harness.util.text import count_of, first_line

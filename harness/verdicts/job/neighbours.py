@@ -4,9 +4,9 @@ import re
 from collections.abc import Container, Sequence
 from dataclasses import replace
 
-from harness.agent.protocol import Neighbour
-from harness.results.model import Test
+from harness.agent.process_events import Neighbour
 from harness.results.names import script_of
+from harness.results.outcomes import Test
 from harness.util.text import count_of, first_line, printable
 
 _PORT_IN_USE = re.compile(r"(?i).*(address (already )?in use|EADDRINUSE|failed to listen).*")

@@ -12,8 +12,9 @@ from dataclasses import dataclass, replace
 
 from harness.agent.spec import is_selected
 from harness.plan.order import RunOrder, by_test, files_of, joined
-from harness.results.model import Rules, Run, Test, cause_key
+from harness.results.model import Rules
 from harness.results.names import NO_TESTS
+from harness.results.outcomes import Run, Test, cause_key
 from harness.util.cache import digest
 from harness.util.text import count_of
 from harness.verdicts.job.judging import error_test, has_silent_fault, judge

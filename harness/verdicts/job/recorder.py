@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from harness.agent.protocol import Neighbour
+from harness.agent.process_events import Neighbour
 from harness.diagnosis import with_fitting_advice
 from harness.pins.conditions import holds
 from harness.plan.jobs import Job
@@ -14,13 +14,12 @@ from harness.results.model import (
     Expected,
     Part,
     Rules,
-    Run,
     ShardRecord,
     SkipRule,
     State,
-    Test,
 )
 from harness.results.names import script_of
+from harness.results.outcomes import Run, Test
 from harness.results.parts import is_narrowed
 from harness.results.training import Training
 from harness.results.verification import Comparison, Evidence

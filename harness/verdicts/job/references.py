@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from harness.results.model import JobResult, Part, Verdict
+from harness.results.model import JobResult, Part
+from harness.results.outcomes import Verdict
 from harness.results.parts import is_whole, parts_of, with_splits_as_one
 from harness.results.setup import differences
 from harness.results.training import Training

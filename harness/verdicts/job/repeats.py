@@ -6,7 +6,8 @@ from dataclasses import replace
 from itertools import chain
 
 from harness.plan.order import RunOrder, by_test, joined
-from harness.results.model import Rules, Test, cause_key
+from harness.results.model import Rules
+from harness.results.outcomes import Test, cause_key
 from harness.verdicts.job.judging import faults_in
 from harness.verdicts.job.rules import is_red_by
 

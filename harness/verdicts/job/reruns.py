@@ -6,9 +6,10 @@ from harness.agent.spec import is_selected
 from harness.plan.order import RunOrder, by_test, joined
 from harness.plan.request import RunRequest
 from harness.results.metrics import Measurement
-from harness.results.model import JobResult, Part, Results, Test
+from harness.results.model import JobResult, Part, Results
 from harness.results.names import selector_of
 from harness.results.obligations import obligations_of
+from harness.results.outcomes import Test
 from harness.results.parts import (
     encloses,
     is_whole,

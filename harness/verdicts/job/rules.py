@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from harness.diagnosis import cause_of, diagnose_exception
 from harness.results import names
-from harness.results.model import Cause, Check, Expected, Rules, SkipRule, Test
+from harness.results.model import Check, Expected, Rules, SkipRule
+from harness.results.outcomes import Cause, Test
 from harness.util.patterns import matches
 from harness.util.text import count_of, first_line, printable
 from harness.verdicts.attempt.process import Fault

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from harness.agent.spec import is_selected
 from harness.plan.jobs import Job
 from harness.results import names
-from harness.results.model import Attempt, Run
+from harness.results.model import Attempt
+from harness.results.outcomes import Run
 from harness.util.patterns import keyword_matches, matches
 from harness.util.text import first_line
 from harness.verdicts.attempt.scripts import ScriptRuns

@@ -5,15 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from harness.results import names
-from harness.results.model import (
-    Artifact,
-    Attempt,
-    Coverage,
-    JobResult,
-    Part,
-    Summary,
-    Test,
-)
+from harness.results.model import Artifact, Attempt, Coverage, JobResult, Part, Summary
+from harness.results.outcomes import Test
 from harness.results.parts import Split, is_narrowed, standing_splits
 from harness.verdicts.job.coverage import coverage_failure, coverage_of_shards, floor_of_shards
 from harness.verdicts.job.judging import error_test, first_and_count

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from harness.results import names
-from harness.results.model import Cause, Check, JobResult, Part, State, Test
+from harness.results.model import Check, JobResult, Part, State
+from harness.results.outcomes import Cause, Test
 from harness.results.training import MAX_STORED
 from harness.results.verification import ONE_RANK, REFERENCE_CELL, Comparison, Evidence
 from harness.results.verified import (

@@ -7,7 +7,7 @@ import math
 import zlib
 from typing import Any, Iterable, Sequence
 
-from ...protocol import Weight
+from ...check_events import Weight
 from .record import PIECE_SIZE, SKETCH_SIZE, Reading
 
 np: Any = importlib.import_module("numpy")

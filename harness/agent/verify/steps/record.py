@@ -15,10 +15,11 @@ from os import O_APPEND, O_WRONLY, close, getpid, write
 from os import open as open_descriptor
 from typing import Callable, Iterator, Literal, NamedTuple, Protocol, Sequence
 
+from ...check_events import Stepped, StepsLost, TrainingStarted, Weight
 from ...child.record import at_end
 from ...encoding import to_dict
 from ...layout import TESTS_FOLDER, in_root, steps_file
-from ...protocol import Event, Stepped, StepsLost, TrainingStarted, Weight
+from ...protocol import Event
 from ...spec import AttemptSpec
 from ..endings import after_each_test
 

@@ -8,7 +8,7 @@ import math
 import zlib
 from typing import Any, NamedTuple, Sequence
 
-from ...protocol import Weight
+from ...check_events import Weight
 from .arrays import np, read_arrays
 from .record import (
     COLUMN_FACTOR,
