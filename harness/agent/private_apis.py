@@ -22,7 +22,7 @@ from typing import Any, Callable
 #
 # - `_socket` and `_thread`: tests do not patch them, and they are quick to import (several modules)
 # - `_signal`, which Python has loaded at start-up, unlike `signal` (child/start)
-# - `_frozen_importlib` and `_frozen_importlib_external`, for the same reason (child/site)
+# - `_frozen_importlib_external`, for the same reason (child/site)
 # - `threading._make_invoke_excepthook`, and a multiprocessing worker's `_bootstrap`, `_target`,
 #   `_args` and `_kwargs` (child/hooks)
 # - `sys._getframe` (several modules) and `sys._current_frames` (rank/blocked_check)

@@ -13,21 +13,23 @@ _may_hide_another = True
 while _here in sys.path:
     sys.path.remove(_here)
 if sys.version_info[:2] >= (3, 8) and sys.implementation.name == "cpython":
-    # importlib's own functions, which are loaded already.
+    # It has what `importlib.machinery` offers, and is loaded already.
     _importlib = sys.modules["_frozen_importlib_external"]
     # An import that fails takes ten times as long as a look for the files. But only an import can
     # ask an archive, or a finder besides Python's own three.
     _suffixes = ["", ".py", ".pyc"] + _importlib.EXTENSION_SUFFIXES  # noqa: RUF005 (Python 2)
     _may_hide_another = len(sys.meta_path) != 3
     for _folder in sys.path:
-        _may_hide_another |= access(_folder, F_OK) != access(_folder + "/", F_OK)
-        for _suffix in _suffixes:
-            _may_hide_another |= access(_folder + "/sitecustomize" + _suffix, F_OK)
+        if access(_folder + "/", F_OK):
+            for _suffix in _suffixes:
+                _may_hide_another |= access(_folder + "/sitecustomize" + _suffix, F_OK)
+        else:
+            _may_hide_another |= access(_folder, F_OK)
     # Load it by its path. To import it, and its packages, takes twice as long.
     if _name not in sys.modules:
-        _spec = _importlib.spec_from_file_location(_name, _here.rpartition("/")[0] + "/start.py")
-        sys.modules[_name] = sys.modules["_frozen_importlib"].module_from_spec(_spec)
-        _spec.loader.exec_module(sys.modules[_name])
+        _start = sys.modules[_name] = type(sys)(_name)
+        _start.__file__ = _here.rpartition("/")[0] + "/start.py"
+        exec(_importlib.SourceFileLoader(_name, _start.__file__).get_code(_name), vars(_start))
     sys.modules[_name].start()
 
 # The cell may have a sitecustomize of its own.
