@@ -46,8 +46,7 @@ def as_request(command: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(command)
     def call(**values: Any) -> Any:
         # Imported late: `diagnose` reads no configuration.
-        from harness.app.locating import located, with_test_ids
-        from harness.sweep.commits.git import exists_here_or_at_bad_end
+        from harness.app.locating import Exists, located, with_test_ids
 
         if values.get("compose_file") and values["config"]:
             raise click.UsageError("Give -f or --config, not both.")
@@ -57,10 +56,12 @@ def as_request(command: Callable[..., Any]) -> Callable[..., Any]:
         request = RunRequest(selection, **_pop_fields(values, RunRequest))
         # Only a command that takes PATH can do without a harness.toml.
         paths = values.pop("typed_paths", None)
-        commits = values.get("commits")
-        exists = (
-            functools.partial(exists_here_or_at_bad_end, commits) if commits else os.path.exists
-        )
+        exists: Exists = os.path.exists
+        if commits := values.get("commits"):
+            # Imported late: only `bisect --commits` needs it.
+            from harness.sweep.commits.git import exists_here_or_at_bad_end
+
+            exists = functools.partial(exists_here_or_at_bad_end, commits)
         if named or values.get("compose_file"):
             request = with_test_ids(request, paths or (), exists)
         else:
